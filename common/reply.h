@@ -1,0 +1,95 @@
+// What a server answers, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/dtype.h"
+#include "common/tensor.h"
+
+namespace warpfold {
+
+struct Result {
+  std::string label;
+  Tensor tensor;  // Dense. Its strides are empty unless column-major order was asked for.
+};
+
+// Seconds that a request spent in each stage.
+struct StageTimes {
+  double queue = 0;
+  double compile = 0;
+  double upload = 0;
+  double kernel = 0;
+  double download = 0;
+};
+
+// How a request ran.
+struct Execution {
+  std::string device;    // "cpu" or "cuda:0".
+  std::string strategy;  // "none" when the results are empty and no kernel ran.
+  std::string kernel;    // The kernel's stable name.
+  bool kernel_cached = false;
+  StageTimes seconds;
+};
+
+struct Reply {
+  std::vector<Result> results;
+  Execution execution;
+};
+
+// How a request would run.
+struct Explanation {
+  struct ResultType {
+    std::string label;
+    TensorType type;
+  };
+  struct Loop {
+    int64_t extent = 1;
+    bool reduced = false;
+    std::vector<int64_t> input_strides;  // One for each input, in elements.
+    int64_t result_stride = 0;
+  };
+  struct Argument {
+    std::string name;
+    std::string type;
+  };
+
+  std::string equation;  // As in einsum: "ij,j->i".
+  std::vector<ResultType> results;
+  std::vector<Loop> loops;  // Kept loops, then reduced ones, each outermost first.
+  std::string arch;
+  std::string strategy;
+  int64_t blocks = 0;             // CUDA blocks, or tasks on the CPU.
+  int64_t threads_per_block = 0;  // Vector lanes on the CPU.
+  int64_t blocks_per_output = 0;  // How many blocks or tasks share each output.
+  std::string kernel;
+  std::vector<Argument> arguments;
+  std::string listing;
+  bool compiled = false;  // Whether this call left the kernel in the cache.
+};
+
+struct DeviceInfo {
+  std::string name;          // "cpu" or "cuda:0".
+  std::string model;         // What the hardware calls itself.
+  std::string arch;          // "cpu" or "sm_90".
+  int64_t memory_bytes = 0;  // All that the device has.
+  int64_t processors = 0;    // Threads in use on the CPU, multiprocessors on a GPU.
+};
+
+struct OperationInfo {
+  std::string name;
+  std::string summary;
+  int inputs = 1;
+  std::vector<std::string> options;  // Of "initial", "ddof", "p", "eps" and "ties".
+  std::vector<DType> dtypes;         // The input types that it accepts.
+};
+
+struct ServerInfo {
+  std::string version;
+  std::vector<DeviceInfo> devices;
+  std::vector<OperationInfo> operations;
+  int64_t max_message_bytes = 0;
+};
+
+}  // namespace warpfold

@@ -1,0 +1,29 @@
+#include "common/spec.h"
+
+#include <array>
+
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace warpfold {
+namespace {
+
+constexpr std::array<const char*, kMaxInputs> kInputNames = {"x", "y", "z"};
+constexpr std::array kStrategyNames = {"auto", "thread", "warp", "block", "column", "split"};
+
+}  // namespace
+
+const char* InputName(size_t position) { return kInputNames.at(position); }
+
+const char* Name(Strategy strategy) { return kStrategyNames.at(static_cast<size_t>(strategy)); }
+
+absl::StatusOr<Strategy> ParseStrategy(std::string_view name) {
+  for (size_t k = 0; k < kStrategyNames.size(); ++k) {
+    if (name == kStrategyNames[k]) return static_cast<Strategy>(k);
+  }
+  return Invalid("unknown strategy ", Quoted(name), "; the strategies are ",
+                 absl::StrJoin(kStrategyNames, ", "));
+}
+
+}  // namespace warpfold

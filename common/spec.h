@@ -1,0 +1,96 @@
+// What a caller asks for, as plain data. The proto's comments define each field for callers.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/dtype.h"
+#include "common/element.h"
+#include "common/layout.h"
+#include "common/tensor.h"
+
+namespace warpfold {
+
+inline constexpr int kMaxInputs = 3;
+
+// "x", "y" or "z".
+const char* InputName(size_t position);
+
+// One field of the state of a caller's fold.
+struct FieldSpec {
+  std::string name;
+  DType type = DType::kF64;
+  std::string identity;
+  std::string map;
+  std::string combine;
+};
+
+struct FoldSpec {
+  std::vector<FieldSpec> state;
+  std::string finish;
+};
+
+enum class Ties { kFirst, kLast };
+
+// One result of a request. An option that the operation does not take is refused.
+struct Reduction {
+  std::string op;  // A name from the catalogue; empty when `fold` is given.
+  std::optional<FoldSpec> fold;
+  std::string label;  // Defaults to `op`, or to "fold".
+
+  std::string map;
+  std::string where;
+  bool skip_nan = false;
+  std::map<std::string, Scalar> params;
+  std::optional<Scalar> initial;
+  std::optional<DType> out_dtype;
+
+  std::optional<double> ddof;
+  std::optional<double> p;
+  std::optional<double> eps;
+  std::optional<Ties> ties;
+};
+
+// How a CUDA device spreads a reduction over threads.
+enum class Strategy { kAuto, kThread, kWarp, kBlock, kColumn, kSplit };
+
+const char* Name(Strategy strategy);
+absl::StatusOr<Strategy> ParseStrategy(std::string_view name);
+
+// Overrides a CUDA device's own choices. The CPU checks the values and then ignores them.
+struct Tuning {
+  Strategy strategy = Strategy::kAuto;
+  int threads_per_block = 0;  // A power of two from 32 to 1,024, or 0 for the device's choice.
+  int split_blocks = 0;       // Blocks for each output of kSplit, up to 65,535, or 0 likewise.
+};
+
+struct ReduceSpec {
+  std::vector<Reduction> reductions;
+  std::optional<std::vector<int64_t>> axes;  // Absent means all; empty means none.
+  bool keepdims = false;
+  Order order = Order::kRowMajor;
+  Tuning tuning;
+};
+
+// The generated code that an explanation should include.
+enum class Listing {
+  kNone,
+  kSource,    // CUDA C++, or LLVM IR on the CPU.
+  kPtx,       // CUDA only.
+  kAssembly,  // CPU only.
+};
+
+struct ExplainSpec {
+  std::vector<TensorType> inputs;
+  ReduceSpec reduce;
+  std::string arch;  // "cpu" or "sm_90" and the like; empty means the server's own device.
+  Listing listing = Listing::kNone;
+  bool compile = false;  // Leaves the kernel in the cache of every device of that architecture.
+};
+
+}  // namespace warpfold

@@ -1,0 +1,53 @@
+// Every Prometheus series that the server exports.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/reply.h"
+
+namespace warpfold {
+
+enum class Method { kReduce, kExplain, kGetInfo };
+
+enum class CacheEvent { kHit, kMiss, kEviction };
+
+// What a device has in use at one moment.
+struct DeviceUsage {
+  int64_t streams = 0;
+  int64_t streams_in_use = 0;
+  int64_t memory_bytes = 0;  // Held in buffers.
+};
+
+// Label values come from enums and device names, never from a caller. Safe to share between
+// threads.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  void RecordRequest(Method method, absl::StatusCode code, double seconds);
+  void RecordReduction(const StageTimes& seconds, int64_t bytes);
+  void RecordCache(CacheEvent event);
+  void SetCachedKernels(int64_t count);
+
+  // Calls `usage` at each scrape, for as long as the returned handle lives.
+  [[nodiscard]] std::shared_ptr<void> WatchDevice(const DeviceInfo& device,
+                                                  std::function<DeviceUsage()> usage);
+
+  // Serves /metrics on "host:port" until destruction, and returns the port (0 picks a free one).
+  absl::StatusOr<int> Serve(const std::string& address);
+
+  // What a scrape would return now.
+  std::string Text() const;
+
+ private:
+  class Series;
+  std::shared_ptr<Series> series_;
+  std::shared_ptr<void> exposer_;
+};
+
+}  // namespace warpfold

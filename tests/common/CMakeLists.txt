@@ -1,0 +1,1 @@
+warpfold_test(common_test SOURCES common_test.cc LIBRARIES warpfold_common)
