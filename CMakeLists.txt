@@ -21,6 +21,8 @@ else()
 endif()
 
 add_subdirectory(common)
+add_subdirectory(proto)
+add_subdirectory(client)
 add_subdirectory(server)
 
 if(WARPFOLD_TESTS)

@@ -1,0 +1,2 @@
+add_library(warpfold_client STATIC client.cc)
+target_link_libraries(warpfold_client PUBLIC warpfold_common PRIVATE warpfold_proto)
