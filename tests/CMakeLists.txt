@@ -15,3 +15,4 @@ function(warpfold_test name)
 endfunction()
 
 add_subdirectory(common)
+add_subdirectory(e2e)
