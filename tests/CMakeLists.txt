@@ -16,3 +16,6 @@ endfunction()
 
 add_subdirectory(common)
 add_subdirectory(e2e)
+if(WARPFOLD_HAVE_CUDA)
+  add_subdirectory(cuda_sim)
+endif()

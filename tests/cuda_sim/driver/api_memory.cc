@@ -1,0 +1,150 @@
+// Entry points that allocate, copy and fill memory.
+
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "tests/cuda_sim/driver/driver.h"
+
+namespace warpfold::sim {
+namespace {
+
+// Queues `work` on `size` bytes of device memory. The range is checked now, as the driver does, and
+// again when the stream gets there, since another stream may be the one to allocate or free it.
+Result QueueTransfer(Context& context, Stream& stream, CUdeviceptr address, size_t size,
+                     std::function<void(void* device)> work) {
+  if (size == 0) return {};
+  const DeviceMemory& memory = context.memory;
+  const auto refusal = [&memory, address, size](CUresult code) {
+    return Error(code, "transfer of ", size, " bytes at ", memory.Describe(address));
+  };
+  if (!memory.IsReserved(address, size)) return refusal(CUDA_ERROR_INVALID_VALUE);
+  stream.pending.emplace_back([=, &memory, work = std::move(work)]() -> Result {
+    DeviceMemory::Window window(memory);
+    if (!window.Open(address, size)) return refusal(CUDA_ERROR_ILLEGAL_ADDRESS);
+    work(ToPointer(address));
+    return {};
+  });
+  return {};
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
+extern "C" {
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  return WithDriver(__func__, [&](Driver& driver) -> Result {
+    if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
+        properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+        !driver.HasDevice(properties->location.id)) {
+      return Error(CUDA_ERROR_INVALID_VALUE, "a pool must be pinned and on a device");
+    }
+    *pool = driver.pools.Add(std::make_shared<Pool>(Pool{properties->location.id}));
+    return {};
+  });
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool) {
+  return WithDriver(__func__, [&](Driver& driver) {
+    return driver.pools.Remove(pool) ? Result{} : Error(CUDA_ERROR_INVALID_VALUE, "no such pool");
+  });
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  return WithDriver(__func__, [&](Driver& driver) -> Result {
+    if (driver.pools.Find(pool) == nullptr || value == nullptr) {
+      return Error(CUDA_ERROR_INVALID_VALUE, "no such pool, or no value");
+    }
+    // The threshold changes only speed.
+    if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) return {};
+    return Error(CUDA_ERROR_NOT_SUPPORTED, "attribute ", attribute, " is not simulated");
+  });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool pool_handle,
+                                 CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) -> Result {
+    const Driver& driver = LockedDriver();
+    const std::shared_ptr<Pool> pool = driver.pools.Find(pool_handle);
+    const auto owner = pool == nullptr ? driver.primary.end() : driver.primary.find(pool->device);
+    if (owner == driver.primary.end() || owner->second != Driver::current) {
+      return Error(CUDA_ERROR_INVALID_VALUE, "the pool is destroyed or of another device");
+    }
+    if (size == 0) return Error(CUDA_ERROR_INVALID_VALUE, "cuda.h does not promise 0 bytes");
+    if (Result reserved = context.memory.Reserve(size, *address); !reserved.ok()) return reserved;
+    stream.pending.emplace_back([&context, address = *address]() -> Result {
+      context.memory.Commit(address);
+      return {};
+    });
+    return {};
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) -> Result {
+    if (Result retired = context.memory.Retire(address); !retired.ok()) return retired;
+    stream.pending.emplace_back([&context, address]() -> Result {
+      context.memory.Free(address);
+      return {};
+    });
+    // For a free the harshest moment is the earliest: other streams may still want the memory.
+    return stream.pending.size() == 1 ? context.Drain(stream) : Result{};
+  });
+}
+
+CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned /*flags*/) {
+  return WithContext(__func__, [&](Context& context) -> Result {
+    if (size == 0) return Error(CUDA_ERROR_INVALID_VALUE, "cuda.h does not promise 0 bytes");
+    std::vector<unsigned char> storage(size, kPoison);
+    *pointer = storage.data();
+    context.pinned.emplace(*pointer, std::move(storage));
+    return {};
+  });
+}
+
+CUresult cuMemFreeHost(void* pointer) {
+  return WithContext(__func__, [&](Context& context) {
+    if (!context.pinned.contains(pointer)) {
+      return Error(CUDA_ERROR_INVALID_VALUE, "not pinned memory of this context");
+    }
+    Result drained = context.DrainAll();
+    context.pinned.erase(pointer);
+    return drained;
+  });
+}
+
+// Pinned memory is read when the stream gets there; pageable memory before the call returns.
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t size, CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
+    if (context.IsPinned(source, size)) {
+      return QueueTransfer(context, stream, target, size,
+                           [=](void* device) { std::memcpy(device, source, size); });
+    }
+    std::string staged(static_cast<const char*>(source), size);
+    return QueueTransfer(context, stream, target, size, [staged = std::move(staged)](void* device) {
+      std::memcpy(device, staged.data(), staged.size());
+    });
+  });
+}
+
+// A copy to pageable memory has finished when the call returns.
+CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
+    const Result queued = QueueTransfer(context, stream, source, size,
+                                        [=](void* device) { std::memcpy(target, device, size); });
+    return !queued.ok() || context.IsPinned(target, size) ? queued : context.Drain(stream);
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t size, CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
+    return QueueTransfer(context, stream, target, size,
+                         [=](void* device) { std::memset(device, byte, size); });
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+}  // namespace warpfold::sim

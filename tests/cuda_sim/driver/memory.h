@@ -1,0 +1,88 @@
+// The memory of one simulated device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/cuda_sim/driver/result.h"
+
+namespace warpfold::sim {
+
+// The byte that fills memory nobody has written: a NaN in every floating-point type.
+inline constexpr unsigned char kPoison = 0xff;
+
+struct Range {
+  uintptr_t begin = 0;
+  size_t size = 0;
+
+  static Range Between(const void* first, const void* end) {
+    const auto begin = reinterpret_cast<uintptr_t>(first);
+    return {begin, reinterpret_cast<uintptr_t>(end) - begin};
+  }
+
+  bool Holds(uintptr_t address, size_t count) const {
+    const size_t offset = address - begin;
+    return offset < size && count <= size - offset;
+  }
+};
+
+// Device addresses are host addresses.
+inline void* ToPointer(uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Allocations lie far apart, at addresses that are never used again, in pages that the host can
+// touch only through a Window. An allocation's life follows the stream-ordered allocator: the host
+// reserves and retires it, and a stream commits and frees it when it gets there.
+class DeviceMemory {
+ public:
+  // Opens allocations for one copy or kernel, and closes them again when it ends.
+  class Window {
+   public:
+    explicit Window(const DeviceMemory& memory) : memory_(memory) {}
+    Window(const Window&) = delete;
+    Window& operator=(const Window&) = delete;
+    ~Window();
+
+    // False unless one committed allocation holds all the bytes.
+    [[nodiscard]] bool Open(uintptr_t address, size_t size);
+
+   private:
+    const DeviceMemory& memory_;
+    std::vector<Range> open_;
+  };
+
+  explicit DeviceMemory(size_t capacity) : available_(capacity) {}
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory();
+
+  Result Reserve(size_t size, CUdeviceptr& address);
+  void Commit(uintptr_t address);
+  Result Retire(uintptr_t address);
+  void Free(uintptr_t address);
+
+  // Whether one allocation that the host may still name holds all the bytes.
+  bool IsReserved(uintptr_t address, size_t size) const;
+
+  // Where a refused address lies, for a message.
+  std::string Describe(uintptr_t address) const;
+
+ private:
+  struct Allocation {
+    Range range;
+    bool committed = false;
+    bool retired = false;
+  };
+
+  // The last allocation whose pages start at or before `address`, or null.
+  const Allocation* Nearest(uintptr_t address) const;
+
+  size_t available_;
+  std::map<uintptr_t, Allocation> allocations_;
+};
+
+}  // namespace warpfold::sim
