@@ -1,0 +1,35 @@
+// The subcommands. Each returns all that goes to standard output, so a failure prints nothing
+// there.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "client/cli/flags.h"
+#include "client/cpp/client.h"
+
+namespace warpfold::cli {
+
+class Commands {
+ public:
+  static absl::StatusOr<Commands> Connect(const ConnectionFlags& flags);
+
+  absl::StatusOr<std::string> Reduce(const ReduceFlags& flags) const;
+  absl::StatusOr<std::string> Explain(const ExplainFlags& flags) const;
+  absl::StatusOr<std::string> Info(const InfoFlags& flags) const;
+  absl::StatusOr<std::string> Health() const;
+
+ private:
+  Commands(Client client, CallOptions call) : client_(std::move(client)), call_(std::move(call)) {}
+
+  absl::StatusOr<ReduceSpec> BuildSpec(const RequestFlags& flags) const;
+
+  // Finds out, before any data is sent, whether the results could be saved at `path`.
+  absl::Status CheckOutput(const std::string& path, const ExplainSpec& spec) const;
+
+  Client client_;
+  CallOptions call_;
+};
+
+}  // namespace warpfold::cli

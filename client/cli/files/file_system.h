@@ -1,0 +1,38 @@
+// Mapping a file, and replacing one in a single step. Errors do not name the file; callers do.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "client/cli/files/array.h"
+
+namespace warpfold::cli {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, FileCloser>;
+
+// Like Quoted, but a long path loses its start rather than the file's name.
+std::string QuotedPath(std::string_view path);
+
+// The status for the present value of errno.
+absl::Status SystemError();
+
+// `mode` is as for fopen.
+absl::StatusOr<File> OpenFile(const std::filesystem::path& path, const char* mode);
+
+// Maps a regular file for reading. Pages are read when they are first touched.
+absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path);
+
+// Has `write` create a file at the temporary path that it is given, then renames that over `path`.
+// After a failure `path` is as it was. A symbolic link is followed, and permissions are kept.
+absl::Status ReplaceFile(const std::filesystem::path& path,
+                         const std::function<absl::Status(const std::filesystem::path&)>& write);
+
+}  // namespace warpfold::cli

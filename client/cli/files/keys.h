@@ -1,0 +1,17 @@
+// Picking one tensor out of a file that holds several.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace warpfold::cli {
+
+// The position of `key` in `keys`. It may be absent when there is only one to choose from. An
+// error lists the keys.
+absl::StatusOr<size_t> FindKey(std::span<const std::string> keys,
+                               const std::optional<std::string>& key);
+
+}  // namespace warpfold::cli

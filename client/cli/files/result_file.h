@@ -1,0 +1,23 @@
+// Saving results as .npy or .npz.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/reply.h"
+
+namespace warpfold::cli {
+
+// Whether the extension of `path` names a format that can hold this many results.
+absl::Status CheckResultPath(const std::string& path, size_t result_count);
+
+// The key of each result in an .npz file: its label, with '_' for each character that is unsafe in
+// a file name, and with "_2", "_3" and so on after one that repeats.
+std::vector<std::string> ResultKeys(std::span<const Result> results);
+
+// Creates or replaces the file at `path`. After a failure an existing file is as it was.
+absl::Status WriteResults(const std::string& path, std::span<const Result> results);
+
+}  // namespace warpfold::cli

@@ -1,0 +1,129 @@
+#include "client/cli/files/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "client/cli/files/keys.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace warpfold::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kLengthSize = sizeof(uint64_t);
+constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+
+using TypeName = std::pair<std::string_view, DType>;
+constexpr auto kTypeNames = std::to_array<TypeName>({
+    {"BOOL", DType::kBool},
+    {"I8", DType::kI8},
+    {"I16", DType::kI16},
+    {"I32", DType::kI32},
+    {"I64", DType::kI64},
+    {"U8", DType::kU8},
+    {"U16", DType::kU16},
+    {"U32", DType::kU32},
+    {"U64", DType::kU64},
+    {"F16", DType::kF16},
+    {"BF16", DType::kBF16},
+    {"F32", DType::kF32},
+    {"F64", DType::kF64},
+    {"C64", DType::kC64},
+    {"F8_E4M3", DType::kF8E4M3},
+    {"F8_E5M2", DType::kF8E5M2},
+});
+
+struct Entry {
+  std::string dtype;
+  Shape shape;
+  size_t begin = 0;  // In bytes from the end of the header.
+  size_t end = 0;
+};
+
+absl::Status Damaged(const char* detail) {
+  return Invalid("the safetensors header is damaged: ", detail, "; download or save it again");
+}
+
+// The member `name` of `object`, if that is a list of integers from 0 to 2^63 - 1.
+std::optional<std::vector<int64_t>> FindSizes(const Json& object, const char* name) {
+  const auto list = object.find(name);
+  if (list == object.end() || !list->is_array()) return std::nullopt;
+  std::vector<int64_t> sizes;
+  for (const Json& size : *list) {
+    if (!size.is_number_unsigned() || !std::in_range<int64_t>(size.get<uint64_t>())) {
+      return std::nullopt;
+    }
+    sizes.push_back(size.get<int64_t>());
+  }
+  return sizes;
+}
+
+absl::StatusOr<Entry> ParseEntry(const Json& json, size_t data_size) {
+  const auto dtype = json.find("dtype");
+  if (dtype == json.end() || !dtype->is_string()) return Damaged("dtype is not a string");
+  const auto shape = FindSizes(json, "shape");
+  if (!shape) return Damaged("shape is not a list of extents");
+  const auto offsets = FindSizes(json, "data_offsets");
+  if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) {
+    return Damaged("data_offsets is not a rising pair");
+  }
+  Entry entry{dtype->get<std::string>(), *shape, static_cast<size_t>(offsets->front()),
+              static_cast<size_t>(offsets->back())};
+  if (entry.end > data_size) {
+    return Invalid("the file is truncated: the tensor ends at byte ", entry.end, " but only ",
+                   data_size, " follow the header; download or save it again");
+  }
+  return entry;
+}
+
+absl::StatusOr<Array> ToArray(const Entry& entry, const SharedBytes& data) {
+  const auto* type = std::ranges::find(kTypeNames, entry.dtype, &TypeName::first);
+  if (type == kTypeNames.end()) {
+    return Invalid("dtype ", Quoted(entry.dtype), " is not supported; convert the tensor to F32");
+  }
+  Array array{type->second, {entry.shape}, data.Slice(entry.begin, entry.end - entry.begin)};
+  WF_RETURN_IF_ERROR(CheckBounds(array.dtype, array.layout, array.bytes.data.size()).status());
+  return array;
+}
+
+}  // namespace
+
+bool LooksLikeSafetensors(std::string_view file) {
+  // The length's top byte is zero, which sets the file apart from text.
+  return file.size() > kLengthSize && file[kLengthSize - 1] == 0 && file[kLengthSize] == '{';
+}
+
+absl::StatusOr<Array> ReadSafetensors(const SharedBytes& file,
+                                      const std::optional<std::string>& key) {
+  if (!LooksLikeSafetensors(file.data)) return Invalid("this is not safetensors data");
+  uint64_t length = 0;
+  std::memcpy(&length, file.data.data(), kLengthSize);
+  if (length > kLongestHeader) return Damaged("its length is over the format's 100 MB");
+  if (length > file.data.size() - kLengthSize) {
+    return Invalid("the file is truncated within its header; download or save it again");
+  }
+  const Json header =
+      Json::parse(file.data.substr(kLengthSize, length), nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) return Damaged("it is not valid JSON");
+  const SharedBytes data{file.data.substr(kLengthSize + length), file.owner};
+
+  std::vector<std::string> keys;
+  std::vector<Entry> entries;
+  for (const auto& [name, json] : header.items()) {
+    if (name == "__metadata__") continue;
+    keys.push_back(name);
+    WF_ASSIGN_OR_RETURN(entries.emplace_back(),
+                        Within("tensor " + Quoted(name), ParseEntry(json, data.data.size())));
+  }
+  WF_ASSIGN_OR_RETURN(const size_t chosen, FindKey(keys, key));
+  return Within("tensor " + Quoted(keys[chosen]), ToArray(entries[chosen], data));
+}
+
+}  // namespace warpfold::cli

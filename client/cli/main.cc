@@ -1,0 +1,174 @@
+// warpfold, the command-line client: its flags, its output streams and its exit status.
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "client/cli/commands.h"
+#include "client/cli/files/file_system.h"
+#include "client/cli/flags.h"
+#include "client/cli/text_output.h"
+#include "client/cli/usage.h"
+#include "common/status.h"
+
+namespace warpfold::cli {
+namespace {
+
+constexpr int kExitUsage = 2;
+
+// CLI11's own conversion would take an empty argument for an absent one.
+CLI::Option* AddText(CLI::App& app, const char* name, const char* type, FlagText& target,
+                     const char* help) {
+  const auto store = [&target](const std::string& text) { target = text; };
+  return app.add_option_function<std::string>(name, store, help)->type_name(type);
+}
+
+void AddRequestFlags(CLI::App& app, RequestFlags& flags) {
+  app.add_option("OP", flags.operations, "Operations or @fold.json files, separated by commas")
+      ->type_name("")
+      ->required();
+  AddText(app, "X", "", flags.inputs[0], "a.npy, a.npz:KEY, a.safetensors:KEY or '[[1,2],[3,4]]'")
+      ->required();
+  AddText(app, "Y", "", flags.inputs[1], "A second input, broadcast with the first");
+  AddText(app, "Z", "", flags.inputs[2], "A third input");
+  AddText(app, "--dtype", "TYPE", flags.dtype, "The type of literal inputs");
+  AddText(app, "--view", "INDEX", flags.view, "Slice x as NumPy would, as in '::-1,1:3'");
+
+  AddText(app, "--axes", "LIST", flags.axes, "Axes to reduce, such as 0,-1 or none; default: all");
+  app.add_flag("--keepdims", flags.keepdims, "Keep reduced axes, with extent 1");
+  AddText(app, "--order", "row|column", flags.order, "The memory order of the results");
+
+  app.add_option("--map", flags.map, "Reduce this in place of x")->type_name("EXPR");
+  app.add_option("--where", flags.where, "Take only elements for which this holds")
+      ->type_name("EXPR");
+  app.add_option("--param", flags.params, "A named number for the expressions; may be repeated")
+      ->type_name("NAME=NUMBER")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  app.add_flag("--skip-nan", flags.skip_nan, "Leave out NaNs");
+  AddText(app, "--out-dtype", "TYPE", flags.out_dtype, "The type of the results");
+  AddText(app, "--label", "LIST", flags.labels, "A name for each result");
+
+  AddText(app, "--initial", "NUMBER", flags.initial, "One more value, folded in once");
+  AddText(app, "--ddof", "NUMBER", flags.ddof, "Subtracted from the count in var and std");
+  AddText(app, "--p", "NUMBER", flags.p, "The exponent of norm_p");
+  AddText(app, "--eps", "NUMBER", flags.eps, "The tolerance of all_close");
+  AddText(app, "--ties", "first|last", flags.ties, "Which index wins among equal values");
+
+  AddText(app, "--strategy", "NAME", flags.strategy,
+          "CUDA: auto, thread, warp, block, column or split");
+  app.add_option("--threads-per-block", flags.threads_per_block,
+                 "CUDA: a power of two from 32 to 1024");
+  app.add_option("--split-blocks", flags.split_blocks, "CUDA: blocks for each output of split");
+}
+
+CLI::App* AddReduce(CLI::App& parent, ReduceFlags& flags) {
+  CLI::App* app = parent.add_subcommand("reduce", "Reduce tensors");
+  AddRequestFlags(*app, flags.request);
+  AddText(*app, "-o,--output", "FILE", flags.output, "Save the results as .npy or .npz");
+  app->add_flag("--report", flags.report, "Also print the device, strategy and stage times");
+  app->add_flag("--json", flags.json, "Print the results and the report as JSON");
+  return app;
+}
+
+CLI::App* AddExplain(CLI::App& parent, ExplainFlags& flags) {
+  CLI::App* app = parent.add_subcommand(
+      "explain", "Show how a reduction would run; an input may be a type, as in 'f32[64,64]'");
+  AddRequestFlags(*app, flags.request);
+  app->add_option("--arch", flags.arch, "cpu, or sm_90 and the like; default: the server's own")
+      ->type_name("NAME");
+  AddText(*app, "--listing", "KIND", flags.listing, "Print the kernel's source, ptx or assembly");
+  app->add_flag("--compile", flags.compile, "Leave the kernel in the server's cache");
+  app->add_flag("--json", flags.json, "Print JSON");
+  return app;
+}
+
+CLI::App* AddInfo(CLI::App& parent, InfoFlags& flags) {
+  CLI::App* app = parent.add_subcommand("info", "List the server's devices and operations");
+  app->add_flag("--json", flags.json, "Print JSON");
+  return app;
+}
+
+// Lets WARPFOLD_SKIP_NAN stand for --skip-nan, and so on.
+void BindEnvironment(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (!option->nonpositional() || option == app.get_help_ptr() ||
+        option == app.get_version_ptr()) {
+      continue;
+    }
+    const std::string name = absl::StrReplaceAll(option->get_lnames().front(), {{"-", "_"}});
+    option->envname("WARPFOLD_" + absl::AsciiStrToUpper(name));
+  }
+  for (CLI::App* command : app.get_subcommands(/*filter=*/{})) BindEnvironment(*command);
+}
+
+int Fail(const std::string& message, int exit_status) {
+  std::fprintf(stderr, "warpfold: %s\n", OneLine(message).c_str());
+  return exit_status;
+}
+
+absl::Status Print(const std::string& text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
+  if (written && std::fflush(stdout) == 0) return absl::OkStatus();
+  return Within("cannot write to standard output", SystemError());
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("The command-line client of Warpfold, which reduces tensors.", "warpfold");
+  app.set_version_flag("--version", WARPFOLD_VERSION);
+  app.require_subcommand(/*min=*/0, /*max=*/1)->fallthrough();
+  app.footer("--server and --timeout may come before or after the subcommand.");
+
+  ConnectionFlags connection;
+  app.add_option("--server", connection.server, "HOST:PORT or unix:PATH")
+      ->type_name("ADDRESS")
+      ->capture_default_str();
+  AddText(app, "--timeout", "SECONDS", connection.timeout, "Give up on a call after this long");
+
+  // No two subcommands share storage: CLI11 applies the environment to those not chosen, too.
+  ReduceFlags reduce_flags;
+  ExplainFlags explain_flags;
+  InfoFlags info_flags;
+  const CLI::App* reduce = AddReduce(app, reduce_flags);
+  const CLI::App* explain = AddExplain(app, explain_flags);
+  const CLI::App* info = AddInfo(app, info_flags);
+  app.add_subcommand("health", "Succeed if the server is ready for work");
+  BindEnvironment(app);
+
+  try {
+    app.parse(argc, argv);
+    // Checked here rather than by CLI11, so that a misspelt subcommand is reported as such.
+    if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return Fail(absl::StrCat(error.what(), "; see --help"), kExitUsage);
+  }
+
+  const auto run = [&]() -> absl::StatusOr<std::string> {
+    WF_ASSIGN_OR_RETURN(const Commands commands, Commands::Connect(connection));
+    if (reduce->parsed()) return commands.Reduce(reduce_flags);
+    if (explain->parsed()) return commands.Explain(explain_flags);
+    if (info->parsed()) return commands.Info(info_flags);
+    return commands.Health();
+  };
+  const absl::StatusOr<std::string> output = run();
+  const absl::Status status = output.ok() ? Print(*output) : output.status();
+  if (status.ok()) return EXIT_SUCCESS;
+  return Fail(std::string(status.message()), IsUsage(status) ? kExitUsage : EXIT_FAILURE);
+}
+
+}  // namespace
+}  // namespace warpfold::cli
+
+int main(int argc, char** argv) {
+  try {
+    return warpfold::cli::Main(argc, argv);
+  } catch (const std::bad_alloc&) {
+    return warpfold::cli::Fail("out of memory", EXIT_FAILURE);
+  }
+}

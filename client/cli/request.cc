@@ -1,0 +1,189 @@
+#include "client/cli/request.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/files/fold_file.h"
+#include "client/cli/literal.h"
+#include "client/cli/usage.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace warpfold::cli {
+namespace {
+
+// Sets `target` if the flag was given.
+template <typename Parser, typename Target>
+absl::Status ParseFlag(const char* flag, const FlagText& text, Parser parse, Target& target) {
+  if (!text) return absl::OkStatus();
+  WF_ASSIGN_OR_RETURN(target, Usage(flag, parse(*text)));
+  return absl::OkStatus();
+}
+
+template <typename T>
+absl::StatusOr<T> Choose(const std::string& text,
+                         std::initializer_list<std::pair<const char*, T>> choices) {
+  std::vector<const char*> names;
+  for (const auto& [name, value] : choices) {
+    if (text == name) return value;
+    names.push_back(name);
+  }
+  return Invalid(Quoted(text), " is not one of ", absl::StrJoin(names, ", "));
+}
+
+absl::StatusOr<Ties> ParseTies(const std::string& text) {
+  return Choose<Ties>(text, {{"first", Ties::kFirst}, {"last", Ties::kLast}});
+}
+
+absl::StatusOr<Order> ParseOrder(const std::string& text) {
+  return Choose<Order>(text, {{"row", Order::kRowMajor},
+                              {"column", Order::kColumnMajor},
+                              {"C", Order::kRowMajor},
+                              {"F", Order::kColumnMajor}});
+}
+
+absl::StatusOr<double> ParseReal(const std::string& text) {
+  WF_ASSIGN_OR_RETURN(const Scalar value, ParseScalar(text));
+  return ToDouble(value);
+}
+
+absl::StatusOr<std::vector<std::string>> ParseList(const std::string& text) {
+  std::vector<std::string> items = absl::StrSplit(text, ',');
+  for (std::string& item : items) {
+    absl::StripAsciiWhitespace(&item);
+    if (item.empty()) return Invalid(Quoted(text), " has an empty item");
+  }
+  return items;
+}
+
+absl::StatusOr<std::vector<int64_t>> ParseAxes(const std::string& text) {
+  std::vector<int64_t> axes;
+  if (text == "none") return axes;
+  for (const absl::string_view axis : absl::StrSplit(text, ',')) {
+    if (!absl::SimpleAtoi(axis, &axes.emplace_back())) {
+      return Invalid(Quoted(text), " is neither integers such as 0,-1 nor the word none");
+    }
+  }
+  return axes;
+}
+
+absl::StatusOr<std::map<std::string, Scalar>> ParseParams(const std::vector<std::string>& texts) {
+  std::map<std::string, Scalar> params;
+  for (const std::string& text : texts) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos) return Invalid(Quoted(text), " is not NAME=NUMBER");
+    const std::string name(absl::StripAsciiWhitespace(text.substr(0, equals)));
+    WF_ASSIGN_OR_RETURN(const Scalar value, ParseScalar(text.substr(equals + 1)));
+    if (!params.emplace(name, value).second) return Invalid(Quoted(name), " is given twice");
+  }
+  return params;
+}
+
+// One reduction for each OP, with what applies to all of them.
+absl::StatusOr<std::vector<Reduction>> ParseReductions(const RequestFlags& flags) {
+  Reduction shared{.map = flags.map, .where = flags.where, .skip_nan = flags.skip_nan};
+  WF_ASSIGN_OR_RETURN(shared.params, Usage("--param", ParseParams(flags.params)));
+  WF_RETURN_IF_ERROR(ParseFlag("--out-dtype", flags.out_dtype, ParseDType, shared.out_dtype));
+
+  WF_ASSIGN_OR_RETURN(const auto operations, Usage("OP", ParseList(flags.operations)));
+  std::vector<std::string> labels(operations.size());
+  WF_RETURN_IF_ERROR(ParseFlag("--label", flags.labels, ParseList, labels));
+  if (labels.size() != operations.size()) {
+    return Usage("--label", Invalid("give one label for each operation: ", operations.size(),
+                                    ", not ", labels.size()));
+  }
+
+  std::vector<Reduction> reductions(operations.size(), shared);
+  for (size_t k = 0; k < operations.size(); ++k) {
+    reductions[k].label = labels[k];
+    if (operations[k].starts_with('@')) {
+      WF_ASSIGN_OR_RETURN(reductions[k].fold, ReadFoldFile(operations[k].substr(1)));
+    } else {
+      reductions[k].op = operations[k];
+    }
+  }
+  return reductions;
+}
+
+// The options that only some operations take, in an otherwise empty reduction.
+absl::StatusOr<Reduction> ParseOptions(const RequestFlags& flags) {
+  Reduction options;
+  WF_RETURN_IF_ERROR(ParseFlag("--initial", flags.initial, ParseScalar, options.initial));
+  WF_RETURN_IF_ERROR(ParseFlag("--ddof", flags.ddof, ParseReal, options.ddof));
+  WF_RETURN_IF_ERROR(ParseFlag("--p", flags.p, ParseReal, options.p));
+  WF_RETURN_IF_ERROR(ParseFlag("--eps", flags.eps, ParseReal, options.eps));
+  WF_RETURN_IF_ERROR(ParseFlag("--ties", flags.ties, ParseTies, options.ties));
+  return options;
+}
+
+// Copies the option at `member`, if `options` has it, to each reduction that takes it.
+template <typename T>
+absl::Status Distribute(const std::string& name, std::optional<T> Reduction::* member,
+                        const Reduction& options, const ServerInfo& info,
+                        std::vector<Reduction>& reductions) {
+  if (!(options.*member)) return absl::OkStatus();
+  std::vector<std::string> takers;
+  for (const OperationInfo& operation : info.operations) {
+    if (std::ranges::count(operation.options, name) > 0) takers.push_back(operation.name);
+  }
+  bool taken = false;
+  for (Reduction& reduction : reductions) {
+    // A misspelt operation takes anything, so that the server reports the real mistake.
+    const bool unknown = !reduction.fold && std::ranges::count(info.operations, reduction.op,
+                                                               &OperationInfo::name) == 0;
+    if (unknown || std::ranges::count(takers, reduction.op) > 0) {
+      reduction.*member = options.*member;
+      taken = true;
+    }
+  }
+  if (taken) return absl::OkStatus();
+  return Usage("--" + name, Invalid("none of the given operations takes it; it is for ",
+                                    absl::StrJoin(takers, ", ")));
+}
+
+}  // namespace
+
+absl::StatusOr<ReduceSpec> BuildReduceSpec(
+    const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info) {
+  ReduceSpec spec{
+      .keepdims = flags.keepdims,
+      .tuning = {.threads_per_block = flags.threads_per_block, .split_blocks = flags.split_blocks}};
+  WF_RETURN_IF_ERROR(ParseFlag("--axes", flags.axes, ParseAxes, spec.axes));
+  WF_RETURN_IF_ERROR(ParseFlag("--order", flags.order, ParseOrder, spec.order));
+  WF_RETURN_IF_ERROR(ParseFlag("--strategy", flags.strategy, ParseStrategy, spec.tuning.strategy));
+  WF_ASSIGN_OR_RETURN(const Reduction options, ParseOptions(flags));
+  WF_ASSIGN_OR_RETURN(spec.reductions, ParseReductions(flags));
+  if (!options.initial && !options.ddof && !options.p && !options.eps && !options.ties) return spec;
+
+  WF_ASSIGN_OR_RETURN(const ServerInfo info, get_info());
+  WF_RETURN_IF_ERROR(Distribute("initial", &Reduction::initial, options, info, spec.reductions));
+  WF_RETURN_IF_ERROR(Distribute("ddof", &Reduction::ddof, options, info, spec.reductions));
+  WF_RETURN_IF_ERROR(Distribute("p", &Reduction::p, options, info, spec.reductions));
+  WF_RETURN_IF_ERROR(Distribute("eps", &Reduction::eps, options, info, spec.reductions));
+  WF_RETURN_IF_ERROR(Distribute("ties", &Reduction::ties, options, info, spec.reductions));
+  return spec;
+}
+
+absl::StatusOr<Listing> ParseListing(const FlagText& text) {
+  if (!text) return Listing::kNone;
+  return Usage("--listing", Choose<Listing>(*text, {{"source", Listing::kSource},
+                                                    {"ptx", Listing::kPtx},
+                                                    {"assembly", Listing::kAssembly}}));
+}
+
+absl::StatusOr<std::optional<double>> ParseTimeout(const FlagText& text) {
+  std::optional<double> seconds;
+  WF_RETURN_IF_ERROR(ParseFlag("--timeout", text, ParseReal, seconds));
+  if (!seconds || *seconds > 0) return seconds;
+  return Usage("--timeout", Invalid(Quoted(*text), " is not a positive number of seconds"));
+}
+
+}  // namespace warpfold::cli

@@ -1,0 +1,26 @@
+// From flags to what the server is asked. Mistakes in the flags are marked with Usage.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "client/cli/flags.h"
+#include "common/reply.h"
+#include "common/spec.h"
+
+namespace warpfold::cli {
+
+// Reads any fold files. The server refuses an option that an operation does not take, so --initial,
+// --ddof, --p, --eps and --ties each go only to the operations that list them, and must suit at
+// least one. `get_info` is called only if one of those flags is given, and only after every flag
+// has been parsed.
+absl::StatusOr<ReduceSpec> BuildReduceSpec(
+    const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info);
+
+absl::StatusOr<Listing> ParseListing(const FlagText& text);
+
+// In seconds.
+absl::StatusOr<std::optional<double>> ParseTimeout(const FlagText& text);
+
+}  // namespace warpfold::cli

@@ -1,0 +1,168 @@
+#include "client/cli/text_output.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/array_text.h"
+#include "client/cli/files/result_file.h"
+
+namespace warpfold::cli {
+namespace {
+
+// Rows of equally many cells, printed in aligned columns.
+class Table {
+ public:
+  void Add(std::vector<std::string> row) {
+    widths_.resize(row.size());
+    for (size_t k = 0; k < row.size(); ++k) {
+      row[k] = OneLine(row[k]);
+      widths_[k] = std::max(widths_[k], static_cast<int>(row[k].size()));
+    }
+    rows_.push_back(std::move(row));
+  }
+
+  // A row for each item, with the heading beside the first.
+  template <typename Item, typename Describe>
+  void AddList(std::string heading, const std::vector<Item>& items, Describe describe) {
+    for (const Item& item : items) Add({std::exchange(heading, ""), describe(item)});
+  }
+
+  std::string ToString() const {
+    std::string text;
+    for (const std::vector<std::string>& row : rows_) {
+      std::string line;
+      for (size_t k = 0; k < row.size(); ++k) {
+        absl::StrAppendFormat(&line, "%-*s  ", widths_[k], row[k]);
+      }
+      absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
+    }
+    return text;
+  }
+
+ private:
+  std::vector<std::vector<std::string>> rows_;
+  std::vector<int> widths_;
+};
+
+std::string Milliseconds(double seconds) { return absl::StrFormat("%.3f ms", seconds * 1e3); }
+
+std::string DescribeLoop(const Explanation::Loop& loop) {
+  std::string text = absl::StrCat(loop.reduced ? "reduce " : "keep ", loop.extent, ", strides ",
+                                  ShapeToString(loop.input_strides));
+  if (!loop.reduced) absl::StrAppend(&text, " -> ", loop.result_stride);
+  return text;
+}
+
+std::string DescribeLaunch(const Explanation& explanation) {
+  const bool cpu = explanation.arch == "cpu";
+  return absl::StrCat(cpu ? "tasks " : "blocks ", explanation.blocks,
+                      cpu ? ", vector lanes " : ", threads per block ",
+                      explanation.threads_per_block, cpu ? ", tasks" : ", blocks", " per output ",
+                      explanation.blocks_per_output);
+}
+
+// Most operations take nearly every type, so the shorter of the two lists is given.
+std::string DescribeTypes(const std::vector<DType>& types) {
+  std::vector<const char*> taken;
+  std::vector<const char*> refused;
+  for (const DType type : kAllDTypes) {
+    (std::ranges::count(types, type) > 0 ? taken : refused).push_back(Name(type));
+  }
+  if (refused.empty()) return "all";
+  if (refused.size() < taken.size()) return "all but " + absl::StrJoin(refused, ",");
+  return absl::StrJoin(taken, ",");
+}
+
+}  // namespace
+
+std::string ResultsToText(std::span<const Result> results) {
+  std::string text;
+  for (const Result& result : results) {
+    const std::string prefix = results.size() > 1 ? OneLine(result.label) + ": " : "";
+    absl::StrAppend(&text, prefix, FormatArray(result.tensor.view(), prefix.size()), "\n");
+  }
+  return text;
+}
+
+std::string SavedResultsToText(std::span<const Result> results) {
+  const std::vector<std::string> keys = ResultKeys(results);
+  std::string text;
+  for (size_t k = 0; k < results.size(); ++k) {
+    const Tensor& tensor = results[k].tensor;
+    absl::StrAppend(&text, keys[k], ": ", FormatType(tensor.dtype, tensor.layout.shape), "\n");
+  }
+  return text;
+}
+
+std::string ToText(const Execution& execution) {
+  Table table;
+  table.Add({"device", execution.device});
+  table.Add({"strategy", execution.strategy});
+  table.Add({"kernel", execution.kernel});
+  table.Add({"cached", execution.kernel_cached ? "yes" : "no"});
+  table.Add({"queue", Milliseconds(execution.seconds.queue)});
+  table.Add({"compile", Milliseconds(execution.seconds.compile)});
+  table.Add({"upload", Milliseconds(execution.seconds.upload)});
+  table.Add({"run", Milliseconds(execution.seconds.kernel)});
+  table.Add({"download", Milliseconds(execution.seconds.download)});
+  return table.ToString();
+}
+
+std::string ToText(const Explanation& explanation) {
+  Table table;
+  table.Add({"equation", explanation.equation});
+  table.AddList("results", explanation.results, [](const Explanation::ResultType& result) {
+    return result.label + ": " + FormatType(result.type.dtype, result.type.layout.shape);
+  });
+  table.AddList("loops", explanation.loops, DescribeLoop);
+  table.Add({"arch", explanation.arch});
+  table.Add({"strategy", explanation.strategy});
+  table.Add({"launch", DescribeLaunch(explanation)});
+  table.Add({"kernel", explanation.kernel});
+  table.AddList("arguments", explanation.arguments, [](const Explanation::Argument& argument) {
+    return argument.name + ": " + argument.type;
+  });
+  table.Add({"compiled", explanation.compiled ? "yes" : "no"});
+  if (explanation.listing.empty()) return table.ToString();
+  return absl::StrCat(table.ToString(), "\n",
+                      absl::StripTrailingAsciiWhitespace(explanation.listing), "\n");
+}
+
+std::string ToText(const ServerInfo& info) {
+  Table server;
+  server.Add({"version", info.version});
+  server.Add({"largest message", absl::StrCat(info.max_message_bytes, " bytes")});
+
+  Table devices;
+  devices.Add({"DEVICE", "ARCH", "PROCESSORS", "MEMORY", "MODEL"});
+  for (const DeviceInfo& device : info.devices) {
+    const double gibibytes = static_cast<double>(device.memory_bytes) / (1 << 30);
+    devices.Add({device.name, device.arch, absl::StrCat(device.processors),
+                 absl::StrFormat("%.1f GiB", gibibytes), device.model});
+  }
+
+  Table operations;
+  operations.Add({"OPERATION", "INPUTS", "OPTIONS", "TYPES", "SUMMARY"});
+  for (const OperationInfo& operation : info.operations) {
+    operations.Add({operation.name, absl::StrCat(operation.inputs),
+                    operation.options.empty() ? "-" : absl::StrJoin(operation.options, ","),
+                    DescribeTypes(operation.dtypes), operation.summary});
+  }
+  return absl::StrCat(server.ToString(), "\n", devices.ToString(), "\n", operations.ToString());
+}
+
+std::string OneLine(const std::string& text) {
+  std::string line;
+  for (const char c : text) {
+    line += absl::ascii_iscntrl(c) ? absl::CHexEscape({&c, 1}) : std::string(1, c);
+  }
+  return line;
+}
+
+}  // namespace warpfold::cli

@@ -1,0 +1,24 @@
+// The server's answers as lines of text for people.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "common/reply.h"
+
+namespace warpfold::cli {
+
+// A single result stands alone; several follow their labels.
+std::string ResultsToText(std::span<const Result> results);
+
+// The key and type of each result that went to a file.
+std::string SavedResultsToText(std::span<const Result> results);
+
+std::string ToText(const Execution& execution);
+std::string ToText(const Explanation& explanation);
+std::string ToText(const ServerInfo& info);
+
+// `text` with its control characters escaped, so that it stays one line and inert in a terminal.
+std::string OneLine(const std::string& text);
+
+}  // namespace warpfold::cli
