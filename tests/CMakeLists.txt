@@ -14,6 +14,7 @@ function(warpfold_test name)
   endif()
 endfunction()
 
+add_subdirectory(client/cli)
 add_subdirectory(common)
 add_subdirectory(e2e)
 if(WARPFOLD_HAVE_CUDA)

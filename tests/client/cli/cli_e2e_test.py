@@ -1,0 +1,336 @@
+"""Runs warpfold against a real server, on files that NumPy wrote, and compares with NumPy.
+
+Usage: cli_e2e_test.py BIN_DIR [unittest arguments]
+"""
+
+import json
+import os
+import pickle
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+BIN = Path(sys.argv.pop(1)).resolve()
+FOLDS = Path(__file__).resolve().parents[3] / "examples" / "folds"
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("WARPFOLD_")}
+SERVER = "unix:server.sock"  # Like every other file here, it is in the scratch directory.
+
+TYPE_CODES = ["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
+CUBE = np.random.default_rng(1).normal(size=(4, 5, 6))
+SQUARE = "[[1,2],[3,4]]"
+
+
+def warpfold(*arguments, server=SERVER, variables=None, **options):
+    return subprocess.run(
+        [BIN / "warpfold", "--server", server, *arguments],
+        env=ENVIRONMENT | (variables or {}),
+        **({"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options),
+        check=False,
+    )
+
+
+def setUpModule():
+    scratch = tempfile.TemporaryDirectory()
+    unittest.addModuleCleanup(scratch.cleanup)
+    os.chdir(scratch.name)
+    np.save("cube.npy", CUBE)
+
+    flags = ["--listen", SERVER, "--metrics-listen", "127.0.0.1:0", "--device", "cpu"]
+    with open("server.log", "w") as log:
+        server = subprocess.Popen([BIN / "warpfold-server", *flags], env=ENVIRONMENT, stderr=log)
+    unittest.addModuleCleanup(server.wait)
+    unittest.addModuleCleanup(server.kill)
+    give_up = time.monotonic() + 120
+    while warpfold("health").returncode != 0:
+        if server.poll() is not None or time.monotonic() > give_up:
+            raise RuntimeError("the server did not start:\n" + Path("server.log").read_text())
+        time.sleep(0.05)
+
+
+class CliTest(unittest.TestCase):
+    def output(self, *arguments, **options):
+        done = warpfold(*arguments, **options)
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        return done.stdout
+
+    def json(self, *arguments, **options):
+        return json.loads(self.output(*arguments, "--json", **options), parse_constant=self.fail)
+
+    def values(self, *arguments, **options):
+        return [r["values"] for r in self.json("reduce", *arguments, **options)["results"]]
+
+    def saved(self, *arguments):
+        self.output("reduce", *arguments, "-o", "out.npy")
+        return np.load("out.npy")
+
+    def assert_reads_as(self, expected, *arguments):
+        """A sum over no axes gives back the elements themselves."""
+        actual = self.saved("sum", *arguments, "--axes=none")
+        self.assertEqual(actual.shape, expected.shape)
+        assert_array_equal(actual, expected)
+
+    def assert_fails(self, status, words, *arguments, **options):
+        done = warpfold(*arguments, **options)
+        self.assertEqual((done.returncode, done.stdout or ""), (status, ""), done.stderr)
+        self.assertRegex(done.stderr, r"\Awarpfold: .*\n\Z")
+        self.assertIn(words, done.stderr)
+
+
+class InputTest(CliTest):
+    def test_npy_of_each_type_in_each_byte_order(self):
+        for descr in [order + code for code in TYPE_CODES for order in "<>"]:
+            with self.subTest(descr):
+                array = np.arange(6).reshape(2, 3) * (1 - 2j if "c" in descr else 21)
+                np.save("a.npy", array.astype(descr))
+                self.assert_reads_as(array.astype(descr), "a.npy")
+
+    def test_npy_of_each_version_and_layout(self):
+        for version in [(1, 0), (2, 0), (3, 0)]:
+            for array in [CUBE, np.asfortranarray(CUBE), np.array(2.5), np.zeros((3, 0))]:
+                with self.subTest(version=version, shape=array.shape):
+                    with open("a.npy", "wb") as file:
+                        np.lib.format.write_array(file, array, version)
+                    self.assert_reads_as(array, "a.npy")
+
+    def test_npz_stored_compressed_and_zip64(self):
+        long = np.arange(100_000.0)
+        for save in [np.savez, np.savez_compressed]:
+            for limit in [zipfile.ZIP64_LIMIT, 16]:
+                with self.subTest(save=save.__name__, zip64_from=limit):
+                    with mock.patch("zipfile.ZIP64_LIMIT", limit):
+                        save("run:1.npz", long, **{"dense/größe.w:0": CUBE.T})
+                    self.assert_reads_as(long, "run:1.npz:arr_0")
+                    self.assert_reads_as(CUBE.T, "run:1.npz:dense/größe.w:0")
+
+    def test_a_key_is_needed_only_when_there_is_a_choice(self):
+        np.savez("one.npz", a=CUBE)
+        np.savez("two.npz", a=CUBE, b=np.array([None]))
+        self.assert_reads_as(CUBE, "one.npz")
+        self.assert_reads_as(CUBE, "two.npz:a")
+        self.assert_fails(1, "the keys are 'a', 'b'", "reduce", "sum", "two.npz")
+        self.assert_fails(1, "no tensor is named 'c'", "reduce", "sum", "two.npz:c")
+
+    def test_safetensors_at_odd_offsets(self):
+        expected = np.array([1.5, -2, 0.25], "f4")
+        tensors = {
+            "F8_E4M3": bytes([0x3C, 0xC0, 0x28]),
+            "BF16": expected.view("u2")[1::2].tobytes(),
+            "F32": expected.tobytes(),
+            "C64": expected.astype("c8").tobytes(),
+            "F8_E5M2": expected.astype("f2").view("u1")[1::2].tobytes(),
+        }
+        header, data = {"__metadata__": {"format": "pt"}}, b""
+        for dtype, raw in tensors.items():
+            offsets = [len(data), len(data) + len(raw)]
+            header[f"layer.{dtype}"] = {"dtype": dtype, "shape": [3], "data_offsets": offsets}
+            data += raw
+        text = json.dumps(header).encode()
+        Path("m.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+        for dtype in tensors:
+            with self.subTest(dtype):
+                wide = "c64" if dtype == "C64" else "f32"
+                self.assert_reads_as(expected, f"m.safetensors:layer.{dtype}", "--out-dtype", wide)
+
+    def test_literals(self):
+        self.assertEqual(self.values("dot", SQUARE, "[10,1]", "--axes", "-1"), [[12, 34]])
+        self.assertEqual(self.values("sum", "-3"), [-3])
+        self.assertEqual(self.saved("max", "[1,2]", "--dtype", "f16").dtype, np.float16)
+        Path("[odd].npy").write_bytes(Path("cube.npy").read_bytes())
+        self.assert_reads_as(CUBE, "[odd].npy")
+
+    def test_views_select_what_numpy_selects(self):
+        np.save("fortran.npy", np.asfortranarray(CUBE))
+        views = {
+            "::-1,1:3": CUBE[::-1, 1:3],
+            "-1, ..., ::-2": CUBE[-1, ..., ::-2],
+            "None,2:99,-99:2,None,4": CUBE[None, 2:99, -99:2, None, 4],
+            "0,0,0": CUBE[0, 0, 0],
+            "3,4,5": CUBE[3, 4, 5],
+            "1,3:1": CUBE[1, 3:1],
+        }
+        for file in ["cube.npy", "fortran.npy"]:
+            for view, expected in views.items():
+                with self.subTest(file=file, view=view):
+                    self.assert_reads_as(expected, file, "--view", view)
+
+    def test_an_unreadable_file_gets_its_cause(self):
+        np.save("objects.npy", np.array([{}, None]))
+        np.save("records.npy", np.zeros(2, [("a", "f4"), ("b", "i4")]))
+        np.save("words.npy", np.array(["a", "b"]))
+        np.save("dates.npy", np.array(["2020-01-01"], "datetime64[D]"))
+        np.savez_compressed("whole.npz", CUBE)
+        np.savetxt("table.csv", CUBE[0])
+        Path("cut.npy").write_bytes(Path("cube.npy").read_bytes()[:-1])
+        Path("cut.npz").write_bytes(Path("whole.npz").read_bytes()[:-30])
+        Path("array.pkl").write_bytes(pickle.dumps(CUBE))
+        Path("lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+        with zipfile.ZipFile("model.pt", "w") as checkpoint:
+            checkpoint.writestr("model/data.pkl", pickle.dumps({}))
+        with zipfile.ZipFile("boast.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.write("cube.npy")
+            archive.getinfo("cube.npy").file_size = 1 << 60
+        for file, words in {
+            "objects.npy": "pickled",
+            "records.npy": "structured",
+            "words.npy": "strings",
+            "dates.npy": "datetimes",
+            "table.csv": "unknown format",
+            "cut.npy": "truncated",
+            "cut.npz": "truncated",
+            "array.pkl": "pickled",
+            "lfs.safetensors": "git lfs pull",
+            "model.pt": "PyTorch",
+            "boast.npz": "damaged",
+            "absent\n.npy": "'absent\\n.npy': no such file",
+        }.items():
+            with self.subTest(file):
+                self.assert_fails(1, words, "reduce", "sum", file)
+
+
+class OptionTest(CliTest):
+    def test_each_option_reaches_only_the_operations_that_take_it(self):
+        mean, var, high, norm = self.values(
+            "mean,var,max,norm_p", "cube.npy", "--axes=0,-1", "--ddof=1", "--initial=2", "--p=3"
+        )
+        assert_allclose(mean, CUBE.mean((0, -1)))
+        assert_allclose(var, CUBE.var((0, -1), ddof=1))
+        assert_array_equal(high, CUBE.max((0, -1), initial=2))
+        assert_allclose(norm, np.cbrt((abs(CUBE) ** 3).sum((0, -1))))
+        self.assertEqual(self.values("max,argmax", "[3,8,8,1]", "--ties", "last"), [8, 2])
+        self.assertEqual(self.values("all_close", "[1.0]", "[1.05]", "--eps", "0.1"), [True])
+
+    def test_expressions_and_filters(self):
+        flags = ["--map", "-x * k", "--where", "x > t", "--param", "t=0.5", "--param", "k=3"]
+        assert_allclose(self.values("sum", *flags, "cube.npy"), [-3 * CUBE[CUBE > 0.5].sum()])
+        self.assertEqual(self.values("mean,count", "[1,nan,2]", "--skip-nan"), [1.5, 2])
+        odd = 2**53 + 1
+        flags = ["--where", "x == c", "--param", f"c={odd}"]
+        self.assertEqual(self.values("count,max", f"[{odd - 1},{odd}]", *flags), [1, odd])
+
+    def test_the_example_folds(self):
+        geometric, weighted = f"@{FOLDS}/geometric_mean.json", f"@{FOLDS}/weighted_mean.json"
+        assert_allclose(self.values(f"mean,{geometric}", "[1,4,16]"), [7, 4])
+        assert_allclose(self.values(weighted, SQUARE, "[3,1]", "--axes=1"), [[1.25, 3.25]])
+
+    def test_a_flag_overrides_its_environment_variable(self):
+        variables = {"WARPFOLD_AXES": "0", "WARPFOLD_KEEPDIMS": "1", "WARPFOLD_SKIP_NAN": "false"}
+        self.assertEqual(self.values("sum", SQUARE, variables=variables), [[[4, 6]]])
+        self.assertEqual(self.values("sum", SQUARE, "--axes=1", variables=variables), [[[3], [7]]])
+
+    def test_wrong_usage_exits_with_2(self):
+        for words, arguments in {
+            "subcommand is required": [],
+            "redcue": ["redcue"],
+            "X is required": ["reduce", "sum"],
+            "--axis": ["reduce", "sum", SQUARE, "--axis=0"],
+            "--axes: 'one'": ["reduce", "sum", SQUARE, "--axes=one"],
+            "ragged": ["reduce", "sum", "[[1,2],[3]]"],
+            "--view: index 2": ["reduce", "sum", SQUARE, "--view=2"],
+            "--ddof: none": ["reduce", "sum,max", SQUARE, "--ddof=1"],
+            "--dtype": ["reduce", "sum", "cube.npy", "--dtype=f32"],
+            "only explain": ["reduce", "sum", "f32[3]"],
+            "write an .npz": ["reduce", "min,max", SQUARE, "-o", "out.npy"],
+            "--timeout": ["health", "--timeout=0"],
+            "--listing": ["explain", "sum", "f32[3]", "--listing=sass"],
+        }.items():
+            with self.subTest(arguments):
+                self.assert_fails(2, words, *arguments)
+
+    def test_a_failed_call_exits_with_1(self):
+        self.assert_fails(1, "'summ'", "reduce", "summ", SQUARE)
+        self.assert_fails(1, "axes", "reduce", "sum", SQUARE, "--axes=2")
+        self.assert_fails(1, "column", "reduce", "sum", SQUARE, "--map", "x +\n")
+        self.assert_fails(1, "33", "reduce", "sum", SQUARE, "--threads-per-block=33")
+        self.assert_fails(1, "70000", "reduce", "sum", SQUARE, "--split-blocks=70000")
+        self.assert_fails(1, "cannot reach", "health", server="unix:absent.sock")
+        with socket.socket(socket.AF_UNIX) as silent:
+            silent.bind("silent.sock")
+            silent.listen()
+            self.assert_fails(1, "in time", "info", "--timeout=0.1", server="unix:silent.sock")
+
+
+class OutputTest(CliTest):
+    def test_text(self):
+        self.assertEqual(self.output("reduce", "sum", SQUARE, "--axes=0"), "[4, 6]\n")
+        self.assertEqual(self.output("reduce", "max", "[0.1]", "--dtype=f32"), "0.1\n")
+        self.assertEqual(self.output("reduce", "min,mean", SQUARE), "min: 1\nmean: 2.5\n")
+        self.assertRegex(self.output("reduce", "sum", SQUARE, "--report"), r"^10\n\ndevice +cpu\n")
+
+    def test_json_is_exact_and_reports_how_the_call_ran(self):
+        self.assertEqual(self.values("max", f"[{2**64 - 1}]"), [2**64 - 1])
+        self.assertEqual(self.values("min,sum", "[-inf,inf]"), ["-Infinity", "NaN"])
+        execution = self.json("reduce", "min,sum", "[-inf,inf]")["execution"]
+        self.assertEqual((execution["device"], execution["kernel_cached"]), ("cpu", True))
+        stages = ["queue", "compile", "upload", "kernel", "download"]
+        self.assertEqual(list(execution["seconds"]), stages)
+
+    def test_numpy_loads_an_archive_of_results(self):
+        flags = ["--axes=1", "--order=column", "--label=a/b,top,top", "-o", "out.npz"]
+        listing = self.output("reduce", "min,max,argmax", "cube.npy", *flags)
+        self.assertEqual(listing, "a_b: f64[4,6]\ntop: f64[4,6]\ntop_2: i64[4,6]\n")
+        with np.load("out.npz") as archive:
+            assert_array_equal(archive["a_b"], CUBE.min(1))
+            assert_array_equal(archive["top"], CUBE.max(1))
+            assert_array_equal(archive["top_2"], CUBE.argmax(1))
+            self.assertTrue(archive["top"].flags.f_contiguous)
+
+    def test_bf16_is_refused_before_the_work(self):
+        self.assert_fails(2, "--out-dtype", "reduce", "sum", "[1]", "--dtype=bf16", "-o", "b.npy")
+        self.assertFalse(Path("b.npy").exists())
+
+    def test_a_failed_write_is_reported_and_keeps_the_old_file(self):
+        def limit_file_size():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+
+        command = ["reduce", "sum", "cube.npy", "--axes=none"]
+        for path in [Path("kept.npy"), Path("kept.npz")]:
+            path.write_text("old")
+            before = set(os.listdir())
+            self.assert_fails(1, "cannot write", *command, "-o", path, preexec_fn=limit_file_size)
+            self.assertEqual((path.read_text(), set(os.listdir())), ("old", before))
+        with open("stdout.txt", "w") as file:
+            self.assert_fails(1, "cannot write", *command, stdout=file, preexec_fn=limit_file_size)
+
+
+class InspectionTest(CliTest):
+    def test_explain_needs_no_data(self):
+        command = ["explain", "dot", "f32[100000,8192]", "f32[8192]", "--axes=1", "--view=::2"]
+        explanation = self.json(*command)
+        self.assertEqual(explanation["equation"], "ij,j->i")
+        result = {"label": "dot", "dtype": "f32", "shape": [50000]}
+        self.assertEqual(explanation["results"], [result])
+        self.assertEqual(explanation["loops"][0]["input_strides"], [16384, 0])
+        self.assertRegex(self.output(*command), r"^equation +ij,j->i\nresults +dot: f32\[50000\]")
+        for listing in ["source", "assembly"]:
+            self.assertIn("ret", self.output(*command, "--arch=cpu", "--listing", listing))
+
+    def test_explain_can_leave_the_kernel_compiled(self):
+        request = ["norm1", "cube.npy", "--map", "x * x * x"]
+        explanation = self.json("explain", *request, "--compile")
+        execution = self.json("reduce", *request)["execution"]
+        self.assertTrue(explanation["compiled"] and execution["kernel_cached"])
+        self.assertEqual(explanation["kernel"], execution["kernel"])
+
+    def test_info_and_health(self):
+        info = self.json("info")
+        self.assertEqual([device["name"] for device in info["devices"]], ["cpu"])
+        (var,) = [operation for operation in info["operations"] if operation["name"] == "var"]
+        self.assertEqual(var["options"], ["ddof"])
+        self.assertRegex(self.output("info"), r"\nvar +1 +ddof +all but c64,c128 ")
+        self.assertEqual(self.output("health"), "SERVING\n")
+
+
+if __name__ == "__main__":
+    unittest.main()
