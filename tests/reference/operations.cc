@@ -1,0 +1,335 @@
+#include "tests/reference/operations.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+namespace warpfold::reference {
+namespace {
+
+using E = const Element&;
+using S = const Slice&;
+
+constexpr Real kUlpOfOne = 0x1p-52L;  // In f64.
+
+// The contract's c: the error allowed for each unit of the terms' magnitudes.
+Real Tolerance(S s) {
+  const DType part = PartOf(s.type);
+  if (part == DType::kF16 || part == DType::kBF16) return 1e-6L;
+  return part == DType::kF32 || IsFloat8(part) ? 1e-10L : 1e-13L;
+}
+
+Real Count(S s) { return static_cast<Real>(s.elements.size()); }
+Real Initial(S s, Real otherwise) {
+  return s.options.initial ? ToReal(*s.options.initial) : otherwise;
+}
+
+Real X(E e) { return e.x; }
+Real XImag(E e) { return e.x_imag; }
+Real Abs(E e) { return std::abs(e.x); }
+Real Square(E e) { return e.x * e.x + e.x_imag * e.x_imag; }
+Real Product(E e) { return e.x * e.y; }
+Real Surprise(E e) { return e.x == 0 ? 0 : -e.x * std::log(e.x); }
+bool IsNonzero(E e) { return e.x != 0 || e.x_imag != 0; }
+
+// IEEE 754's maximum and minimum: NaN wins, and -0 is less than +0.
+Real Greater(Real a, Real b) {
+  if (std::isnan(a) || std::isnan(b)) return kNaN;
+  return a > b || (a == b && std::signbit(b)) ? a : b;
+}
+Real Lesser(Real a, Real b) { return -Greater(-a, -b); }
+
+struct Total {
+  Real value;
+  Real error;  // That the contract allows.
+
+  Range range() const { return Range::Around(value, error); }
+};
+
+// Compensated, since over millions of terms even 64 bits would lose as much as the bound for f64.
+template <typename Term>
+Total Add(S s, Term term, Real start = 0) {
+  Real sum = start;
+  Real lost = 0;
+  Real magnitudes = std::abs(start);
+  for (E e : s.elements) {
+    const Real value = term(e);
+    // x87 arithmetic on NaN and infinity is very slow, and a finite term cannot change them.
+    if (std::isnan(value)) return {kNaN, 0};
+    if (std::isinf(value) || !std::isfinite(sum)) {
+      if (std::isinf(value)) sum += value;
+      continue;
+    }
+    const Real next = sum + value;
+    lost += std::abs(sum) >= std::abs(value) ? (sum - next) + value : (value - next) + sum;
+    sum = next;
+    magnitudes += std::abs(value);
+  }
+  return {sum + lost, Tolerance(s) * magnitudes};
+}
+
+template <typename Term>
+Range Average(S s, Term term) {
+  return s.elements.empty() ? Range::Exactly(kNaN) : Add(s, term).range().DividedBy(Count(s));
+}
+
+template <typename Test>
+Real CountIf(S s, Test test) {
+  return static_cast<Real>(std::ranges::count_if(s.elements, test));
+}
+
+template <typename Term>
+Real Fold(S s, Real (*combine)(Real, Real), Term term, Real start) {
+  for (E e : s.elements) start = combine(start, term(e));
+  return start;
+}
+
+Range Wrapped(S s, uint64_t bits) {
+  return Range::Exactly(Wrap(IsUnsigned(s.type) ? DType::kU64 : DType::kI64, bits));
+}
+
+Range Sum(S s) {
+  if (IsFloat(s.type)) return Add(s, X, Initial(s, 0)).range();
+  uint64_t sum = BitsOf(Initial(s, 0));
+  for (E e : s.elements) sum += BitsOf(e.x);
+  return Wrapped(s, sum);
+}
+
+Range Dot(S s) {
+  if (IsFloat(s.type)) return Add(s, Product).range();
+  uint64_t sum = 0;
+  for (E e : s.elements) sum += BitsOf(e.x) * BitsOf(e.y);
+  return Wrapped(s, sum);
+}
+
+Range Prod(S s) {
+  if (!IsFloat(s.type)) {
+    uint64_t product = BitsOf(Initial(s, 1));
+    for (E e : s.elements) product *= BitsOf(e.x);
+    return Wrapped(s, product);
+  }
+  Real product = Initial(s, 1);
+  int exponent = 0;
+  for (E e : s.elements) {
+    int shift = 0;
+    product = std::frexp(product * e.x, &shift);
+    exponent += shift;
+  }
+  product = std::ldexp(product, exponent);
+  return Range::Around(product, std::abs(product) * (Count(s) + 1) * kUlpOfOne);
+}
+
+Range Var(S s) {
+  const Real divisor = Count(s) - s.options.ddof.value_or(0);
+  if (s.elements.empty() || divisor <= 0) return Range::Exactly(kNaN);
+  const Real origin = s.elements[0].x;
+  const Real mean = Add(s, [&](E e) { return e.x - origin; }).value / Count(s);
+  const Total squares = Add(s, [&](E e) { return (e.x - origin - mean) * (e.x - origin - mean); });
+  return Range::Around(squares.value, 10 * squares.error).DividedBy(divisor);
+}
+
+Range Norm2(S s) { return Add(s, Square).range().Sqrt(); }
+
+Range NormP(S s) {
+  const Real p = *s.options.p;
+  if (p == 0) return Range::Exactly(CountIf(s, IsNonzero));
+  const Real dominant = p > 0 ? Fold(s, Greater, Abs, 0) : Fold(s, Lesser, Abs, kInf);
+  if (std::isinf(p) || dominant == 0 || !std::isfinite(dominant)) {
+    return Range::Around(dominant, 0);
+  }
+  const Real sum = Add(s, [&](E e) { return std::pow(Abs(e) / dominant, p); }).value;
+  const Real norm = dominant * std::pow(sum, 1 / p);
+  return Range::Around(norm, norm * 10 * Tolerance(s) / std::min(std::abs(p), 1.0L));
+}
+
+Range LogSumExp(S s) {
+  const Real top = Fold(s, Greater, X, -kInf);
+  if (!std::isfinite(top)) return Range::Exactly(top);
+  const Real value = top + std::log(Add(s, [&](E e) { return std::exp(e.x - top); }).value);
+  return Range::Around(value,
+                       (s.type == DType::kF64 ? 1e-12L : 1e-5L) + std::abs(value) * kUlpOfOne);
+}
+
+Real Top(DType type) { return IsFloat(type) ? kInf : Highest(type); }
+Real Bottom(DType type) { return IsFloat(type) ? -kInf : Lowest(type); }
+DType MagnitudeType(DType type) { return IsSigned(type) ? UnsignedOfSize(SizeOf(type)) : type; }
+
+Range Min(S s) { return Range::Exactly(Fold(s, Lesser, X, Initial(s, Top(s.type)))); }
+Range Max(S s) { return Range::Exactly(Fold(s, Greater, X, Initial(s, Bottom(s.type)))); }
+Range MaxAbs(S s) { return Range::Exactly(Fold(s, Greater, Abs, Initial(s, 0))); }
+Range MinAbs(S s) {
+  return Range::Exactly(Fold(s, Lesser, Abs, Initial(s, Top(MagnitudeType(s.type)))));
+}
+
+template <typename Test>
+Range Find(S s, Ties which, Test test) {
+  int64_t found = -1;
+  for (E e : s.elements) {
+    if (test(e) && (found < 0 || which == Ties::kLast)) found = e.index;
+  }
+  return Range::Exactly(static_cast<Real>(found));
+}
+
+template <typename Key>
+Range IndexOfLargest(S s, Key key) {
+  const Real largest = Fold(s, Greater, key, -kInf);
+  return Find(s, s.options.ties.value_or(Ties::kFirst),
+              [&](E e) { return std::isnan(key(e)) || key(e) == largest; });
+}
+
+Real Cosine(S s) {
+  const Real y_squares = Add(s, [](E e) { return e.y * e.y; }).value;
+  return Add(s, Product).value / std::sqrt(Add(s, Square).value * y_squares);
+}
+
+Range Jaccard(S s) {
+  const Total lesser = Add(s, [](E e) { return Lesser(e.x, e.y); });
+  const Total greater = Add(s, [](E e) { return Greater(e.x, e.y); });
+  const Real ratio = lesser.value / greater.value;
+  if (std::isnan(lesser.value) || std::isinf(greater.value)) return Range::Around(1 - ratio, 0);
+  const Real least_divisor = std::abs(greater.value) - greater.error;
+  if (least_divisor < 0 || (greater.value == 0 && lesser.value != 0)) return Range::Anything();
+  return Range::Around(
+      1 - ratio, (lesser.error + std::abs(ratio) * greater.error) / least_divisor + kUlpOfOne);
+}
+
+Range Hamming(S s) {
+  const Real fraction = CountIf(s, [](E e) { return e.x != e.y; }) / Count(s);
+  return Range::Around(fraction, fraction * kUlpOfOne);
+}
+
+Range AllClose(S s) {
+  const Real eps = s.options.eps.value_or(1e-5);
+  return Range::Exactly(std::ranges::all_of(s.elements, [&](E e) {
+    if (!std::isfinite(e.x) || !std::isfinite(e.y)) return e.x == e.y;
+    return std::abs(e.x - e.y) <= eps * std::max({1.0L, std::abs(e.x), std::abs(e.y)});
+  }));
+}
+
+Range CountAll(S s) { return Range::Exactly(Count(s)); }
+Range CountNonzero(S s) { return Range::Exactly(CountIf(s, IsNonzero)); }
+Range CountZero(S s) { return Range::Exactly(Count(s) - CountIf(s, IsNonzero)); }
+
+template <Range (*kOperation)(S)>
+ComplexRange RealValued(S s) {
+  return {kOperation(s)};
+}
+
+ComplexRange ComplexSum(S s) { return {Add(s, X, Initial(s, 0)).range(), Add(s, XImag).range()}; }
+
+ComplexRange ComplexMean(S s) { return {Average(s, X), Average(s, XImag)}; }
+
+ComplexRange ComplexDot(S s) {
+  const Real error =
+      Add(s, [](E e) { return std::hypot(e.x, e.x_imag) * std::hypot(e.y, e.y_imag); }).error;
+  const Total real = Add(s, [](E e) { return e.x * e.y - e.x_imag * e.y_imag; });
+  const Total imag = Add(s, [](E e) { return e.x * e.y_imag + e.x_imag * e.y; });
+  return {Range::Around(real.value, error), Range::Around(imag.value, error)};
+}
+
+ComplexRange ComplexProd(S s) {
+  // Unless every partial product is well within the range of f64, the order matters.
+  const Real reach =
+      Add(s, [](E e) { return IsNonzero(e) ? std::abs(std::log2(Square(e))) / 2 : 0; }).value;
+  if (std::isnan(reach) || reach > 900) return {Range::Anything(), Range::Anything()};
+  Complex product = Initial(s, 1);
+  for (E e : s.elements) product *= Complex(e.x, e.x_imag);
+  const Real error = std::abs(product) * 2 * (Count(s) + 1) * kUlpOfOne;
+  return {Range::Around(product.real(), error), Range::Around(product.imag(), error)};
+}
+
+using enum Yields;
+
+constexpr auto kOperations = std::to_array<Operation>({
+    {"sum", 1, kWrapped, "initial", Sum, ComplexSum},
+    {"prod", 1, kWrapped, "initial", Prod, ComplexProd},
+    {"min", 1, kSame, "initial", Min},
+    {"max", 1, kSame, "initial", Max},
+    {"mean", 1, kFloat, "", [](S s) { return Average(s, X); }, ComplexMean},
+    {"var", 1, kFloat, "ddof", Var},
+    {"std", 1, kFloat, "ddof", [](S s) { return Var(s).Sqrt(); }},
+
+    {"sum_squares", 1, kFloat, "", [](S s) { return Add(s, Square).range(); }},
+    {"norm1", 1, kFloat, "", [](S s) { return Add(s, Abs).range(); }},
+    {"norm2", 1, kNorm, "", Norm2, RealValued<Norm2>},
+    {"norm_p", 1, kFloat, "p", NormP},
+    {"max_abs", 1, kMagnitude, "initial", MaxAbs},
+    {"min_abs", 1, kMagnitude, "initial", MinAbs},
+    {"mean_abs", 1, kFloat, "", [](S s) { return Average(s, Abs); }},
+
+    {"logsumexp", 1, kFloat, "", LogSumExp},
+    {"log_sum", 1, kFloat, "", [](S s) { return Add(s, X).range().Log(); }},
+    {"entropy", 1, kFloat, "", [](S s) { return Add(s, Surprise).range(); }},
+    {"entropy2", 1, kFloat, "",
+     [](S s) { return Add(s, Surprise).range().DividedBy(std::numbers::ln2_v<Real>); }},
+    {"log_entropy", 1, kFloat, "", [](S s) { return Add(s, Surprise).range().Log(); }},
+
+    {"any", 1, kBool, "", [](S s) { return Range::Exactly(CountIf(s, IsNonzero) > 0); }},
+    {"all", 1, kBool, "", [](S s) { return Range::Exactly(CountIf(s, IsNonzero) == Count(s)); }},
+    {"count", 1, kI64, "", CountAll, RealValued<CountAll>},
+    {"count_nonzero", 1, kI64, "", CountNonzero, RealValued<CountNonzero>},
+    {"count_zero", 1, kI64, "", CountZero, RealValued<CountZero>},
+
+    {"argmin", 1, kI64, "ties", [](S s) { return IndexOfLargest(s, [](E e) { return -e.x; }); }},
+    {"argmax", 1, kI64, "ties", [](S s) { return IndexOfLargest(s, X); }},
+    {"argmin_abs", 1, kI64, "ties",
+     [](S s) { return IndexOfLargest(s, [](E e) { return -Abs(e); }); }},
+    {"argmax_abs", 1, kI64, "ties", [](S s) { return IndexOfLargest(s, Abs); }},
+    {"first_index", 1, kI64, "", [](S s) { return Find(s, Ties::kFirst, IsNonzero); }},
+    {"last_index", 1, kI64, "", [](S s) { return Find(s, Ties::kLast, IsNonzero); }},
+
+    {"dot", 2, kWrapped, "", Dot, ComplexDot},
+    {"manhattan", 2, kFloat, "",
+     [](S s) { return Add(s, [](E e) { return std::abs(e.x - e.y); }).range(); }},
+    {"euclidean", 2, kFloat, "",
+     [](S s) { return Add(s, [](E e) { return (e.x - e.y) * (e.x - e.y); }).range().Sqrt(); }},
+    {"cosine_similarity", 2, kFloat, "",
+     [](S s) { return Range::Around(Cosine(s), 3 * Tolerance(s)); }},
+    {"cosine_distance", 2, kFloat, "",
+     [](S s) { return Range::Around(1 - Cosine(s), 3 * Tolerance(s)); }},
+    {"jaccard", 2, kFloat, "", Jaccard},
+    {"hamming", 2, kFraction, "", Hamming},
+    {"all_close", 2, kBool, "eps", AllClose},
+});
+
+}  // namespace
+
+DType Operation::ResultType(DType input) const {
+  if (IsFloat8(input)) input = DType::kF32;
+  const bool exact = !IsFloat(PartOf(input));
+  switch (yields) {
+    case kWrapped:
+      if (!exact) return input;
+      return IsUnsigned(input) ? DType::kU64 : DType::kI64;
+    case kFloat:
+    case kFraction:
+      return exact ? DType::kF64 : input;
+    case kNorm:
+      return exact ? DType::kF64 : PartOf(input);
+    case kSame:
+      return input;
+    case kMagnitude:
+      return MagnitudeType(input);
+    case kI64:
+      return DType::kI64;
+    case kBool:
+      break;
+  }
+  return DType::kBool;
+}
+
+bool Operation::NeedsAnElement() const {
+  return yields == kSame || yields == kMagnitude || option == "ties";
+}
+
+std::span<const Operation> Operations() { return kOperations; }
+
+const Operation* FindOperation(std::string_view name) {
+  for (const Operation& operation : kOperations) {
+    if (name == operation.name) return &operation;
+  }
+  return nullptr;
+}
+
+}  // namespace warpfold::reference

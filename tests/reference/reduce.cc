@@ -1,0 +1,259 @@
+#include "tests/reference/reduce.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "common/status.h"
+#include "tests/reference/expressions.h"
+#include "tests/reference/operations.h"
+
+namespace warpfold::reference {
+namespace {
+
+// The values of x, y and z at one position.
+using Inputs = std::array<Complex, kMaxInputs>;
+
+bool IsNaN(Complex value) { return std::isnan(value.real()) || std::isnan(value.imag()); }
+
+const std::byte* Address(const Tensor& tensor, int64_t position) {
+  return tensor.view().bytes.data() + position * SizeOf(tensor.dtype);
+}
+
+// One reduction, bound to the types of its inputs.
+class Reducer {
+ public:
+  static absl::StatusOr<Reducer> Make(const Reduction& reduction, std::span<const DType> types) {
+    const Operation* operation = FindOperation(reduction.op);
+    const Expression* map = FindExpression(reduction.map);
+    const Expression* where = FindExpression(reduction.where);
+    if (operation == nullptr || (map == nullptr && !reduction.map.empty()) ||
+        (where == nullptr && !reduction.where.empty())) {
+      return absl::UnimplementedError("the reference lacks the operation or an expression");
+    }
+    return Reducer(reduction, types, *operation, map, where);
+  }
+
+  DType result_type() const { return reduction_.out_dtype.value_or(natural_type_); }
+  bool NeedsAnElement() const { return operation_.NeedsAnElement() && !reduction_.initial; }
+
+  ComplexRange Reduce(std::span<const Inputs> positions) {
+    slice_.elements.clear();
+    for (size_t index = 0; index < positions.size(); ++index) {
+      const Inputs& inputs = positions[index];
+      if (where_ != nullptr && Evaluate(*where_, where_scope_, inputs) == 0) continue;
+      const Complex x = map_ != nullptr ? Evaluate(*map_, map_scope_, inputs) : inputs[0];
+      const Complex y = inputs[1];
+      if (reduction_.skip_nan && (IsNaN(x) || ReadsNaN(inputs))) continue;
+      slice_.elements.push_back({Promoted(x.real()), Promoted(y.real()), x.imag(), y.imag(),
+                                 static_cast<int64_t>(index)});
+    }
+    const ComplexRange wide =
+        IsComplex(slice_.type) ? operation_.complex(slice_) : ComplexRange{operation_.real(slice_)};
+    const DType part = PartOf(result_type());
+    return {IsInteger(natural_type_) ? wide.real.WrappedTo(part) : wide.real.ConvertedTo(part),
+            wide.imag.ConvertedTo(part)};
+  }
+
+ private:
+  Reducer(const Reduction& reduction, std::span<const DType> types, const Operation& operation,
+          const Expression* map, const Expression* where)
+      : reduction_(reduction),
+        operation_(operation),
+        map_(map),
+        where_(where),
+        slice_{types[0], reduction} {
+    if (where != nullptr) where_scope_ = MakeScope(*where, types, reduction);
+    if (map != nullptr) {
+      map_scope_ = MakeScope(*map, types, reduction);
+      slice_.type = map->gives_bool ? DType::kBool : map_scope_.type;
+    }
+    if (operation.inputs == 2) slice_.type = Promote(slice_.type, types[1]);
+    natural_type_ = operation.ResultType(slice_.type);
+    const bool reads_floats =
+        operation.yields == Yields::kFloat || operation.yields == Yields::kNorm;
+    if (reads_floats && !IsFloat(PartOf(slice_.type))) slice_.type = DType::kF64;
+  }
+
+  static Real Evaluate(const Expression& expression, Scope scope, const Inputs& inputs) {
+    scope.x = inputs[0].real();
+    scope.y = inputs[1].real();
+    scope.z = inputs[2].real();
+    return expression.evaluate(scope);
+  }
+
+  // Only a 64-bit integer that becomes f64 loses anything by promotion.
+  Real Promoted(Real value) const {
+    return PartOf(slice_.type) == DType::kF64 ? static_cast<double>(value) : value;
+  }
+
+  bool ReadsNaN(const Inputs& inputs) const {
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      const bool read =
+          (k == 1 && operation_.inputs == 2) || (map_ != nullptr && map_->Reads(*InputName(k)));
+      if (read && IsNaN(inputs[k])) return true;
+    }
+    return false;
+  }
+
+  const Reduction& reduction_;
+  const Operation& operation_;
+  const Expression* map_;
+  const Expression* where_;
+  Scope map_scope_{};
+  Scope where_scope_{};
+  Slice slice_;
+  DType natural_type_;
+};
+
+std::vector<bool> ReducedAxes(const ReduceSpec& spec, size_t rank) {
+  std::vector<bool> reduced(rank, !spec.axes);
+  for (const int64_t axis : spec.axes.value_or(Shape())) reduced[(axis + rank) % rank] = true;
+  return reduced;
+}
+
+// The positions of the kept axes of `input` broadcast to `shape`, and those of the reduced ones.
+// Each element lies at the sum of one of each.
+struct Walk {
+  std::vector<int64_t> outputs;
+  std::vector<int64_t> slice;
+};
+
+Walk WalkOf(const Layout& input, const Shape& shape, const std::vector<bool>& reduced) {
+  const std::vector<int64_t> strides = StridesOf(input);
+  const size_t missing = shape.size() - input.shape.size();
+  Layout outputs{.offset = input.offset};
+  Layout slice;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool repeats = axis < missing || input.shape[axis - missing] == 1;
+    Layout& part = reduced[axis] ? slice : outputs;
+    part.shape.push_back(shape[axis]);
+    part.strides.push_back(repeats ? 0 : strides[axis - missing]);
+  }
+  return {Positions(outputs), Positions(slice)};
+}
+
+Shape ResultShape(const Shape& shape, const std::vector<bool>& reduced, bool keepdims) {
+  Shape result;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!reduced[axis] || keepdims) result.push_back(reduced[axis] ? 1 : shape[axis]);
+  }
+  return result;
+}
+
+uint64_t CanonicalNaN(DType type) {
+  if (type == DType::kF64) return 0x7ff8'0000'0000'0000;
+  if (type == DType::kF32) return 0x7fc0'0000;
+  return type == DType::kF16 ? 0x7e00 : 0x7fc0;
+}
+
+absl::Status ComparePart(DType type, const std::byte* address, const Range& range) {
+  const Real value = Load(type, address).real();
+  if (!range.Contains(value)) {
+    return absl::UnknownError(absl::StrCat("got ", ToText(value), ", wanted ", range.ToString()));
+  }
+  uint64_t bits = 0;
+  std::memcpy(&bits, address, SizeOf(type));
+  if ((std::isnan(value) && bits != CanonicalNaN(type)) || (type == DType::kBool && bits > 1)) {
+    return absl::UnknownError(absl::StrCat("bits 0x", absl::Hex(bits), " are not canonical"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompareOne(const Result& result, const Expected& expected) {
+  const Tensor& tensor = result.tensor;
+  const auto describe = [](const std::string& label, DType type, const Shape& shape, size_t bytes) {
+    return absl::StrCat(label, " ", Name(type), ShapeToString(shape), " in ", bytes, " bytes");
+  };
+  const std::string got =
+      describe(result.label, tensor.dtype, tensor.layout.shape, tensor.bytes.size());
+  const std::string wanted = describe(expected.label, expected.dtype, expected.shape,
+                                      expected.values.size() * SizeOf(expected.dtype));
+  if (got != wanted) return absl::UnknownError(absl::StrCat("got ", got, ", wanted ", wanted));
+
+  const std::vector<int64_t> positions = Positions(tensor.layout);
+  if (positions != Positions({expected.shape, DenseStrides(expected.shape, expected.order)})) {
+    return absl::UnknownError("the strides are not those of the order asked for");
+  }
+  const DType part = PartOf(tensor.dtype);
+  for (size_t k = 0; k < positions.size(); ++k) {
+    const std::byte* address = Address(tensor, positions[k]);
+    absl::Status status = ComparePart(part, address, expected.values[k].real);
+    if (status.ok() && IsComplex(tensor.dtype)) {
+      status = Within("imaginary part",
+                      ComparePart(part, address + SizeOf(part), expected.values[k].imag));
+    }
+    if (!status.ok()) return Within(absl::StrCat("output ", k), status);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<int64_t> Positions(const Layout& layout) {
+  const std::vector<int64_t> strides = StridesOf(layout);
+  std::vector<int64_t> positions = {layout.offset};
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    std::vector<int64_t> longer;
+    for (const int64_t start : positions) {
+      for (int64_t k = 0; k < layout.shape[axis]; ++k) longer.push_back(start + k * strides[axis]);
+    }
+    positions = std::move(longer);
+  }
+  return positions;
+}
+
+absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs,
+                                             const ReduceSpec& spec) {
+  Shape shape;
+  std::vector<DType> types;
+  for (const Tensor& input : inputs) {
+    WF_ASSIGN_OR_RETURN(shape, Broadcast(shape, input.layout.shape));
+    types.push_back(input.dtype);
+  }
+  const std::vector<bool> reduced = ReducedAxes(spec, shape.size());
+  std::vector<Walk> walks;
+  for (const Tensor& input : inputs) walks.push_back(WalkOf(input.layout, shape, reduced));
+  std::vector<Inputs> slice(walks[0].slice.size());
+
+  std::vector<Reducer> reducers;
+  std::vector<Expected> results;
+  for (const Reduction& reduction : spec.reductions) {
+    WF_ASSIGN_OR_RETURN(Reducer reducer, Reducer::Make(reduction, types));
+    if (slice.empty() && reducer.NeedsAnElement()) {
+      return Invalid(reduction.op, " of an empty axis has no answer");
+    }
+    results.push_back({reduction.label.empty() ? reduction.op : reduction.label,
+                       reducer.result_type(), ResultShape(shape, reduced, spec.keepdims),
+                       spec.order});
+    reducers.push_back(std::move(reducer));
+  }
+
+  for (size_t output = 0; output < walks[0].outputs.size(); ++output) {
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      for (size_t index = 0; index < slice.size(); ++index) {
+        const int64_t position = walks[k].outputs[output] + walks[k].slice[index];
+        slice[index][k] = Load(types[k], Address(inputs[k], position));
+      }
+    }
+    for (size_t k = 0; k < reducers.size(); ++k) {
+      results[k].values.push_back(reducers[k].Reduce(slice));
+    }
+  }
+  return results;
+}
+
+absl::Status Compare(std::span<const Result> results, std::span<const Expected> expected) {
+  if (results.size() != expected.size()) {
+    return absl::UnknownError(
+        absl::StrCat("got ", results.size(), " results, wanted ", expected.size()));
+  }
+  for (size_t k = 0; k < results.size(); ++k) {
+    WF_RETURN_IF_ERROR(Within(expected[k].label, CompareOne(results[k], expected[k])));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warpfold::reference
