@@ -1,0 +1,103 @@
+# ./dev lint. Tools that the distributions lack are installed under build/tools.
+
+readonly LINT_CHECKS=(format shell proto python tidy)
+readonly BUF_VERSION=1.66
+
+# Prints the project's files, committed or not, that match the given patterns.
+sources() {
+  local file
+  git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+    if [[ -e $file ]]; then echo "$file"; fi
+  done
+}
+
+lint_format() {
+  install_packages clang-format-19
+  sources '*.h' '*.cc' '*.cuh' | xargs clang-format-19 --dry-run --Werror
+}
+
+lint_shell() {
+  install_packages shellcheck
+  # The files in scripts/ are checked as parts of the programs that source them.
+  shellcheck --external-sources --check-sourced --source-path=SCRIPTDIR \
+    dev .ci/run scripts/gpu-check
+}
+
+# Puts buf on PATH.
+find_buf() {
+  local prefix=$BUILD/tools/buf installer
+  PATH+=:$prefix/bin
+  if command -v buf >/dev/null; then return; fi
+  installer=$(type -P micromamba mamba conda | head -n 1) || true
+  [[ -n $installer ]] || die "put buf on PATH, or micromamba, mamba or conda to install it with"
+  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    "buf=$BUF_VERSION"
+}
+
+lint_proto() {
+  find_buf
+  buf lint
+  buf format --diff --exit-code
+}
+
+lint_python() {
+  local venv=$BUILD/tools/python requirements=scripts/lint-requirements.txt files
+  mapfile -t files < <(sources '*.py')
+  if ((${#files[@]} == 0)); then
+    echo "There are no Python files."
+    return
+  fi
+  # The copy is made last, so it also shows that the installation finished.
+  if ! cmp --silent "$requirements" "$venv/requirements.txt"; then
+    install_packages python3-venv
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$requirements"
+    cp "$requirements" "$venv/requirements.txt"
+  fi
+  "$venv/bin/ruff" check "${files[@]}"
+  "$venv/bin/ruff" format --diff "${files[@]}"
+  "$venv/bin/mypy" "${files[@]}"
+}
+
+# The sources that this configuration compiles, which without the CUDA Toolkit is not all of them,
+# and the fuzzers, whose flags clang-tidy infers from their neighbours.
+tidy_sources() {
+  local file
+  sources '*.cc' | while read -r file; do
+    if [[ $file == tests/fuzz/* ]] || grep -qF "\"$ROOT/$file\"" "$BUILD/compile_commands.json"; then
+      echo "$file"
+    fi
+  done
+}
+
+lint_tidy() {
+  install_packages clang-tidy-19
+  task_build # For the generated headers.
+  tidy_sources | xargs --max-procs="$JOBS" --max-args=1 \
+    clang-tidy-19 -p "$BUILD" --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics
+}
+
+# Runs every check asked for, even after one has failed.
+task_lint() {
+  local check failed=()
+  (($# > 0)) || set -- "${LINT_CHECKS[@]}"
+  for check; do
+    [[ " ${LINT_CHECKS[*]} " == *" $check "* ]] || die "lint has no '$check', only: ${LINT_CHECKS[*]}"
+  done
+  install_packages git
+  cd "$ROOT"
+  for check; do
+    say "lint $check"
+    # Tested with || or if, the check would run with errexit off and report only its last command.
+    set +e
+    (
+      set -e
+      "lint_$check"
+    )
+    local status=$?
+    set -e
+    ((status == 0)) || failed+=("$check")
+  done
+  ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
+  say "lint passed: $*"
+}
