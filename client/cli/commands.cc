@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "client/cli/files/file_system.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/result_file.h"
 #include "client/cli/inputs.h"
@@ -69,6 +70,7 @@ absl::StatusOr<ReduceSpec> Commands::BuildSpec(const RequestFlags& flags) const 
 
 absl::Status Commands::CheckOutput(const std::string& path, const ExplainSpec& spec) const {
   WF_RETURN_IF_ERROR(Usage("--output", CheckResultPath(path, spec.reduce.reductions.size())));
+  WF_RETURN_IF_ERROR(Within("cannot write " + QuotedPath(path), CheckReplaceable(path)));
   WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
   for (const auto& [label, type] : explanation.results) {
     WF_RETURN_IF_ERROR(Usage("--output", NpyHeader(type.dtype, type.layout).status()));

@@ -52,6 +52,14 @@ absl::StatusOr<SharedBytes> MapFile(const fs::path& path) {
                      std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
 }
 
+absl::Status CheckReplaceable(const fs::path& path) {
+  std::error_code error;
+  const fs::path directory = fs::weakly_canonical(path, error).parent_path();
+  if (error) return ToStatus(error);
+  return access(directory.empty() ? "." : directory.c_str(), W_OK) == 0 ? absl::OkStatus()
+                                                                        : SystemError();
+}
+
 absl::Status ReplaceFile(const fs::path& path,
                          const std::function<absl::Status(const fs::path&)>& write) {
   std::error_code error;

@@ -30,6 +30,9 @@ absl::StatusOr<File> OpenFile(const std::filesystem::path& path, const char* mod
 // Maps a regular file for reading. Pages are read when they are first touched.
 absl::StatusOr<SharedBytes> MapFile(const std::filesystem::path& path);
 
+// Whether the directory of `path` exists and can take a new file, as ReplaceFile needs.
+absl::Status CheckReplaceable(const std::filesystem::path& path);
+
 // Has `write` create a file at the temporary path that it is given, then renames that over `path`.
 // After a failure `path` is as it was. A symbolic link is followed, and permissions are kept.
 absl::Status ReplaceFile(const std::filesystem::path& path,

@@ -1,6 +1,7 @@
 #include "client/cli/files/keys.h"
 
 #include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -13,9 +14,10 @@ namespace {
 // A checkpoint has hundreds of keys, so the list is cut, and those that contain `hint` go first.
 std::string ListKeys(std::span<const std::string> keys, const std::string& hint) {
   constexpr size_t kMostListed = 24;
-  std::vector<std::string> sorted(keys.begin(), keys.end());
-  std::ranges::stable_partition(
-      sorted, [&](const std::string& key) { return absl::StrContains(key, hint); });
+  const auto hinted = [&](const std::string& key) { return absl::StrContains(key, hint); };
+  std::vector<std::string> sorted;
+  std::ranges::copy_if(keys, std::back_inserter(sorted), hinted);
+  std::ranges::remove_copy_if(keys, std::back_inserter(sorted), hinted);
   std::string list;
   for (size_t k = 0; k < std::min(sorted.size(), kMostListed); ++k) {
     absl::StrAppend(&list, k == 0 ? "" : ", ", Quoted(sorted[k]));
