@@ -15,6 +15,7 @@ function(warpfold_test name)
 endfunction()
 
 add_subdirectory(client/cli)
+add_subdirectory(client/cpp)
 add_subdirectory(common)
 add_subdirectory(e2e)
 if(WARPFOLD_HAVE_CUDA)

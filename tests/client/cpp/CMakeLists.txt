@@ -1,0 +1,1 @@
+warpfold_test(client_test SOURCES client_test.cc LIBRARIES warpfold_client warpfold_proto)
