@@ -2,8 +2,11 @@
 
 #include <bit>
 #include <numeric>
+#include <random>
 #include <set>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "tests/cuda_sim/rig.h"
@@ -45,6 +48,10 @@ constexpr PlantedBug kPlantedBugs[] = {
      R"(struct F { static __device__ __noinline__ Wide Same(Wide w) { return w; } };
         __shared__ Wide s[64]; s[t] = F::Same({t}); @ args.out[t] = F::Same(s[63 - t]).word[0];)",
      "__syncthreads();", "", 63, CUDA_ERROR_LAUNCH_FAILED, "race"},
+    {"MissingBarrierOnATemplatesArray",
+     R"(Slots<char>()[t] = t; __syncthreads(); Slots<double>()[t] = 2 * t;
+        @ args.out[t] = Slots<char>()[63 - t] + Slots<double>()[63 - t];)",
+     "__syncthreads();", "", 63 + 126, CUDA_ERROR_LAUNCH_FAILED, "race"},
     {"ReadPastTheEnd", "args.out[t] = args.in[@];", "63 - t", "64 - t", 63,
      CUDA_ERROR_ILLEGAL_ADDRESS,
      "thread 0: out-of-bounds read of 4 bytes at offset 256 of an allocation of 256 bytes"},
@@ -220,6 +227,22 @@ TEST(NvrtcTest, TheVerdictAndTheOutputAreTheRealCompilersOnEveryCall) {
     EXPECT_THAT(accepted.log, HasSubstr("0 bytes spill stores"));
     EXPECT_THAT(accepted.ptx, HasSubstr("st.global"));
   }
+}
+
+TEST(NvrtcTest, RivalsForOneCacheEntryAllGetAWorkingKernel) {
+  const Rig rig;
+  // The comment keeps an earlier run's entry from settling the race.
+  const std::string body = "args.out[args.n] = 7;  // " + std::to_string(std::random_device()());
+  const CUdeviceptr out = rig.Allocate(4);
+  std::vector<std::jthread> rivals(4);
+  for (unsigned n = 0; n < rivals.size(); ++n) {
+    rivals[n] = std::jthread([&, n] {
+      rig.MakeCurrent();
+      EXPECT_CUDA_OK(rig.Run(body, 1, 1, {.out = out, .n = n}));
+    });
+  }
+  rivals.clear();
+  EXPECT_THAT(rig.Download(out, 4), Each(7));
 }
 
 TEST(NvrtcTest, ACubinForAnotherArchitectureDoesNotLoad) {

@@ -12,6 +12,7 @@ constexpr const char* kPreamble = R"(
 #include "intrinsics.cuh"
 struct Arguments { const unsigned* in; unsigned* out; unsigned n; };
 struct alignas(16) Wide { unsigned word[4]; };
+template <typename T> __device__ T* Slots() { __shared__ T slots[64]; return slots; }
 extern "C" __global__ void __launch_bounds__(256) probe(const __grid_constant__ Arguments args) {
   [[maybe_unused]] const unsigned t = threadIdx.x;
 )";

@@ -46,10 +46,10 @@ extern "C" {
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   // The host compiler is slow, so it runs outside the driver's lock.
   std::shared_ptr<Module> module;
-  const Result loaded = Module::Load(image, module);
+  Result loaded = Module::Load(image, module);
   return WithContext(__func__, [&](Context& context) -> Result {
     if (loaded.ok()) *handle = context.modules.Add(std::move(module));
-    return loaded;
+    return std::move(loaded);
   });
 }
 
