@@ -1,0 +1,245 @@
+#include "server/fold/accumulators.h"
+
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/substitute.h"
+
+namespace warpfold::fold {
+namespace {
+
+struct Source {
+  const char* identity = "";
+  const char* take = "";
+  const char* combine = "";
+  const char* finish = "";
+};
+
+Accumulator::Step ParseStep(const std::string& text) {
+  Accumulator::Step step;
+  for (const absl::string_view line : absl::StrSplit(text, ';', absl::SkipWhitespace())) {
+    const std::pair<std::string, std::string> sides = absl::StrSplit(line, absl::MaxSplits('=', 1));
+    step.push_back(
+        {std::string(absl::StripAsciiWhitespace(sides.first)), ParseBuiltin(sides.second)});
+  }
+  return step;
+}
+
+// Parses `source` with `words` in place of $0, $1 and so on. The result lives for ever.
+template <typename... Words>
+const Accumulator& Define(const Source& source, const Words&... words) {
+  const auto fill = [&](absl::string_view text) { return absl::Substitute(text, words...); };
+  return *new Accumulator{ParseStep(fill(source.identity)), ParseStep(fill(source.take)),
+                          ParseStep(fill(source.combine)), ParseBuiltin(fill(source.finish)),
+                          absl::StrContains(fill(source.take), "tile_")};
+}
+
+// Whether f64 has digits and range to spare for arithmetic on such inputs.
+bool IsNarrowFloat(DType type) { return IsFloat(PartOf(type)) && PartOf(type) != DType::kF64; }
+
+constexpr Source kPlainSum = {
+    .identity = "s = 0",
+    .take = "s = $0",
+    .combine = "s = a.s + b.s",
+    .finish = "s",
+};
+
+// Plain tiles feed a sum that carries its own rounding error (Knuth's two-sum). Once the sum is
+// infinite the error is NaN, and is left out.
+constexpr Source kCompensatedSum = {
+    .identity = "s = 0; error = 0",
+    .take = "s = $0; error = f64(0)",
+    .combine = R"(
+      s = a.s + b.s;
+      from_b = s - a.s;
+      error = (a.error + b.error) + ((a.s - (s - from_b)) + (b.s - from_b)))",
+    .finish = "isfinite(error) ? s + error : s",
+};
+
+// A sum as f64, which never wraps.
+const Accumulator& Total(DType term, DType inputs) {
+  static const auto& wide = Define(kPlainSum, "tile_sum(f64(x))");
+  static const auto& half = Define(kPlainSum, "f64(tile_sum(x))");
+  // bf16 has the range of f32, so its tiles are scaled down, exactly, out of reach of overflow.
+  static const auto& brain = Define(kPlainSum, "f64(tile_sum(x * 0.0625)) * 16");
+  static const auto& compensated = Define(kCompensatedSum, "tile_sum(f64(x))");
+  static const auto& small_integers = Define(kCompensatedSum, "f64(tile_sum(x))");
+  if (term == DType::kF16) return half;
+  if (term == DType::kBF16) return brain;
+  if (IsNarrowFloat(inputs)) return wide;
+  return SizeOf(term) < 8 && !IsFloat(term) ? small_integers : compensated;
+}
+
+const Accumulator& Sum(DType term, DType inputs) {
+  static const auto& wrapping = Define(kPlainSum, "tile_sum(x)");
+  return IsFloat(term) ? Total(term, inputs) : wrapping;
+}
+
+// The exponent is kept apart. Otherwise one lane could overflow and another underflow on their way
+// to a product that fits, and meet as NaN.
+constexpr Source kScaledProduct = {
+    .identity = "m = 1; e = 0",
+    .take = "$0",
+    .combine = R"(
+      raw = a.m * b.m;
+      m = raw * pow2(-exponent(raw));
+      e = a.e + b.e + exponent(raw))",
+    .finish = "m * pow2(clamp(e, -2044, 2044) >> 1) * pow2((clamp(e, -2044, 2044) + 1) >> 1)",
+};
+
+const Accumulator& Product(DType term, DType /*inputs*/) {
+  static const auto& wrapping = Define({
+      .identity = "m = 1",
+      .take = "m = tile_prod(x)",
+      .combine = "m = a.m * b.m",
+      .finish = "m",
+  });
+  static const auto& real = Define(kScaledProduct, R"(
+      raw = tile_prod(wide(x) * pow2(-exponent(x)));
+      m = raw * pow2(-exponent(raw));
+      e = tile_sum(exponent(x)) + exponent(raw))");
+  static const auto& complex = Define(kScaledProduct, "e = exponent(x); m = wide(x) * pow2(-e)");
+  if (IsComplex(term)) return complex;
+  return IsFloat(term) ? real : wrapping;
+}
+
+constexpr Source kExtreme = {
+    .identity = "m = $1(x)",
+    .take = "m = tile_$0(x)",
+    .combine = "m = $0(a.m, b.m)",
+    .finish = "m",
+};
+
+// The sum of squared deviations from the mean. Everything is measured from `shift`, an element of
+// the data, so a large mean costs no digits and constant data gives exactly 0. States are joined
+// by the update of Chan, Golub and LeVeque.
+constexpr Source kDeviation = {
+    .identity = "count = 0; shift = 0; mean = 0; squares = 0",
+    .take = R"(
+      count = f64(tile_sum(true));
+      shift = tile_first(f64(x));
+      d = f64(x) - shift;
+      s = tile_sum(d);
+      t = tile_sum(d * d);
+      mean = s / (count > 0 ? count : 1);
+      squares = t == inf && isfinite(s) ? t : t - s * mean)",
+    .combine = R"(
+      count = a.count + b.count;
+      shift = a.count > 0 ? a.shift : b.shift;
+      delta = (b.shift - shift) + (b.mean - a.mean);
+      step = delta * (b.count / (count > 0 ? count : 1));
+      mean = a.mean + step;
+      squares = a.squares + (b.squares + step * a.count * delta))",
+    .finish = "squares",
+};
+
+const Accumulator& Norm(DType /*term*/, DType inputs) {
+  static const auto& plain = Define({.finish = "sqrt(total(square(x)))"});
+  // Blue's method: huge, tiny and other terms are summed apart, each scaled to where their squares
+  // fit.
+  static const auto& scaled =
+      Define({.finish = R"(
+         $0 > 0 ? sqrt($0 + $1 * 0x1p-600 * 0x1p-600) * 0x1p600
+         : $1 < 0x1p-800 ? sqrt($2 + $1 * 0x1p600 * 0x1p600) * 0x1p-600
+         : sqrt($1))"},
+             "total(square(peak(x) > 0x1p480 ? x * 0x1p-600 : 0))",
+             "total(square(peak(x) > 0x1p480 || peak(x) < 0x1p-480 ? 0 : x))",
+             "total(square((peak(x) < 0x1p-480 ? x : 0) * 0x1p600))");
+  return PartOf(inputs) == DType::kF64 ? scaled : plain;
+}
+
+// (sum x^p)^(1/p), with every term divided by the one that dominates: the largest for a positive
+// p, the smallest for a negative one.
+constexpr Source kPowerNorm = {
+    .identity = "top = -inf; s = 0",
+    .take = R"(
+      v = p > 0 ? x : -x;
+      top = tile_max(v);
+      s = tile_sum(v == top ? 1 : pow(v / top, p)))",
+    .combine = R"(
+      top = max(a.top, b.top);
+      low = min(a.top, b.top);
+      scale = low == top ? 1 : low == -inf ? 0 : pow(low / top, p);
+      s = a.top > b.top ? a.s + b.s * scale : a.s * scale + b.s)",
+    .finish = "s == 0 ? (p > 0 ? 0 : inf) : top == 0 ? 0 : abs(top) * pow(s, 1 / f64(p))",
+};
+
+// Terms under exp(-80) cannot change a sum that is at least 1, and holding them there keeps exp on
+// its fast path.
+constexpr Source kLogSumExp = {
+    .identity = "top = -inf; s = 0",
+    .take = R"(
+      v = x * 1.0;
+      top = tile_max(v);
+      d = v == top ? 0 : v - top;
+      s = tile_sum(f64(exp(d > -80 ? d : -80))))",
+    .combine = R"(
+      top = max(a.top, b.top);
+      d = a.top == b.top ? 0 : -abs(f64(a.top) - f64(b.top));
+      scale = exp(d > -80 ? d : -80);
+      s = a.top > b.top ? a.s + b.s * scale : a.s * scale + b.s)",
+    .finish = "top + log(s)",
+};
+
+// In these two, $0 picks among the indices that qualify, and $1(...) stands for none.
+constexpr Source kFind = {
+    .identity = "at = $1(i64(0))",
+    .take = R"(
+      spot = tile_$0(x ? position : $1(position));
+      at = spot == $1(spot) ? $1(i64(0)) : index(spot))",
+    .combine = "at = $0(a.at, b.at)",
+    .finish = "at == $1(at) ? -1 : at",
+};
+
+// $2 is min or max, and $3(x) its identity. If any element is NaN so is `best`, and only NaNs
+// qualify.
+constexpr Source kArgExtreme = {
+    .identity = "best = $3(x); at = $1(i64(0))",
+    .take = R"(
+      best = tile_$2(x);
+      spot = tile_$0(x == best || isnan(x) ? position : $1(position));
+      at = spot == $1(spot) ? $1(i64(0)) : index(spot))",
+    .combine = R"(
+      best = $2(a.best, b.best);
+      at = $0(a.best == best || isnan(a.best) ? a.at : $1(a.at),
+              b.best == best || isnan(b.best) ? b.at : $1(b.at)))",
+    .finish = "at == $1(at) ? -1 : at",
+};
+
+}  // namespace
+
+Syntax ParseBuiltin(std::string_view text) { return Parse(text).value(); }
+
+// One accumulator, whatever the types. A macro, so that each use has a static of its own.
+#define WF_ALWAYS(...)                                    \
+  [](DType, DType) -> const Accumulator& {                \
+    static const auto& accumulator = Define(__VA_ARGS__); \
+    return accumulator;                                   \
+  }
+
+const std::vector<AccumulatorFamily>& AccumulatorFamilies() {
+  static const auto* const kFamilies = new std::vector<AccumulatorFamily>{
+      {"sum", Sum, true},
+      {"total", Total, true},
+      {"product", Product},
+      {"norm", Norm},
+      {"least", WF_ALWAYS(kExtreme, "min", "highest")},
+      {"greatest", WF_ALWAYS(kExtreme, "max", "lowest")},
+      {"deviation", WF_ALWAYS(kDeviation)},
+      {"power_norm", WF_ALWAYS(kPowerNorm)},
+      {"log_sum_exp", WF_ALWAYS(kLogSumExp)},
+      {"first_true", WF_ALWAYS(kFind, "min", "highest")},
+      {"last_true", WF_ALWAYS(kFind, "max", "lowest")},
+      {"first_least", WF_ALWAYS(kArgExtreme, "min", "highest", "min", "highest")},
+      {"last_least", WF_ALWAYS(kArgExtreme, "max", "lowest", "min", "highest")},
+      {"first_greatest", WF_ALWAYS(kArgExtreme, "min", "highest", "max", "lowest")},
+      {"last_greatest", WF_ALWAYS(kArgExtreme, "max", "lowest", "max", "lowest")},
+  };
+  return *kFamilies;
+}
+
+#undef WF_ALWAYS
+
+}  // namespace warpfold::fold

@@ -1,0 +1,126 @@
+#include "server/fold/catalogue.h"
+
+#include <algorithm>
+#include <iterator>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "server/fold/accumulators.h"
+
+namespace warpfold::fold {
+namespace {
+
+std::vector<Operation> MakeOperations() {
+  using enum ResultRule;
+  using enum Operation::Flags;
+  const auto formula = [](const auto&... pieces) { return ParseBuiltin(absl::StrCat(pieces...)); };
+  constexpr const char* kVariance = "(n > 0 && n > ddof ? deviation(x) / (n - ddof) : nan)";
+  constexpr const char* kEntropy = "(0 - total(x == 0 ? 0 : wide(x) * log(wide(x))))";
+  constexpr const char* kCosine =
+      "clamp(total(wide(x) * wide(y)) / (sqrt(total(square(x))) * sqrt(total(square(y)))), -1, 1)";
+  constexpr const char* kLesser = "min(result, initial)";
+  constexpr const char* kGreater = "max(result, initial)";
+
+  // clang-format off
+  return {
+    {"sum", "the sum", formula("sum(x)"), kSum, kComplex, "result + initial"},
+    {"prod", "the product", formula("product(x)"), kSum, kComplex, "result * initial"},
+    {"min", "the least element", formula("least(x)"), kAsComputed, kNeedsElements, kLesser},
+    {"max", "the greatest element", formula("greatest(x)"), kAsComputed, kNeedsElements, kGreater},
+    {"mean", "the arithmetic mean", formula("total(x) / n"), kFloat, kComplex},
+    {"var", "the variance", formula(kVariance)},
+    {"std", "the standard deviation", formula("sqrt", kVariance)},
+
+    {"sum_squares", "the sum of x^2", formula("total(square(x))")},
+    {"norm1", "the sum of |x|", formula("total(magnitude(x))")},
+    {"norm2", "the Euclidean norm", formula("norm(x)"), kNorm, kComplex},
+    {"norm_p", "the p-norm", formula("p == 0 ? sum(x != 0) : power_norm(abs(wide(x)))")},
+    {"max_abs", "the greatest |x|",
+     formula("max(greatest(magnitude(x)), zero(magnitude(x)))"), kAsComputed, kNeedsElements, kGreater},
+    {"min_abs", "the least |x|", formula("least(magnitude(x))"), kAsComputed, kNeedsElements, kLesser},
+    {"mean_abs", "the mean of |x|", formula("total(magnitude(x)) / n")},
+
+    {"logsumexp", "ln of the sum of e^x", formula("log_sum_exp(x)")},
+    {"log_sum", "ln of the sum", formula("log(total(x))")},
+    {"entropy", "-sum x ln x", formula(kEntropy)},
+    {"entropy2", "-sum x log2 x", formula(kEntropy, " / log(2)")},
+    {"log_entropy", "ln of the entropy", formula("log", kEntropy)},
+
+    {"any", "whether some element is nonzero", formula("greatest(x != 0)"), kAsComputed},
+    {"all", "whether every element is nonzero", formula("least(x != 0)"), kAsComputed},
+    {"count", "how many elements pass the filter", formula("n"), kAsComputed, kComplex},
+    {"count_nonzero", "how many elements are nonzero", formula("sum(x != 0)"), kAsComputed, kComplex},
+    {"count_zero", "how many elements are zero", formula("sum(x == 0)"), kAsComputed, kComplex},
+
+    {"argmin", "the index of the least element", formula("first_least(x)"), kAsComputed, kNeedsElements},
+    {"argmin", "", formula("last_least(x)"), kAsComputed, kNeedsElements | kLastTie},
+    {"argmax", "the index of the greatest element", formula("first_greatest(x)"), kAsComputed, kNeedsElements},
+    {"argmax", "", formula("last_greatest(x)"), kAsComputed, kNeedsElements | kLastTie},
+    {"argmin_abs", "the index of the least |x|", formula("first_least(magnitude(x))"), kAsComputed, kNeedsElements},
+    {"argmin_abs", "", formula("last_least(magnitude(x))"), kAsComputed, kNeedsElements | kLastTie},
+    {"argmax_abs", "the index of the greatest |x|", formula("first_greatest(magnitude(x))"), kAsComputed, kNeedsElements},
+    {"argmax_abs", "", formula("last_greatest(magnitude(x))"), kAsComputed, kNeedsElements | kLastTie},
+    {"first_index", "the index of the first nonzero, or -1", formula("first_true(x != 0)"), kAsComputed},
+    {"last_index", "the index of the last nonzero, or -1", formula("last_true(x != 0)"), kAsComputed},
+
+    {"dot", "the sum of x y", formula("sum(exact(x) * exact(y))"), kSum, kComplex},
+    {"manhattan", "the sum of |x - y|", formula("total(gap(x, y))")},
+    {"euclidean", "the Euclidean norm of x - y", formula("norm(gap(x, y))")},
+    {"cosine_similarity", "the cosine of the angle between x and y", formula(kCosine)},
+    {"cosine_distance", "1 - cosine_similarity", formula("1 - ", kCosine)},
+    {"jaccard", "1 - sum min(x, y) / sum max(x, y)", formula("1 - total(min(x, y)) / total(max(x, y))")},
+    {"hamming", "the fraction of pairs that differ", formula("sum(x != y) / n")},
+    {"all_close", "whether every pair is within eps",
+     formula("least(x == y || isfinite(gap(x, y)) && gap(x, y) <= eps * max(1, max(abs(wide(x)), abs(wide(y)))))"),
+     kAsComputed},
+  };
+  // clang-format on
+}
+
+const std::vector<Operation>& Operations() {
+  static const auto* const kOperations = new std::vector<Operation>(MakeOperations());
+  return *kOperations;
+}
+
+const Operation* Find(std::string_view name, bool last_tie) {
+  const auto found = std::ranges::find_if(Operations(), [&](const Operation& operation) {
+    return name == operation.name && operation.Is(Operation::kLastTie) == last_tie;
+  });
+  return found == Operations().end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+bool Operation::Takes(std::string_view option) const {
+  if (option == "initial") return initial != nullptr;
+  if (option == "ties") return Find(name, true) != nullptr;
+  return Mentions(formula, option);
+}
+
+absl::StatusOr<const Operation*> FindOperation(std::string_view name, bool last_tie) {
+  if (const Operation* operation = Find(name, last_tie)) return operation;
+  if (const Operation* operation = Find(name, false)) return operation;
+  const auto append_name = [](std::string* out, const OperationInfo& info) { *out += info.name; };
+  return Invalid("unknown operation ", Quoted(name), "; the operations are ",
+                 absl::StrJoin(DescribeOperations(), ", ", append_name));
+}
+
+std::vector<OperationInfo> DescribeOperations() {
+  std::vector<OperationInfo> all;
+  for (const Operation& operation : Operations()) {
+    if (operation.Is(Operation::kLastTie)) continue;
+    OperationInfo& info = all.emplace_back(
+        OperationInfo{operation.name, operation.summary, Mentions(operation.formula, "y") ? 2 : 1});
+    for (const char* option : {"initial", "ddof", "p", "eps", "ties"}) {
+      if (operation.Takes(option)) info.options.emplace_back(option);
+    }
+    std::ranges::copy_if(kAllDTypes, std::back_inserter(info.dtypes), [&](DType type) {
+      return !IsComplex(type) || operation.Is(Operation::kComplex);
+    });
+  }
+  return all;
+}
+
+}  // namespace warpfold::fold

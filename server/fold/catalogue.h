@@ -1,0 +1,44 @@
+// The built-in operations. Each is a formula over the accumulators of accumulators.h.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/reply.h"
+#include "server/fold/syntax.h"
+
+namespace warpfold::fold {
+
+// How a result's type follows from the inputs'. Floats keep their type under the first three.
+enum class ResultRule {
+  kSum,         // Integers give i64, or u64 if unsigned.
+  kFloat,       // Integers give f64.
+  kNorm,        // The same, and a complex type gives its halves' type.
+  kAsComputed,  // The formula's own type.
+};
+
+struct Operation {
+  enum Flags : unsigned {
+    kComplex = 1U << 0,        // Accepts complex inputs.
+    kNeedsElements = 1U << 1,  // An empty axis is an error, unless there is an `initial`.
+    kLastTie = 1U << 2,        // Stands in for the entry of the same name when `ties` is last.
+  };
+
+  const char* name;
+  const char* summary;
+  // Sees x and y, the count n, and the options ddof, p and eps. What it names, the operation takes.
+  Syntax formula;
+  ResultRule result = ResultRule::kFloat;
+  unsigned flags = 0;
+  const char* initial = nullptr;  // Joins `result` and `initial`, if the operation takes one.
+
+  bool Is(Flags flag) const { return (flags & flag) != 0; }
+  bool Takes(std::string_view option) const;
+};
+
+absl::StatusOr<const Operation*> FindOperation(std::string_view name, bool last_tie);
+
+std::vector<OperationInfo> DescribeOperations();
+
+}  // namespace warpfold::fold

@@ -1,0 +1,225 @@
+#include "server/fold/fold.h"
+
+#include <algorithm>
+#include <deque>
+#include <type_traits>
+
+namespace warpfold::fold {
+namespace {
+
+template <typename Visit>
+void ForEachRoot(Draft& draft, Visit visit) {
+  for (Field& field : draft.fields) {
+    for (NodeId* root : {&field.identity, &field.take, &field.combine}) visit(*root);
+  }
+  for (Output& output : draft.outputs) std::ranges::for_each(output.parts, visit);
+}
+
+std::vector<NodeId> PartsOf(const std::vector<Output>& outputs) {
+  std::vector<NodeId> parts;
+  for (const Output& output : outputs) {
+    parts.insert(parts.end(), output.parts.begin(), output.parts.end());
+  }
+  return parts;
+}
+
+// Drops the groups that no output reads, and gives each field that is left its new slot.
+std::vector<int> DropUnread(std::span<const Node> nodes, Draft& draft) {
+  const Program finish = Extract(nodes, PartsOf(draft.outputs));
+  std::vector<int> slots(draft.fields.size());
+  std::vector<Field> fields;
+  std::vector<Group> groups;
+  for (const Group& group : draft.groups) {
+    const auto reads_group = [&](const Node& node) {
+      return node.op == Op::kLeft && node.slot >= group.first &&
+             node.slot < group.first + group.size;
+    };
+    // Back ends need a state of at least one field.
+    const bool last_chance = groups.empty() && &group == &draft.groups.back();
+    if (!last_chance && std::ranges::none_of(finish.nodes, reads_group)) continue;
+    groups.push_back({static_cast<int>(fields.size()), group.size, group.tiled});
+    for (int k = group.first; k < group.first + group.size; ++k) {
+      slots[k] = static_cast<int>(fields.size());
+      fields.push_back(draft.fields[k]);
+    }
+  }
+  draft.fields = std::move(fields);
+  draft.groups = std::move(groups);
+  return slots;
+}
+
+template <typename T>
+void AppendBytes(std::string& key, const std::vector<T>& items, auto project) {
+  const auto append = [&](auto value) {
+    static_assert(std::has_unique_object_representations_v<decltype(value)>);
+    key.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  };
+  append(items.size());
+  for (const T& item : items)
+    std::apply([&](auto... values) { (append(values), ...); }, project(item));
+}
+
+// Writes out the state of a tile of a known size.
+class TileExpander {
+ public:
+  TileExpander(std::span<const Node> nodes, int tile, Graph& graph)
+      : nodes_(nodes), tile_(tile), graph_(graph) {
+    for (int position = 0; position < tile; ++position) {
+      elements_.emplace_back(nodes, graph, [this, position](NodeId, const Node& node) {
+        return Replace(node, position);
+      });
+    }
+  }
+
+  std::vector<NodeId> StateOf(const Group& group, std::span<const Field> fields) {
+    return Tree(group, fields.subspan(group.first, group.size), 0, group.tiled ? 1 : tile_);
+  }
+
+ private:
+  // Pairs of pairs: shorter chains of rounding and of latency than one element after another.
+  std::vector<NodeId> Tree(const Group& group, std::span<const Field> fields, int begin, int end) {
+    std::vector<NodeId> state;
+    if (end - begin == 1) {
+      for (const Field& field : fields) state.push_back(elements_[begin](field.take));
+      return state;
+    }
+    const std::vector<NodeId> left = Tree(group, fields, begin, (begin + end) / 2);
+    const std::vector<NodeId> right = Tree(group, fields, (begin + end) / 2, end);
+    Rewriter combine(nodes_, graph_, [&](NodeId, const Node& node) -> std::optional<NodeId> {
+      if (node.op != Op::kLeft && node.op != Op::kRight) return std::nullopt;
+      return (node.op == Op::kLeft ? left : right)[node.slot - group.first];
+    });
+    for (const Field& field : fields) state.push_back(combine(field.combine));
+    return state;
+  }
+
+  NodeId Across(Op op, NodeId term, int begin, int end) {
+    if (end - begin == 1) return elements_[begin](term);
+    const NodeId left = Across(op, term, begin, (begin + end) / 2);
+    return graph_.Binary(op, left, Across(op, term, (begin + end) / 2, end));
+  }
+
+  std::optional<NodeId> Replace(Node node, int position) {
+    switch (node.op) {
+      case Op::kPosition:
+        return graph_.Literal(node.type, position);
+      case Op::kInput:
+        node.element = position;
+        return graph_.Add(node);
+      case Op::kAcross:
+        return Across(static_cast<Op>(node.slot), node.args[0], 0, tile_);
+      case Op::kFirst: {
+        NodeId first = graph_.Literal(node.type, 0);
+        for (int k = tile_ - 1; k >= 0; --k) {
+          const NodeId passes = elements_[k](node.args[1]);
+          first = graph_.Select(passes, elements_[k](node.args[0]), first);
+        }
+        return first;
+      }
+      default:
+        return std::nullopt;
+    }
+  }
+
+  std::span<const Node> nodes_;
+  int tile_;
+  Graph& graph_;
+  std::deque<Rewriter> elements_;
+};
+
+}  // namespace
+
+// Copying depth first numbers the nodes and params by the fold's shape alone.
+Fold::Fold(const Graph& graph, const Draft& draft) : draft_(draft) {
+  const std::vector<int> slots = DropUnread(graph.nodes(), draft_);
+  Graph clean;
+  Rewriter copy(graph.nodes(), clean, [&](NodeId id, const Node& node) -> std::optional<NodeId> {
+    if (const std::optional<Constant> value = graph.UniformValue(id)) {
+      params_.push_back(*value);
+      return clean.Leaf(Op::kParam, node.type, static_cast<int>(params_.size() - 1));
+    }
+    if (node.op != Op::kLeft && node.op != Op::kRight) return std::nullopt;
+    return clean.Leaf(node.op, node.type, slots[node.slot]);
+  });
+  ForEachRoot(draft_, [&](NodeId& root) { root = copy(root); });
+  nodes_.assign(clean.nodes().begin(), clean.nodes().end());
+  uses_index_ = std::ranges::count(nodes_, Op::kIndex, &Node::op) > 0;
+
+  AppendBytes(key_, nodes_, [](const Node& n) {
+    return std::tuple(n.op, n.type, n.part, n.slot, n.args, n.bits);
+  });
+  AppendBytes(key_, draft_.inputs, [](const Input& i) { return std::tuple(i.dtype, i.operand); });
+  AppendBytes(key_, draft_.fields,
+              [](const Field& f) { return std::tuple(f.identity, f.take, f.combine); });
+  AppendBytes(key_, draft_.groups, [](const Group& g) { return std::tuple(g.size, g.tiled); });
+  AppendBytes(key_, draft_.outputs,
+              [](const Output& o) { return std::tuple(o.dtype, o.parts.front(), o.parts.back()); });
+}
+
+Program Fold::ProgramOf(NodeId Field::* step) const {
+  std::vector<NodeId> roots(fields().size());
+  std::ranges::transform(fields(), roots.begin(), step);
+  return Extract(nodes_, roots);
+}
+
+Program Fold::Identity() const { return ProgramOf(&Field::identity); }
+
+Program Fold::Combine() const { return ProgramOf(&Field::combine); }
+
+Program Fold::Finish() const { return Extract(nodes_, PartsOf(outputs())); }
+
+Program Fold::Take(int tile, int narrowest_bytes) const {
+  Graph graph(narrowest_bytes);
+  TileExpander expander(nodes_, tile, graph);
+  std::vector<NodeId> state;
+  for (const Group& group : draft_.groups) {
+    const std::vector<NodeId> part = expander.StateOf(group, fields());
+    state.insert(state.end(), part.begin(), part.end());
+  }
+  return Extract(graph.nodes(), state);
+}
+
+int Fold::AffordableTile(int wanted) const {
+  // Compilers inline math functions and integer division, which makes those nodes many times
+  // larger.
+  constexpr int kBudget = 2400;
+  int cost = 0;
+  for (const Node& node : nodes_) cost += node.op == Op::kMath || node.op == Op::kRem ? 12 : 1;
+  int tile = 1;
+  while (2 * tile <= std::min(wanted, kMaxTile) && 2 * tile * cost <= kBudget) tile *= 2;
+  return tile;
+}
+
+Draft Fold::Reopen(Graph& graph) const {
+  Rewriter copy(nodes_, graph, [&](NodeId, const Node& node) -> std::optional<NodeId> {
+    if (node.op != Op::kParam) return std::nullopt;
+    return graph.Uniform(params_[node.slot]);
+  });
+  Draft draft = draft_;
+  ForEachRoot(draft, [&](NodeId& root) { root = copy(root); });
+  return draft;
+}
+
+Fold Fold::Unfinished() const {
+  Graph graph;
+  Draft draft = Reopen(graph);
+  draft.outputs.clear();
+  for (int slot = 0; const Field& field : draft.fields) {
+    draft.outputs.push_back({field.type, {graph.Leaf(Op::kLeft, field.type, slot++)}});
+  }
+  return {graph, draft};
+}
+
+Fold Fold::Merging() const {
+  Graph graph;
+  Draft draft = Reopen(graph);
+  draft.inputs.clear();
+  for (int slot = 0; Field & field : draft.fields) {
+    draft.inputs.push_back({field.type, 0});
+    field.take = graph.Leaf(Op::kInput, field.type, slot++);
+  }
+  for (Group& group : draft.groups) group.tiled = false;
+  return {graph, draft};
+}
+
+}  // namespace warpfold::fold

@@ -1,0 +1,320 @@
+#include "server/fold/fusion.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "common/status.h"
+#include "common/text.h"
+#include "server/fold/catalogue.h"
+#include "server/fold/checker.h"
+#include "server/fold/operators.h"
+#include "server/fold/state.h"
+
+namespace warpfold::fold {
+namespace {
+
+constexpr double kDefaultEps = 1e-5;
+
+absl::Status TooMany(const char* what, size_t count, int limit) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the request has ", count, " ", what, "; the limit is ", limit));
+}
+
+absl::Status CheckName(const char* what, const std::string& name) {
+  if (!IsIdentifier(name) || name.size() > kMaxNameBytes) {
+    return Invalid(what, " ", Quoted(name), " is not a name: use up to ", kMaxNameBytes,
+                   " letters, digits and underscores, not starting with a digit");
+  }
+  if (IsNamedConstant(name) || name == "n") {
+    return Invalid(what, " ", Quoted(name), " already has a meaning; choose another name");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckConversion(DType from, DType to) {
+  if (IsFloat8(to)) return Invalid(Name(to), " is for inputs only; use f16 or a wider type");
+  if (IsComplex(from) && !IsComplex(to)) {
+    return Invalid("the value is ", Name(from), " and would lose its imaginary part as ", Name(to));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckOptions(const Reduction& reduction, const Operation* operation) {
+  const std::array<std::pair<const char*, bool>, 5> options = {{
+      {"initial", reduction.initial.has_value()},
+      {"ddof", reduction.ddof.has_value()},
+      {"p", reduction.p.has_value()},
+      {"eps", reduction.eps.has_value()},
+      {"ties", reduction.ties.has_value()},
+  }};
+  for (const auto& [option, given] : options) {
+    if (given && (operation == nullptr || !operation->Takes(option))) {
+      return Invalid(operation == nullptr ? "a fold" : operation->name, " does not take ", option);
+    }
+  }
+  if (operation != nullptr && operation->Takes("p") && std::isnan(reduction.p.value_or(NAN))) {
+    return Invalid(operation->name, " needs p, a number");
+  }
+  if (!std::isfinite(reduction.ddof.value_or(0))) {
+    return Invalid("ddof is ", *reduction.ddof, "; it must be finite");
+  }
+  if (const double eps = reduction.eps.value_or(0); std::isnan(eps) || eps < 0) {
+    return Invalid("eps is ", eps, "; it must be 0 or more");
+  }
+  return absl::OkStatus();
+}
+
+DType ResultType(ResultRule rule, DType inputs, DType computed) {
+  if (rule == ResultRule::kAsComputed) return computed;
+  if (IsFloat(PartOf(inputs))) return rule == ResultRule::kNorm ? PartOf(inputs) : inputs;
+  if (rule != ResultRule::kSum) return DType::kF64;
+  return IsUnsigned(inputs) ? DType::kU64 : DType::kI64;
+}
+
+class Fuser {
+ public:
+  Fuser(std::span<const DType> inputs, bool empty_axis) : empty_axis_(empty_axis) {
+    for (int k = 0; k < std::ssize(inputs); ++k) {
+      draft_.inputs.push_back({inputs[k], k});
+      inputs_.values[InputName(k)] = Load(graph_, k, inputs[k]);
+    }
+    const NodeId position = graph_.Leaf(Op::kPosition, DType::kI32);
+    inputs_.values["i"] = {DType::kI64, graph_.Convert(Op::kIndex, DType::kI64, position)};
+  }
+
+  absl::Status Add(const Reduction& reduction) {
+    if (reduction.label.size() > kMaxNameBytes) {
+      return Invalid("label has ", reduction.label.size(), " bytes; the limit is ", kMaxNameBytes);
+    }
+    if (reduction.op.empty() != reduction.fold.has_value()) {
+      return Invalid("give either op or fold, and not both");
+    }
+    WF_ASSIGN_OR_RETURN(const Elements elements, Prepare(reduction));
+    WF_ASSIGN_OR_RETURN(const Finished finished, reduction.fold
+                                                     ? AddFold(reduction, elements)
+                                                     : AddOperation(reduction, elements));
+    const DType type = reduction.out_dtype.value_or(finished.type);
+    WF_RETURN_IF_ERROR(Within("out_dtype", CheckConversion(finished.value.type, type)));
+    draft_.outputs.push_back({type, Store(graph_, finished.value, type)});
+    return absl::OkStatus();
+  }
+
+  Fold Finish() const { return {graph_, draft_}; }
+
+ private:
+  // What a reduction sees of each position.
+  struct Elements {
+    Scope params;
+    Scope scope;                // The params, the index, and the inputs with `map` in place of x.
+    NodeId passes = kNoNode;    // `where`.
+    std::vector<Value> mapped;  // The inputs that `map` reads.
+  };
+
+  // A result in its wide form, and the type that it has by default.
+  struct Finished {
+    Value value;
+    DType type;
+  };
+
+  // Checks a caller's expression, and adds to `read` the inputs that it names.
+  absl::StatusOr<Value> Compile(const std::string& role, const std::string& text,
+                                const Scope& scope, std::vector<Value>* read = nullptr) {
+    const auto context = [&] { return absl::StrCat(role, " ", Quoted(text)); };
+    const absl::StatusOr<Syntax> tree = Parse(text);
+    if (!tree.ok()) return Within(context(), tree.status());
+    nodes_ += CountNodes(*tree);
+    if (nodes_ > kMaxExpressionNodes) {
+      return TooMany("expression nodes so far", nodes_, kMaxExpressionNodes);
+    }
+    const absl::StatusOr<Value> value = Check(graph_, *tree, scope);
+    if (!value.ok()) return Within(context(), value.status());
+    for (size_t k = 0; read != nullptr && k < draft_.inputs.size(); ++k) {
+      if (Mentions(*tree, InputName(k))) read->push_back(scope.values.at(InputName(k)));
+    }
+    return value;
+  }
+
+  absl::StatusOr<Elements> Prepare(const Reduction& reduction) {
+    if (reduction.params.size() > kMaxParams) {
+      return TooMany("params", reduction.params.size(), kMaxParams);
+    }
+    Elements elements = {.scope = inputs_, .passes = graph_.Literal(DType::kBool, 1)};
+    for (const auto& [name, number] : reduction.params) {
+      WF_RETURN_IF_ERROR(CheckName("param", name));
+      if (name == "x" || name == "y" || name == "z" || name == "i") {
+        return Invalid("param ", Quoted(name), " already has a meaning; choose another name");
+      }
+      elements.scope.values[name] = elements.params.values[name] = Param(graph_, number);
+    }
+    if (!reduction.where.empty()) {
+      WF_ASSIGN_OR_RETURN(const Value where, Compile("where", reduction.where, elements.scope));
+      elements.passes = Convert(graph_, where, DType::kBool).node;
+    }
+    if (!reduction.map.empty()) {
+      WF_ASSIGN_OR_RETURN(const Value x,
+                          Compile("map", reduction.map, elements.scope, &elements.mapped));
+      elements.scope.values["x"] = Convert(graph_, x, x.type);
+    }
+    return elements;
+  }
+
+  // Whether a position counts, given the values that the operation itself reads there.
+  NodeId Keep(const Reduction& reduction, const Elements& elements, std::vector<Value> read) {
+    NodeId keep = elements.passes;
+    if (!reduction.skip_nan) return keep;
+    read.insert(read.end(), elements.mapped.begin(), elements.mapped.end());
+    std::set<NodeId> seen;
+    for (const Value& value : read) {
+      if (!seen.insert(value.node).second) continue;
+      keep = graph_.Binary(Op::kAnd, keep, graph_.Not(IsNan(graph_, value).node));
+    }
+    return keep;
+  }
+
+  // The count `n`. Its accumulator is dropped again if nothing reads it.
+  Value Count(NodeId keep) {
+    static const auto* const kFormula = new Syntax(ParseBuiltin("sum(true)"));
+    const bool filtered = keep != graph_.Literal(DType::kBool, 1);
+    if (filtered || draft_.groups.empty()) {
+      const Value counted = state_.Evaluate(*kFormula, {}, keep, DType::kBool);
+      if (filtered) return counted;
+    }
+    return {DType::kI64, graph_.Leaf(Op::kCount, DType::kI64)};
+  }
+
+  absl::StatusOr<Finished> AddOperation(const Reduction& reduction, const Elements& elements) {
+    WF_ASSIGN_OR_RETURN(const Operation* operation,
+                        FindOperation(reduction.op, reduction.ties == Ties::kLast));
+    WF_RETURN_IF_ERROR(CheckOptions(reduction, operation));
+    if (empty_axis_ && operation->Is(Operation::kNeedsElements) && !reduction.initial) {
+      return Invalid(operation->name, " of an empty axis has no answer",
+                     operation->Takes("initial") ? "; give initial" : "");
+    }
+    Scope scope;
+    std::vector<Value> operands = {scope.values["x"] = elements.scope.values.at("x")};
+    if (Mentions(operation->formula, "y")) {
+      if (draft_.inputs.size() < 2) return Invalid(operation->name, " needs a second input, y");
+      operands.push_back(scope.values["y"] = elements.scope.values.at("y"));
+    }
+    const DType inputs = Promote(operands.front().type, operands.back().type);
+    if (IsComplex(inputs) && !operation->Is(Operation::kComplex)) {
+      return Invalid(operation->name, " does not take ", Name(inputs),
+                     "; map it to a real number first, as with abs(x)");
+    }
+
+    const NodeId keep = Keep(reduction, elements, operands);
+    scope.values["n"] = Count(keep);
+    for (const auto& [option, number] :
+         {std::pair("ddof", reduction.ddof.value_or(0)), std::pair("p", reduction.p.value_or(0)),
+          std::pair("eps", reduction.eps.value_or(kDefaultEps))}) {
+      if (operation->Takes(option)) scope.values[option] = Param(graph_, number);
+    }
+    Value value = state_.Evaluate(operation->formula, std::move(scope), keep, inputs);
+    const DType type = ResultType(operation->result, inputs, value.type);
+    if (IsInteger(type)) value = Convert(graph_, value, type);
+    if (reduction.initial) {
+      WF_ASSIGN_OR_RETURN(value,
+                          Within("initial", WithInitial(*operation, value, *reduction.initial)));
+    }
+    return Finished{value, type};
+  }
+
+  absl::StatusOr<Value> WithInitial(const Operation& operation, const Value& result,
+                                    const Scalar& number) {
+    Constant initial = {IsFloat(PartOf(result.type)) ? DType::kF64 : result.type};
+    WF_RETURN_IF_ERROR(
+        WriteElement(initial.type, number, reinterpret_cast<std::byte*>(&initial.bits)));
+    const Scope scope = {
+        {{"result", result}, {"initial", {initial.type, graph_.Uniform(initial)}}}};
+    return Check(graph_, ParseBuiltin(operation.initial), scope);
+  }
+
+  // One expression of a field of a caller's fold, as the field's type.
+  absl::StatusOr<Value> CompileField(const FieldSpec& field, const char* step,
+                                     const std::string& text, const Scope& scope,
+                                     std::vector<Value>* read = nullptr) {
+    const std::string role = absl::StrCat("field ", field.name, ": ", step);
+    WF_ASSIGN_OR_RETURN(const Value value, Compile(role, text, scope, read));
+    WF_RETURN_IF_ERROR(Within(role, CheckConversion(value.type, field.type)));
+    return Convert(graph_, value, field.type);
+  }
+
+  absl::StatusOr<Finished> AddFold(const Reduction& reduction, const Elements& elements) {
+    WF_RETURN_IF_ERROR(CheckOptions(reduction, nullptr));
+    const FoldSpec& spec = *reduction.fold;
+    if (spec.state.empty()) return Invalid("the fold's state needs at least one field");
+    if (spec.state.size() > kMaxFields)
+      return TooMany("fields in a fold", spec.state.size(), kMaxFields);
+
+    std::vector<StateBuilder::Variable> variables;
+    std::vector<Value> read;
+    for (const FieldSpec& field : spec.state) {
+      WF_RETURN_IF_ERROR(CheckName("field", field.name));
+      if (reduction.params.contains(field.name) ||
+          std::ranges::count(spec.state, field.name, &FieldSpec::name) > 1) {
+        return Invalid("field ", Quoted(field.name),
+                       " has the name of another field or of a param");
+      }
+      WF_ASSIGN_OR_RETURN(const Value identity,
+                          CompileField(field, "identity", field.identity, elements.params));
+      WF_ASSIGN_OR_RETURN(const Value take,
+                          CompileField(field, "map", field.map, elements.scope, &read));
+      variables.push_back({field.name, identity, take});
+    }
+    const NodeId keep = Keep(reduction, elements, read);
+    for (StateBuilder::Variable& variable : variables) {
+      variable.take = Choose(graph_, {DType::kBool, keep}, variable.take, variable.identity);
+    }
+
+    const auto combine = [&](const Scope& pair) -> absl::StatusOr<std::vector<Value>> {
+      std::vector<Value> values;
+      for (const FieldSpec& field : spec.state) {
+        WF_ASSIGN_OR_RETURN(values.emplace_back(),
+                            CompileField(field, "combine", field.combine, pair));
+      }
+      return values;
+    };
+    Scope scope = elements.params;
+    WF_RETURN_IF_ERROR(state_.AddGroup(variables, /*tiled=*/false, combine, scope));
+    scope.values["n"] = Count(keep);
+    WF_ASSIGN_OR_RETURN(const Value value, Compile("finish", spec.finish, scope));
+    return Finished{value, value.type};
+  }
+
+  bool empty_axis_;
+  Graph graph_;
+  Draft draft_;
+  StateBuilder state_{graph_, draft_};
+  Scope inputs_;
+  int nodes_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
+                          bool empty_axis) {
+  if (reductions.empty()) return Invalid("reductions is empty; ask for at least one");
+  if (reductions.size() > kMaxReductions)
+    return TooMany("reductions", reductions.size(), kMaxReductions);
+
+  Fuser fuser(inputs, empty_axis);
+  for (size_t k = 0; k < reductions.size(); ++k) {
+    const absl::Status status = fuser.Add(reductions[k]);
+    if (!status.ok()) {
+      return reductions.size() == 1 ? status : Within(absl::StrCat("reductions[", k, "]"), status);
+    }
+  }
+  Fold fold = fuser.Finish();
+  if (fold.params().size() > kMaxParams) {
+    return TooMany("values computed from params", fold.params().size(), kMaxParams);
+  }
+  return fold;
+}
+
+std::string LabelOf(const Reduction& reduction) {
+  if (!reduction.label.empty()) return reduction.label;
+  return reduction.fold ? "fold" : reduction.op;
+}
+
+}  // namespace warpfold::fold
