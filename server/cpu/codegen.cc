@@ -1,0 +1,403 @@
+#include "server/cpu/codegen.h"
+
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/Module.h>
+
+#include <cstddef>
+#include <numeric>
+
+#include "server/cpu/frame.h"
+#include "server/cpu/vector_emitter.h"
+#include "server/fold/value.h"
+
+namespace warpfold::cpu {
+namespace {
+
+using fold::Node;
+using fold::Op;
+using llvm::Value;
+
+// Inputs may lie at any address.
+constexpr llvm::Align kUnaligned;
+
+int PartsOf(DType type) { return IsComplex(type) ? 2 : 1; }
+
+class Generator {
+ public:
+  Generator(const fold::Fold& fold, const Variant& variant, llvm::Module& module)
+      : fold_(fold),
+        variant_(variant),
+        lanes_(variant.lanes),
+        module_(module),
+        b_(module.getContext()),
+        emitter_(b_, variant.lanes),
+        combine_(fold.Combine()) {}
+
+  void Generate() {
+    Define("reset", [&] {
+      const Values identity = Emit(fold_.Identity());
+      ForEachVector([&](Value* k) { StoreState(k, identity); });
+    });
+    Define("accumulate", [&] {
+      ReadBlock();
+      variant_.form == Form::kRows ? AccumulateRows() : AccumulateColumns();
+    });
+    Define("merge", [&] {
+      ForEachVector([&](Value* k) { StoreState(k, Combine(LoadState(states_, k), LoadOther(k))); });
+    });
+    Define("halve", [&] {
+      if (variant_.form == Form::kRows) ForEachVector([&](Value* k) { Halve(k); });
+    });
+    Define("finish", [&] { Finish(); });
+  }
+
+ private:
+  // Where a vector of a block starts. If `last` is set, later lanes repeat that lane's element.
+  struct Place {
+    Value* output;
+    Value* depth;
+    Value* last = nullptr;
+  };
+
+  struct Strides {
+    Value* across = nullptr;
+    Value* along = nullptr;
+  };
+
+  Value* Int(int64_t value) { return b_.getInt64(value); }
+  Value* Splat(Value* value) { return b_.CreateVectorSplat(lanes_, value); }
+  Value* RoundDown(Value* value, int to) {
+    return b_.CreateSub(value, b_.CreateURem(value, Int(to)));
+  }
+  Value* Offset(Value* pointer, Value* count, int bytes_each) {
+    return b_.CreateGEP(b_.getInt8Ty(), pointer, b_.CreateMul(count, Int(bytes_each)));
+  }
+  Value* Word(Value* array, int64_t k, llvm::Type* type) {
+    return b_.CreateLoad(type, Offset(array, Int(k), 8));
+  }
+  Value* Number(size_t member, int k = 0) {
+    return Word(frame_, static_cast<int64_t>(member / 8) + k, b_.getInt64Ty());
+  }
+  Value* Pointer(size_t member) {
+    return Word(frame_, static_cast<int64_t>(member / 8), b_.getPtrTy());
+  }
+  Value* LaneNumbers() {
+    std::vector<uint64_t> numbers(lanes_);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return llvm::ConstantDataVector::get(b_.getContext(), numbers);
+  }
+
+  void Define(const char* name, const std::function<void()>& body) {
+    auto* type = llvm::FunctionType::get(b_.getVoidTy(), {b_.getPtrTy()}, false);
+    auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module_);
+    function->setDoesNotThrow();
+    b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "entry", function));
+    frame_ = function->getArg(0);
+    states_ = Pointer(offsetof(Frame, states));
+    others_ = Pointer(offsetof(Frame, others));
+    pitch_ = Number(offsetof(Frame, pitch));
+    count_ = Number(offsetof(Frame, count));
+    first_ = Number(offsetof(Frame, first));
+    params_.clear();
+    for (const fold::Constant& param : fold_.params()) {
+      const DType stored = fold::StoredAs(param.type);
+      Value* value =
+          Word(Pointer(offsetof(Frame, params)), std::ssize(params_), emitter_.ScalarType(stored));
+      params_.push_back(Splat(b_.CreateTrunc(value, emitter_.ScalarType(param.type))));
+    }
+    body();
+    b_.CreateRetVoid();
+  }
+
+  // for (k = begin; k < end; k += step) carried = body(k, carried);
+  Values For(Value* begin, Value* end, int step, const Values& initial,
+             const std::function<Values(Value*, const Values&)>& body) {
+    llvm::BasicBlock* before = b_.GetInsertBlock();
+    const auto block = [&](const char* name) {
+      return llvm::BasicBlock::Create(b_.getContext(), name, before->getParent());
+    };
+    llvm::BasicBlock* loop = block("loop");
+    llvm::BasicBlock* after = block("after");
+    b_.CreateCondBr(b_.CreateICmpSLT(begin, end), loop, after);
+
+    const auto phis = [&](const Values& from_before) {
+      Values nodes;
+      for (Value* value : from_before) {
+        llvm::PHINode* phi = b_.CreatePHI(value->getType(), 2);
+        phi->addIncoming(value, before);
+        nodes.push_back(phi);
+      }
+      return nodes;
+    };
+    b_.SetInsertPoint(loop);
+    const Values counter = phis({begin});
+    const Values carried = phis(initial);
+    const Values next = body(counter[0], carried);
+    Value* stepped = b_.CreateNSWAdd(counter[0], Int(step));
+    llvm::BasicBlock* latch = b_.GetInsertBlock();
+    b_.CreateCondBr(b_.CreateICmpSLT(stepped, end), loop, after);
+
+    b_.SetInsertPoint(after);
+    Values results = phis(initial);
+    const auto close = [&](const Values& nodes, const Values& from_latch) {
+      for (size_t k = 0; k < nodes.size(); ++k) {
+        llvm::cast<llvm::PHINode>(nodes[k])->addIncoming(from_latch[k], latch);
+      }
+    };
+    close(counter, {stepped});
+    close(carried, next);
+    close(results, next);
+    return results;
+  }
+
+  void For(Value* begin, Value* end, int step, const std::function<void(Value*)>& body) {
+    For(begin, end, step, {}, [&](Value* k, const Values&) {
+      body(k);
+      return Values();
+    });
+  }
+
+  void ForEachVector(const std::function<void(Value*)>& body) { For(Int(0), count_, lanes_, body); }
+
+  Values Emit(const fold::Program& program, const VectorEmitter::Leaves& leaves = nullptr) {
+    return emitter_.Emit(program, [&](const Node& node, Value* position) {
+      return node.op == Op::kParam ? params_[node.slot] : leaves(node, position);
+    });
+  }
+
+  Values Combine(const Values& left, const Values& right) {
+    return Emit(combine_, [&](const Node& node, Value*) {
+      return (node.op == Op::kLeft ? left : right)[node.slot];
+    });
+  }
+
+  Values Where(Value* mask, Values yes, const Values& no) {
+    for (size_t k = 0; k < yes.size(); ++k) yes[k] = b_.CreateSelect(mask, yes[k], no[k]);
+    return yes;
+  }
+
+  Value* FieldAddress(Value* states, int field, Value* k) {
+    return Offset(Offset(states, pitch_, field), k, SizeOf(fold_.fields()[field].type));
+  }
+
+  Values LoadState(Value* states, Value* k, int vectors = 1) {
+    Values state;
+    for (int f = 0; const fold::Field& field : fold_.fields()) {
+      state.push_back(b_.CreateAlignedLoad(emitter_.VectorType(field.type, vectors),
+                                           FieldAddress(states, f++, k), kUnaligned));
+    }
+    return state;
+  }
+
+  Values LoadOther(Value* k) { return LoadState(others_, b_.CreateAdd(first_, k)); }
+
+  void StoreState(Value* k, const Values& state) {
+    for (int f = 0; f < std::ssize(state); ++f) {
+      b_.CreateAlignedStore(state[f], FieldAddress(states_, f, k), kUnaligned);
+    }
+  }
+
+  Value* EveryNth(Value* vector, int start, int stride) {
+    return b_.CreateShuffleVector(vector, llvm::createStrideMask(start, stride, lanes_));
+  }
+
+  void Halve(Value* k) {
+    Values even;
+    Values odd;
+    for (Value* pairs : LoadState(states_, b_.CreateMul(k, Int(2)), 2)) {
+      even.push_back(EveryNth(pairs, 0, 2));
+      odd.push_back(EveryNth(pairs, 1, 2));
+    }
+    StoreState(k, Combine(even, odd));
+  }
+
+  void Finish() {
+    Value* elements = Splat(Number(offsetof(Frame, elements)));
+    Values bases;
+    for (int k = 0; k < std::ssize(fold_.outputs()); ++k) {
+      bases.push_back(Word(Pointer(offsetof(Frame, outputs)), k, b_.getPtrTy()));
+    }
+    ForEachVector([&](Value* k) {
+      const Values state = LoadOther(k);
+      const Values parts = Emit(fold_.Finish(), [&](const Node& node, Value*) {
+        return node.op == Op::kCount ? elements : state[node.slot];
+      });
+      auto part = parts.begin();
+      for (size_t slot = 0; slot < bases.size(); ++slot) {
+        const DType type = fold_.outputs()[slot].dtype;
+        Value* value = *part++;
+        if (IsComplex(type)) {
+          value = b_.CreateShuffleVector(value, *part++, llvm::createInterleaveMask(lanes_, 2));
+        }
+        b_.CreateAlignedStore(value, Offset(bases[slot], k, SizeOf(type)), kUnaligned);
+      }
+    });
+  }
+
+  // Reads the block's description, with constants for the strides that the variant fixes.
+  void ReadBlock() {
+    depth_ = Number(offsetof(Frame, depth));
+    for (int k = 0; k <= kIndexOperand; ++k) {
+      Strides& strides = strides_[k];
+      strides = {Number(offsetof(Frame, across), k), Number(offsetof(Frame, along), k)};
+      if (k == kIndexOperand || variant_.access[k] == Access::kStrided) continue;
+      if (variant_.access[k] == Access::kInterleaved) {
+        strides = {Int(variant_.tile), Int(1)};
+      } else {
+        LaneStride(strides) = Int(variant_.access[k] == Access::kContiguous ? 1 : 0);
+      }
+    }
+    for (int k = 0; const fold::Input& input : fold_.inputs()) {
+      bases_.push_back(Offset(Word(Pointer(offsetof(Frame, inputs)), k++, b_.getPtrTy()),
+                              Number(offsetof(Frame, origin), input.operand), SizeOf(input.dtype)));
+    }
+    first_index_ = Number(offsetof(Frame, origin), kIndexOperand);
+    index_offsets_ = Pointer(offsetof(Frame, index_offsets));
+  }
+
+  Value*& LaneStride(Strides& strides) const {
+    return variant_.form == Form::kRows ? strides.along : strides.across;
+  }
+
+  // How much deeper each element of a tile lies than the one before.
+  int TileStep() const { return variant_.form == Form::kRows ? lanes_ : 1; }
+
+  Value* LoadInput(const Node& node, const Place& place) {
+    const fold::Input& input = fold_.inputs()[node.slot];
+    const Access access = variant_.access[input.operand];
+    Strides& strides = strides_[input.operand];
+    const int size = SizeOf(input.dtype);
+    const int parts = PartsOf(input.dtype);
+    Value* tile =
+        Offset(Offset(bases_[node.slot], b_.CreateMul(place.output, strides.across), size),
+               b_.CreateMul(place.depth, strides.along), size);
+    const auto load = [&](Value* address, int vectors) {
+      return b_.CreateAlignedLoad(emitter_.VectorType(node.type, vectors), address, kUnaligned);
+    };
+    if (access == Access::kInterleaved && place.last == nullptr) {
+      const int row = variant_.tile * parts;
+      return EveryNth(load(tile, row), node.element * parts + node.part, row);
+    }
+    Value* first = Offset(tile, strides.along, node.element * TileStep() * size);
+    if (access == Access::kContiguous && place.last == nullptr) {
+      return parts == 1 ? load(first, 1) : EveryNth(load(first, parts), node.part, parts);
+    }
+    const auto load_lane = [&](Value* lane) {
+      Value* element = Offset(first, b_.CreateMul(lane, LaneStride(strides)), size);
+      return b_.CreateAlignedLoad(emitter_.ScalarType(node.type),
+                                  Offset(element, Int(node.part), size / parts), kUnaligned);
+    };
+    if (access == Access::kBroadcast) return Splat(load_lane(Int(0)));
+    Value* gathered = llvm::PoisonValue::get(emitter_.VectorType(node.type));
+    for (int k = 0; k < lanes_; ++k) {
+      Value* lane = Int(k);
+      if (place.last != nullptr)
+        lane = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, lane, place.last);
+      gathered = b_.CreateInsertElement(gathered, load_lane(lane), k);
+    }
+    return gathered;
+  }
+
+  Value* IndexOf(Value* position, const Place& place) {
+    llvm::Type* indices = emitter_.VectorType(DType::kI64);
+    Value* stride = strides_[kIndexOperand].along;
+    Value* start = Splat(b_.CreateAdd(first_index_, b_.CreateMul(place.depth, stride)));
+    if (variant_.form == Form::kRows) {
+      start = b_.CreateAdd(start, b_.CreateMul(LaneNumbers(), Splat(stride)));
+    } else if (variant_.form == Form::kThinColumns) {
+      start = b_.CreateAdd(
+          start,
+          b_.CreateAlignedLoad(indices, Offset(index_offsets_, place.output, 8), kUnaligned));
+    }
+    Value* step = Splat(b_.CreateMul(stride, Int(TileStep())));
+    return b_.CreateAdd(start, b_.CreateMul(b_.CreateZExt(position, indices), step));
+  }
+
+  // `state` with the tile at `place` joined in.
+  Values Absorb(const Values& state, int tile, const Place& place) {
+    const bool bytes = std::ranges::all_of(fold_.inputs(), [](const fold::Input& input) {
+      return SizeOf(input.dtype) <= 2 && !IsFloat(input.dtype);
+    });
+    return Combine(
+        state, Emit(fold_.Take(tile, bytes ? 2 : 4), [&](const Node& node, Value* position) {
+          return node.op == Op::kInput ? LoadInput(node, place) : IndexOf(position, place);
+        }));
+  }
+
+  // A row ends with the vector that ends where it does, less the lanes that were already taken.
+  // That vector may start before the block, but the schedule sees that it starts within the row.
+  void AccumulateRows() {
+    Value* tiles_end = variant_.tile == 1 ? Int(0) : RoundDown(depth_, variant_.tile * lanes_);
+    For(Int(0), count_, 1, [&](Value* output) {
+      Value* slot = b_.CreateMul(output, Int(lanes_));
+      Values state = LoadState(states_, slot);
+      if (variant_.tile > 1) {
+        state = For(Int(0), tiles_end, variant_.tile * lanes_, state,
+                    [&](Value* depth, const Values& s) {
+                      return Absorb(s, variant_.tile, {output, depth});
+                    });
+      }
+      state = For(tiles_end, depth_, lanes_, state, [&](Value* depth, const Values& s) {
+        Value* start = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth,
+                                                b_.CreateSub(depth_, Int(lanes_)));
+        Value* fresh = b_.CreateICmpSGE(LaneNumbers(), Splat(b_.CreateSub(depth, start)));
+        return Where(fresh, Absorb(s, 1, {output, start}), s);
+      });
+      StoreState(slot, state);
+    });
+  }
+
+  // Sweeps the whole width for each tile of rows, so that memory is read in a few long streams.
+  void AccumulateColumns() {
+    Value* vectors_end = RoundDown(count_, lanes_);
+    const auto sweep = [&](Value* begin, Value* end, int tile) {
+      For(begin, end, tile, [&](Value* depth) {
+        For(Int(0), vectors_end, lanes_, [&](Value* output) {
+          StoreState(output, Absorb(LoadState(states_, output), tile, {output, depth}));
+        });
+      });
+    };
+    Value* tiles_end = RoundDown(depth_, variant_.tile);
+    sweep(Int(0), tiles_end, variant_.tile);
+    if (variant_.tile > 1 && variant_.form != Form::kShortRows) sweep(tiles_end, depth_, 1);
+
+    For(vectors_end, count_, lanes_, [&](Value* output) {
+      Value* last = b_.CreateSub(b_.CreateSub(count_, output), Int(1));
+      const Values before = LoadState(states_, output);
+      const Values after = For(Int(0), depth_, 1, before, [&](Value* depth, const Values& state) {
+        return Absorb(state, 1, {output, depth, last});
+      });
+      StoreState(output, Where(b_.CreateICmpSLE(LaneNumbers(), Splat(last)), after, before));
+    });
+  }
+
+  const fold::Fold& fold_;
+  const Variant variant_;
+  const int lanes_;
+  llvm::Module& module_;
+  llvm::IRBuilder<> b_;
+  VectorEmitter emitter_;
+  const fold::Program combine_;
+
+  // What the function being defined has read from its Frame.
+  Value* frame_ = nullptr;
+  Value* states_ = nullptr;
+  Value* others_ = nullptr;
+  Value* pitch_ = nullptr;
+  Value* count_ = nullptr;
+  Value* first_ = nullptr;
+  Value* depth_ = nullptr;
+  Value* first_index_ = nullptr;
+  Value* index_offsets_ = nullptr;
+  Values params_;
+  Values bases_;
+  std::array<Strides, kIndexOperand + 1> strides_;
+};
+
+}  // namespace
+
+void GenerateSteps(const fold::Fold& fold, const Variant& variant, llvm::Module& module) {
+  Generator(fold, variant, module).Generate();
+}
+
+}  // namespace warpfold::cpu

@@ -1,0 +1,50 @@
+#include "server/cpu/cpu_compiler.h"
+
+#include "common/status.h"
+#include "server/cpu/jit.h"
+#include "server/cpu/schedule.h"
+
+namespace warpfold {
+namespace {
+
+class CpuCompiler : public Compiler {
+ public:
+  std::string arch() const override { return "cpu"; }
+
+  Outline Describe(const Task& task) const override {
+    const cpu::Schedule schedule = cpu::MakeSchedule(task);
+    const cpu::Variant& variant = schedule.variant;
+    std::string key = absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ",
+                                   variant.tile, " ");
+    for (const cpu::Access access : variant.access) absl::StrAppend(&key, static_cast<int>(access));
+    return {schedule.strategy, schedule.strips * schedule.slices, variant.lanes, schedule.slices,
+            key + task.fold.key()};
+  }
+
+  std::vector<Explanation::Argument> Arguments(const Task& task) const override {
+    std::vector<Explanation::Argument> arguments = FoldArguments(task.fold);
+    arguments.insert(arguments.end(), {{"states", "u8*"},
+                                       {"count", "i64"},
+                                       {"depth", "i64"},
+                                       {"origin", "i64[5]"},
+                                       {"across", "i64[5]"},
+                                       {"along", "i64[5]"},
+                                       {"elements", "i64"}});
+    return arguments;
+  }
+
+  absl::StatusOr<std::string> List(const Task& task, Listing listing) const override {
+    const cpu::Variant variant = cpu::MakeSchedule(task).variant;
+    if (listing == Listing::kSource) return cpu::ListIr(task.fold, variant);
+    if (listing == Listing::kAssembly) return cpu::ListAssembly(task.fold, variant);
+    return Invalid("the CPU has no PTX; ask for source or assembly, or for an arch such as sm_90");
+  }
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler() {
+  return std::make_unique<CpuCompiler>();
+}
+
+}  // namespace warpfold

@@ -1,0 +1,248 @@
+#include "server/cpu/driver.h"
+
+#include <oneapi/tbb/blocked_range.h>
+#include <oneapi/tbb/parallel_for.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "server/cpu/schedule.h"
+
+namespace warpfold::cpu {
+namespace {
+
+// Less work than this is done sooner than another thread wakes.
+constexpr int64_t kGrainElements = 1 << 16;
+constexpr int64_t kCacheLine = 64;
+
+struct alignas(kCacheLine) Line {
+  std::array<std::byte, kCacheLine> bytes;
+};
+
+// Uninitialised memory that starts on a cache line.
+class Scratch {
+ public:
+  explicit Scratch(int64_t bytes)
+      : lines_(std::make_unique_for_overwrite<Line[]>(CeilDiv(bytes, kCacheLine))) {}
+  std::byte* data() const { return reinterpret_cast<std::byte*>(lines_.get()); }
+
+ private:
+  std::unique_ptr<Line[]> lines_;
+};
+
+template <int kBytes>
+void Scatter(const std::byte* from, std::byte* to, int64_t count, int64_t stride) {
+  for (int64_t k = 0; k < count; ++k)
+    std::memcpy(to + k * stride * kBytes, from + k * kBytes, kBytes);
+}
+
+auto ScatterOf(int bytes) {
+  constexpr std::array kBySize = {Scatter<1>, Scatter<2>, Scatter<4>, Scatter<8>, Scatter<16>};
+  return kBySize[std::countr_zero(static_cast<unsigned>(bytes))];
+}
+
+class Driver {
+ public:
+  Driver(const Steps& steps, const Task& task, std::span<const Address> inputs,
+         std::span<const Address> outputs, std::stop_token stop)
+      : steps_(steps),
+        task_(task),
+        s_(MakeSchedule(task)),
+        outputs_(outputs),
+        stop_(std::move(stop)) {
+    const int64_t capacity = s_.block_outputs * s_.copies + int64_t{2} * s_.variant.lanes;
+    for (const fold::Constant& param : task.fold.params()) params_.push_back(param.bits);
+    base_ = {.params = params_.data(),
+             // An odd number of lines keeps the fields out of each other's cache sets.
+             .pitch = (CeilDiv(capacity * 8, kCacheLine) | 1) * kCacheLine,
+             .inputs = inputs.data(),
+             .across = s_.across.strides,
+             .along = s_.along.strides,
+             .elements = task.plan.count};
+    state_bytes_ = base_.pitch * std::ssize(task.fold.fields());
+    if (s_.variant.form != Form::kThinColumns) return;
+
+    for (int64_t k = 0; k < capacity; ++k) {
+      index_offsets_.push_back(k / s_.across.extent * s_.along.strides[kIndexOperand]);
+    }
+    base_.index_offsets = index_offsets_.data();
+    for (int64_t& stride : base_.along) stride *= s_.copies;
+  }
+
+  void Run(tbb::task_arena& arena) const {
+    const int64_t strip_elements = s_.block_outputs * std::max<int64_t>(task_.plan.length, 1);
+    if (s_.slices == 1) {
+      Spread(arena, s_.strips, strip_elements, [&](int64_t begin, int64_t end) {
+        const Scratch states(state_bytes_);
+        Finisher finisher(*this);
+        for (int64_t strip = begin; strip < end && !stop_.stop_requested(); ++strip) {
+          Accumulate(strip, 0, states.data());
+          finisher.Finish(strip, states.data());
+        }
+      });
+      return;
+    }
+
+    // Neighbouring tasks take neighbouring strips, which are often neighbours in memory too.
+    const Scratch partials(s_.slices * s_.strips * state_bytes_);
+    const auto partial = [&](int64_t strip, int64_t slice) {
+      return partials.data() + (slice * s_.strips + strip) * state_bytes_;
+    };
+    Spread(arena, s_.slices * s_.strips, strip_elements / s_.slices,
+           [&](int64_t begin, int64_t end) {
+             for (int64_t k = begin; k < end; ++k) {
+               Accumulate(k % s_.strips, k / s_.strips, partial(k % s_.strips, k / s_.strips));
+             }
+           });
+    Spread(arena, s_.strips, s_.slices * s_.block_outputs, [&](int64_t begin, int64_t end) {
+      Finisher finisher(*this);
+      for (int64_t strip = begin; strip < end; ++strip) {
+        for (int64_t slice = 1; slice < s_.slices; ++slice) {
+          Merge(partial(strip, 0), partial(strip, slice), 0, s_.OutputsAt(strip));
+        }
+        finisher.Finish(strip, partial(strip, 0));
+      }
+    });
+  }
+
+ private:
+  // Stores the results of strips. Whole vectors of neighbouring results go straight to their
+  // place, and the rest by way of a buffer.
+  class Finisher {
+   public:
+    explicit Finisher(const Driver& driver)
+        : d_(driver),
+          pitch_(16 * (d_.s_.block_outputs + d_.s_.variant.lanes)),
+          buffer_(pitch_ * std::ssize(d_.outputs_)),
+          addresses_(d_.outputs_.size()) {}
+
+    void Finish(int64_t strip, const std::byte* states) {
+      const int64_t count = d_.s_.OutputsAt(strip);
+      const int64_t stride = d_.s_.across.strides[kResultOperand];
+      const int64_t direct = stride == 1 ? count - count % d_.s_.variant.lanes : 0;
+      const int64_t position = d_.OriginOf(strip)[kResultOperand];
+      const auto size = [&](size_t k) { return SizeOf(d_.task_.fold.outputs()[k].dtype); };
+      const auto place = [&](size_t k, int64_t output) {
+        return d_.outputs_[k] + (position + output * stride) * size(k);
+      };
+      const auto buffer = [&](size_t k) { return buffer_.data() + k * pitch_; };
+
+      for (size_t k = 0; k < addresses_.size(); ++k) addresses_[k] = place(k, 0);
+      Store(states, 0, direct);
+      if (direct == count) return;
+      for (size_t k = 0; k < addresses_.size(); ++k)
+        addresses_[k] = std::bit_cast<Address>(buffer(k));
+      Store(states, direct, count - direct);
+      for (size_t k = 0; k < addresses_.size(); ++k) {
+        ScatterOf(size(k))(buffer(k), std::bit_cast<std::byte*>(place(k, direct)), count - direct,
+                           stride);
+      }
+    }
+
+   private:
+    void Store(const std::byte* states, int64_t first, int64_t count) const {
+      Frame frame = d_.base_;
+      frame.others = states;
+      frame.first = first;
+      frame.count = count;
+      frame.outputs = addresses_.data();
+      d_.steps_.finish(&frame);
+    }
+
+    const Driver& d_;
+    int64_t pitch_;
+    Scratch buffer_;
+    std::vector<Address> addresses_;
+  };
+
+  // Calls body(begin, end) on ranges that cover `items` items of about `elements` elements each.
+  template <typename Body>
+  static void Spread(tbb::task_arena& arena, int64_t items, int64_t elements, const Body& body) {
+    const int64_t grain = CeilDiv(kGrainElements, std::max<int64_t>(elements, 1));
+    if (items <= grain) return body(0, items);
+    arena.execute([&] {
+      tbb::parallel_for(tbb::blocked_range<int64_t>(0, items, grain),
+                        [&](const auto& range) { body(range.begin(), range.end()); });
+    });
+  }
+
+  Positions OriginOf(int64_t strip) const {
+    Positions origin = task_.plan.origin;
+    Advance(s_.strip_loops, strip, origin);
+    return origin;
+  }
+
+  // Leaves in `states` one state for each output of the strip, over the slice's share of the steps.
+  void Accumulate(int64_t strip, int64_t slice, std::byte* states) const {
+    const int64_t outputs = s_.OutputsAt(strip);
+    const Positions origin = OriginOf(strip);
+    Frame frame = base_;
+    frame.states = states;
+    frame.count = outputs * s_.copies;
+    steps_.reset(&frame);
+
+    const auto first_step = [&](int64_t k) {
+      return s_.steps / s_.slices * k + std::min(k, s_.steps % s_.slices);
+    };
+    for (int64_t step = first_step(slice), end = first_step(slice + 1);
+         step < end && !stop_.stop_requested(); ++step) {
+      frame.origin = origin;
+      Advance(s_.step_loops, step, frame.origin);
+      AddBlock(frame, outputs, s_.DepthAt(step));
+    }
+
+    for (int64_t copies = s_.copies / 2; copies >= 1; copies /= 2) {
+      frame.count = outputs * copies;
+      if (s_.variant.form == Form::kRows) {
+        steps_.halve(&frame);
+      } else {
+        Merge(states, states, frame.count, frame.count);
+      }
+    }
+  }
+
+  void AddBlock(Frame& frame, int64_t outputs, int64_t depth) const {
+    const int64_t side_by_side = s_.variant.form == Form::kThinColumns ? s_.copies : 1;
+    frame.count = outputs * side_by_side;
+    frame.depth = depth / side_by_side;
+    steps_.accumulate(&frame);
+    if (depth % side_by_side == 0) return;
+
+    for (int k = 0; k < kOperands; ++k) frame.origin[k] += frame.depth * frame.along[k];
+    frame.count = outputs * (depth % side_by_side);
+    frame.depth = 1;
+    steps_.accumulate(&frame);
+  }
+
+  void Merge(std::byte* states, const std::byte* others, int64_t first, int64_t count) const {
+    Frame frame = base_;
+    frame.states = states;
+    frame.others = others;
+    frame.first = first;
+    frame.count = count;
+    steps_.merge(&frame);
+  }
+
+  const Steps& steps_;
+  const Task& task_;
+  const Schedule s_;
+  const std::span<const Address> outputs_;
+  const std::stop_token stop_;
+  std::vector<uint64_t> params_;
+  std::vector<int64_t> index_offsets_;
+  Frame base_;
+  int64_t state_bytes_ = 0;
+};
+
+}  // namespace
+
+void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
+           std::span<const Address> inputs, std::span<const Address> outputs,
+           std::stop_token stop) {
+  Driver(steps, task, inputs, outputs, std::move(stop)).Run(arena);
+}
+
+}  // namespace warpfold::cpu

@@ -1,0 +1,19 @@
+// The loops around a kernel's steps, and their spread over threads.
+#pragma once
+
+#include <oneapi/tbb/task_arena.h>
+
+#include <span>
+#include <stop_token>
+
+#include "server/cpu/frame.h"
+#include "server/device/device.h"
+
+namespace warpfold::cpu {
+
+// Runs a task to its end, or until a stop is requested, which leaves the outputs undefined.
+// Small tasks run on the calling thread.
+void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
+           std::span<const Address> inputs, std::span<const Address> outputs, std::stop_token stop);
+
+}  // namespace warpfold::cpu

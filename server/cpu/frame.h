@@ -1,0 +1,49 @@
+// The interface between generated code and the loops that call it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "server/device/device.h"
+
+namespace warpfold::cpu {
+
+// States are stored field by field, `pitch` bytes apart, each field an array of its own type. The
+// steps work on whole vectors, so the arrays need room for two vectors past the last state. What
+// those spare lanes hold does no harm, since every operation is total.
+struct Frame {
+  const uint64_t* params = nullptr;
+  std::byte* states = nullptr;
+  int64_t pitch = 0;
+  int64_t count = 0;
+
+  // For `accumulate`: a block of `count` outputs by `depth` elements.
+  const Address* inputs = nullptr;
+  int64_t depth = 0;
+  Positions origin = {};
+  Positions across = {};
+  Positions along = {};
+  const int64_t* index_offsets = nullptr;  // Thin columns: what each output adds to its indices.
+
+  // For `merge` and `finish`: the states to read, from number `first` on.
+  const std::byte* others = nullptr;
+  int64_t first = 0;
+
+  // For `finish`.
+  const Address* outputs = nullptr;
+  int64_t elements = 0;  // `n`.
+};
+
+// Each acts on states 0 to count - 1.
+struct Steps {
+  using Step = void (*)(const Frame*);
+
+  Step reset = nullptr;       // Sets them to the identity.
+  Step accumulate = nullptr;  // Adds a block to them. Rows have `lanes` states for each output.
+  Step merge = nullptr;       // Joins others[first + k] into state k.
+  Step halve = nullptr;       // Rows only: state k becomes the join of states 2k and 2k + 1.
+  Step finish = nullptr;  // Stores the result of others[first + k] as element k, in whole vectors.
+};
+
+}  // namespace warpfold::cpu

@@ -1,0 +1,201 @@
+#include "server/cpu/schedule.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+#include <span>
+
+namespace warpfold::cpu {
+namespace {
+
+// The same on every CPU, so that results are too. LLVM splits vectors that a CPU lacks.
+constexpr int kVectorBytes = 32;
+
+constexpr int64_t kBlockElements = 1 << 16;  // Enough work to hide the cost of a call or a task.
+constexpr int64_t kStripStates = 2048;       // A field of a strip stays in the first-level cache.
+constexpr int64_t kWantedTasks = 256;
+constexpr int64_t kSliceDepth = 512;        // Elements that repay storing and merging one state.
+constexpr int64_t kLongestChain = 1 << 19;  // Additions that keep an f64 sum within 1e-10.
+constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for their width.
+
+struct Choice {
+  Form form = Form::kColumns;
+  size_t across = 0;
+  size_t along = 0;
+  double cost = std::numeric_limits<double>::infinity();
+};
+
+class Chooser {
+ public:
+  explicit Chooser(const Task& task) : plan_(task.plan), fold_(task.fold) {
+    int narrowest = kVectorBytes;
+    for (const fold::Input& input : fold_.inputs()) {
+      narrowest = std::min(narrowest, SizeOf(PartOf(input.dtype)));
+    }
+    lanes_ = kVectorBytes / std::max(narrowest, 2);
+    tile_ = fold_.AffordableTile(narrowest <= 2 ? 16 : 8);
+  }
+
+  // Tries each form on each pair of the few innermost loops. The first of equals wins.
+  Choice Cheapest() const {
+    constexpr size_t kCandidates = 3;
+    Choice best;
+    for (size_t k = 1; k <= std::min(kCandidates, plan_.kept.size()); ++k) {
+      for (size_t r = 1; r <= std::min(kCandidates, plan_.reduced.size()); ++r) {
+        for (const Form form :
+             {Form::kColumns, Form::kRows, Form::kShortRows, Form::kThinColumns}) {
+          Choice choice = {form, plan_.kept.size() - k, plan_.reduced.size() - r};
+          const std::optional<double> cost =
+              Cost(form, plan_.kept[choice.across], plan_.reduced[choice.along]);
+          choice.cost = cost.value_or(choice.cost);
+          if (choice.cost < best.cost) best = choice;
+        }
+      }
+    }
+    return best;
+  }
+
+  Variant VariantOf(Form form, const Loop& across, const Loop& along) const {
+    Variant variant = {form, lanes_,
+                       form == Form::kShortRows ? static_cast<int>(along.extent) : tile_};
+    for (int k = 0; k < plan_.inputs; ++k) variant.access[k] = AccessOf(form, across, along, k);
+    return variant;
+  }
+
+ private:
+  static Access AccessOf(Form form, const Loop& across, const Loop& along, int operand) {
+    const int64_t stride = (form == Form::kRows ? along : across).strides[operand];
+    if (stride == 0) return Access::kBroadcast;
+    if (stride == 1) return Access::kContiguous;
+    const bool packed =
+        form == Form::kShortRows && stride == along.extent && along.strides[operand] == 1;
+    return packed ? Access::kInterleaved : Access::kStrided;
+  }
+
+  bool Applies(Form form, const Loop& across, const Loop& along) const {
+    switch (form) {
+      case Form::kRows:
+        return along.extent >= lanes_;
+      case Form::kShortRows:
+        return across.extent >= kWorthBaking &&
+               along.extent <= fold_.AffordableTile(fold::kMaxTile) &&
+               AccessOf(form, across, along, plan_.primary) == Access::kInterleaved;
+      case Form::kThinColumns:
+        for (int k = 0; k < plan_.inputs; ++k) {
+          if (along.strides[k] != across.extent * across.strides[k]) return false;
+        }
+        return across.extent > 1 && across.extent <= 64 && along.extent >= kWorthBaking;
+      case Form::kColumns:
+        break;
+    }
+    return true;
+  }
+
+  // Rough time for each element, where 1 is a lane of a contiguous vector load.
+  std::optional<double> Cost(Form form, const Loop& across, const Loop& along) const {
+    constexpr double kGather = 5;
+    constexpr double kCacheMiss = 20;
+    constexpr double kCall = 400;
+    if (!Applies(form, across, along)) return std::nullopt;
+
+    const Loop& vector = form == Form::kRows ? along : across;
+    const auto width = static_cast<double>(vector.extent);
+    const auto depth = static_cast<double>(std::max<int64_t>(along.extent, 1));
+    const double call = kCall / (static_cast<double>(across.extent) * depth);
+    double load = 1;
+    if (AccessOf(form, across, along, plan_.primary) == Access::kStrided) {
+      load = std::abs(vector.strides[plan_.primary]) <= 32 ? kGather : kCacheMiss;
+    }
+    if (form == Form::kShortRows) return load + 1 + call;
+    if (form == Form::kThinColumns) return load + call;
+    if (form == Form::kRows) return load + 4 * lanes_ / width + call;
+    const double tail = vector.extent % lanes_ == 0 ? 0 : lanes_ * std::max(load, kGather);
+    const double whole = width - static_cast<double>(vector.extent % lanes_);
+    return (whole * load + tail + lanes_) / width + 2 / std::min<double>(depth, tile_) + call;
+  }
+
+  const Plan& plan_;
+  const fold::Fold& fold_;
+  int lanes_;
+  int tile_;
+};
+
+void SizeBlocks(Schedule& s, bool strided) {
+  const int64_t tile = s.variant.tile;
+  const int64_t lanes = s.variant.lanes;
+  if (s.variant.form == Form::kRows) {
+    s.copies = lanes;
+    // Strided rows share cache lines with their neighbours, and short blocks find them still
+    // cached.
+    s.block_depth = strided ? 2048 : kBlockElements;
+    const int64_t depth = std::min(s.along.extent, s.block_depth);
+    s.block_outputs = std::min({kBlockElements / depth, kStripStates / lanes, s.across.extent});
+    return;
+  }
+  if (s.variant.form == Form::kThinColumns) {
+    s.copies = std::max<int64_t>(lanes, std::bit_floor<uint64_t>(64 / s.across.extent));
+  }
+  s.block_outputs = std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates);
+  s.block_depth = CeilDiv(kBlockElements / s.block_outputs, tile * s.copies) * tile * s.copies;
+}
+
+// Makes loops[level] step by blocks. Gives the iterations of the nest, and of the loops inside that
+// one.
+std::pair<int64_t, int64_t> StepByBlocks(std::vector<Loop>& loops, size_t level, int64_t block) {
+  Loop& loop = loops[level];
+  for (int64_t& stride : loop.strides) stride *= std::min(block, loop.extent);
+  loop.extent = CeilDiv(loop.extent, block);
+  int64_t all = 1;
+  int64_t inner = 1;
+  for (size_t k = 0; k < loops.size(); ++k) {
+    all *= loops[k].extent;
+    if (k > level) inner *= loops[k].extent;
+  }
+  return {all, inner};
+}
+
+int64_t Slices(const Schedule& s, const Plan& plan) {
+  const int64_t for_threads =
+      std::min({kWantedTasks / s.strips, plan.length / (kSliceDepth * s.copies),
+                plan.length * s.block_outputs / kBlockElements});
+  const int64_t for_accuracy = CeilDiv(plan.length, kLongestChain * s.copies);
+  return std::max<int64_t>(std::min(std::max(for_threads, for_accuracy), s.steps), 1);
+}
+
+int64_t BlockExtent(int64_t extent, int64_t block, int64_t iteration) {
+  return std::min(block, extent - iteration % CeilDiv(extent, block) * block);
+}
+
+}  // namespace
+
+int64_t Schedule::OutputsAt(int64_t strip) const {
+  return BlockExtent(across.extent, block_outputs, strip / strip_period);
+}
+
+int64_t Schedule::DepthAt(int64_t step) const {
+  return BlockExtent(along.extent, block_depth, step / step_period);
+}
+
+Schedule MakeSchedule(const Task& task) {
+  constexpr std::array kStrategies = {"rows", "columns", "short_rows", "thin_columns"};
+  const Plan& plan = task.plan;
+  const Chooser chooser(task);
+  const Choice choice = chooser.Cheapest();
+
+  Schedule s = {.across = plan.kept[choice.across],
+                .along = plan.reduced[choice.along],
+                .strip_loops = plan.kept,
+                .step_loops = plan.reduced};
+  s.variant = chooser.VariantOf(choice.form, s.across, s.along);
+  const bool strided = s.variant.access[plan.primary] == Access::kStrided;
+  s.strategy = strided ? "strided" : kStrategies[static_cast<size_t>(choice.form)];
+  SizeBlocks(s, strided);
+  std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
+  std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);
+  s.slices = Slices(s, plan);
+  return s;
+}
+
+}  // namespace warpfold::cpu

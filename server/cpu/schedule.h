@@ -1,0 +1,65 @@
+// How the CPU cuts a plan into blocks for vector code, and the blocks into tasks for threads.
+// It depends on the shape alone, so neither the thread count nor an address changes a result.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "server/device/device.h"
+
+namespace warpfold::cpu {
+
+// A block is some outputs, along one kept loop, by some depth, along one reduced loop.
+enum class Form {
+  kRows,         // Lanes run down the depth. An output has a state in each lane.
+  kColumns,      // Lanes run across the outputs.
+  kShortRows,    // kColumns, with the whole depth as one tile, transposed in registers.
+  kThinColumns,  // kColumns, with several rows side by side to fill the lanes.
+};
+
+// How an input's elements lie from one lane to the next.
+enum class Access { kContiguous, kBroadcast, kStrided, kInterleaved };
+
+// All that is compiled into a kernel, besides its fold.
+struct Variant {
+  Form form = Form::kColumns;
+  int lanes = 0;
+  int tile = 0;
+  std::array<Access, kMaxInputs> access = {};
+};
+
+struct Schedule {
+  Variant variant;
+  const char* strategy = "";
+
+  // The two loops that blocks are cut from, whole, and the most of each that one block takes.
+  Loop across;
+  Loop along;
+  int64_t block_outputs = 0;
+  int64_t block_depth = 0;
+  int64_t copies = 1;  // States that each output has in a block.
+
+  // The plan's loops, with `across` and `along` stepping by blocks. An iteration of the first is a
+  // strip of outputs, and one of the second is a step that adds a block to that strip.
+  std::vector<Loop> strip_loops;
+  std::vector<Loop> step_loops;
+  int64_t strips = 0;
+  int64_t steps = 0;
+
+  // How many iterations of the loops inside them come between two blocks of `across` and `along`.
+  int64_t strip_period = 1;
+  int64_t step_period = 1;
+
+  // Tasks that share the steps of one strip. Their states are merged in order.
+  int64_t slices = 1;
+
+  // The extents of the block at a strip and at a step.
+  int64_t OutputsAt(int64_t strip) const;
+  int64_t DepthAt(int64_t step) const;
+};
+
+Schedule MakeSchedule(const Task& task);
+
+}  // namespace warpfold::cpu

@@ -1,0 +1,203 @@
+#include "server/cpu/vector_emitter.h"
+
+#include <dlfcn.h>
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/Module.h>
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+
+namespace warpfold::cpu {
+namespace {
+
+using fold::Op;
+
+// Functions whose results are exact or correctly rounded, and which LLVM knows.
+constexpr std::array<std::pair<std::string_view, llvm::Intrinsic::ID>, 7> kIntrinsics = {{
+    {"fabs", llvm::Intrinsic::fabs},
+    {"sqrt", llvm::Intrinsic::sqrt},
+    {"floor", llvm::Intrinsic::floor},
+    {"ceil", llvm::Intrinsic::ceil},
+    {"trunc", llvm::Intrinsic::trunc},
+    {"rint", llvm::Intrinsic::rint},
+    {"fma", llvm::Intrinsic::fma},
+}};
+
+// The letter that libmvec's names have for this CPU's vectors, and their size in bytes.
+std::pair<const char*, int> VectorAbi() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return {"d", 32};
+  return {"b", 16};
+#else
+  return {"n", 16};
+#endif
+}
+
+// Also puts libmvec's symbols where the JIT's linker looks.
+bool InLibmvec(const std::string& symbol) {
+  static void* const kLibrary = dlopen("libmvec.so.1", RTLD_NOW | RTLD_GLOBAL);
+  return kLibrary != nullptr && dlsym(kLibrary, symbol.c_str()) != nullptr;
+}
+
+}  // namespace
+
+llvm::Type* VectorEmitter::ScalarType(DType type) const {
+  if (type == DType::kF32) return b_.getFloatTy();
+  if (type == DType::kF64) return b_.getDoubleTy();
+  return b_.getIntNTy(type == DType::kBool ? 1 : 8 * SizeOf(type));
+}
+
+llvm::VectorType* VectorEmitter::VectorType(DType type, int vectors) const {
+  return llvm::FixedVectorType::get(ScalarType(type), lanes_ * vectors);
+}
+
+Values VectorEmitter::Emit(const fold::Program& program, const Leaves& leaves) {
+  Values values;
+  for (const fold::Node& node : program.nodes) {
+    Values x;
+    for (const fold::NodeId operand : node.operands()) x.push_back(values[operand]);
+    if (node.op == Op::kConstant) {
+      llvm::Type* type = ScalarType(node.type);
+      llvm::Value* bits = b_.getIntN(type->getScalarSizeInBits(), node.bits);
+      values.push_back(b_.CreateVectorSplat(lanes_, b_.CreateBitCast(bits, type)));
+    } else if (node.op < Op::kCast) {
+      values.push_back(leaves(node, x.empty() ? nullptr : x[0]));
+    } else {
+      values.push_back(Instruction(node, program.nodes[node.args[0]].type, x));
+    }
+  }
+  Values results;
+  for (const fold::NodeId id : program.results) results.push_back(values[id]);
+  return results;
+}
+
+llvm::Value* VectorEmitter::Instruction(const fold::Node& node, DType from,
+                                        std::span<llvm::Value*> x) {
+  using Predicate = llvm::CmpInst::Predicate;
+  using llvm::Instruction;
+  // The form of an instruction for the operands' kind.
+  const auto pick = [&](auto real, auto is_signed, auto is_unsigned) {
+    return IsFloat(from) ? real : IsSigned(from) ? is_signed : is_unsigned;
+  };
+  const auto binary = [&](auto... forms) { return b_.CreateBinOp(pick(forms...), x[0], x[1]); };
+  const auto compare = [&](auto... forms) { return b_.CreateCmp(pick(forms...), x[0], x[1]); };
+  llvm::Type* half = llvm::FixedVectorType::get(b_.getHalfTy(), lanes_);
+
+  switch (node.op) {
+    case Op::kCast:
+      return Cast(x[0], from, node.type);
+    case Op::kBitcast:
+      return b_.CreateBitCast(x[0], VectorType(node.type));
+    case Op::kHalfToFloat:
+      return b_.CreateFPExt(b_.CreateBitCast(x[0], half), VectorType(node.type));
+    case Op::kFloatToHalf:
+      return b_.CreateBitCast(b_.CreateFPTrunc(x[0], half), VectorType(node.type));
+    case Op::kNeg:
+      return IsFloat(from) ? b_.CreateFNeg(x[0]) : b_.CreateNeg(x[0]);
+    case Op::kAdd:
+      return binary(Instruction::FAdd, Instruction::Add, Instruction::Add);
+    case Op::kSub:
+      return binary(Instruction::FSub, Instruction::Sub, Instruction::Sub);
+    case Op::kMul:
+      return binary(Instruction::FMul, Instruction::Mul, Instruction::Mul);
+    case Op::kDiv:
+      return b_.CreateFDiv(x[0], x[1]);
+    case Op::kRem:
+      return IsSigned(from) ? b_.CreateSRem(x[0], x[1]) : b_.CreateURem(x[0], x[1]);
+    case Op::kAnd:
+      return b_.CreateAnd(x[0], x[1]);
+    case Op::kOr:
+      return b_.CreateOr(x[0], x[1]);
+    case Op::kXor:
+      return b_.CreateXor(x[0], x[1]);
+    case Op::kShl:
+      return b_.CreateShl(x[0], x[1]);
+    case Op::kShr:
+      return IsSigned(from) ? b_.CreateAShr(x[0], x[1]) : b_.CreateLShr(x[0], x[1]);
+    case Op::kEq:
+      return compare(Predicate::FCMP_OEQ, Predicate::ICMP_EQ, Predicate::ICMP_EQ);
+    case Op::kLt:
+      return compare(Predicate::FCMP_OLT, Predicate::ICMP_SLT, Predicate::ICMP_ULT);
+    case Op::kLe:
+      return compare(Predicate::FCMP_OLE, Predicate::ICMP_SLE, Predicate::ICMP_ULE);
+    case Op::kSelect:
+      return b_.CreateSelect(x[0], x[1], x[2]);
+    case Op::kMath:
+      return Math(node, x);
+    case Op::kMin:
+      if (IsFloat(from)) return FloatMinimum(x[0], x[1]);
+      return b_.CreateBinaryIntrinsic(
+          IsSigned(from) ? llvm::Intrinsic::smin : llvm::Intrinsic::umin, x[0], x[1]);
+    case Op::kMax:
+      // In a tree of these the negations cancel, except at the leaves and the root.
+      if (IsFloat(from))
+        return b_.CreateFNeg(FloatMinimum(b_.CreateFNeg(x[0]), b_.CreateFNeg(x[1])));
+      return b_.CreateBinaryIntrinsic(
+          IsSigned(from) ? llvm::Intrinsic::smax : llvm::Intrinsic::umax, x[0], x[1]);
+    default:
+      std::abort();  // Emit handles the leaves.
+  }
+}
+
+llvm::Value* VectorEmitter::Cast(llvm::Value* x, DType from, DType to) {
+  llvm::Type* type = VectorType(to);
+  return b_.CreateCast(llvm::CastInst::getCastOpcode(x, IsSigned(from), type, IsSigned(to)), x,
+                       type);
+}
+
+// x86's min gives its second operand for a NaN or for two zeros. Taken both ways round, the bits of
+// the two answers together are NaN if either is and -0 if either is: half the work of llvm.minimum.
+llvm::Value* VectorEmitter::FloatMinimum(llvm::Value* x, llvm::Value* y) {
+  llvm::Type* bits = llvm::VectorType::getInteger(llvm::cast<llvm::VectorType>(x->getType()));
+  const auto lesser = [&](llvm::Value* p, llvm::Value* q) {
+    return b_.CreateBitCast(b_.CreateSelect(b_.CreateFCmpOLT(p, q), p, q), bits);
+  };
+  return b_.CreateBitCast(b_.CreateOr(lesser(x, y), lesser(y, x)), x->getType());
+}
+
+llvm::Value* VectorEmitter::Math(const fold::Node& node, std::span<llvm::Value*> x) {
+  const char* name = fold::MathFunctions()[node.slot].name;
+  for (const auto& [known, id] : kIntrinsics) {
+    if (known == name) return b_.CreateIntrinsic(id, {x[0]->getType()}, {x.data(), x.size()});
+  }
+  const std::string scalar = absl::StrCat(name, node.type == DType::kF32 ? "f" : "");
+  const auto [abi, bytes] = VectorAbi();
+  const int width = bytes / SizeOf(node.type);
+  const std::string vector =
+      absl::StrCat("_ZGV", abi, "N", width, std::string(x.size(), 'v'), "_", scalar);
+  return InLibmvec(vector) ? CallInPieces(vector, width, x) : CallInPieces(scalar, 1, x);
+}
+
+// Applies a function of `width` lanes, or of scalars if that is 1, to every lane.
+llvm::Value* VectorEmitter::CallInPieces(const std::string& symbol, int width,
+                                         std::span<llvm::Value*> x) {
+  llvm::Type* scalar = x[0]->getType()->getScalarType();
+  llvm::Type* piece = width == 1 ? scalar : llvm::FixedVectorType::get(scalar, width);
+  const llvm::FunctionCallee function = b_.GetInsertBlock()->getModule()->getOrInsertFunction(
+      symbol, llvm::FunctionType::get(piece, std::vector(x.size(), piece), false));
+
+  llvm::Value* result = llvm::PoisonValue::get(x[0]->getType());
+  Values pieces;
+  for (int first = 0; first < lanes_; first += width) {
+    std::vector<int> mask(width);
+    for (int k = 0; k < width; ++k) mask[k] = (first + k) % lanes_;
+    Values arguments;
+    for (llvm::Value* whole : x) {
+      arguments.push_back(width == 1 ? b_.CreateExtractElement(whole, first)
+                                     : b_.CreateShuffleVector(whole, mask));
+    }
+    llvm::CallInst* call = b_.CreateCall(function, arguments);
+    call->setDoesNotAccessMemory();
+    call->setDoesNotThrow();
+    pieces.push_back(call);
+    if (width == 1) result = b_.CreateInsertElement(result, call, first);
+  }
+  if (width == 1) return result;
+  llvm::Value* joined = pieces.size() == 1 ? pieces[0] : llvm::concatenateVectors(b_, pieces);
+  return b_.CreateShuffleVector(joined, llvm::createSequentialMask(0, lanes_, 0));
+}
+
+}  // namespace warpfold::cpu
