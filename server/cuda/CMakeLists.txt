@@ -1,0 +1,18 @@
+# The kernel templates are compiled at run time, from copies held in the library.
+set(KERNEL_HEADERS "")
+foreach(name arguments intrinsics load operations reduce team)
+  set(path ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cuh)
+  file(READ ${path} text)
+  string(APPEND KERNEL_HEADERS "{\"${name}.cuh\", R\"cuh(${text})cuh\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endforeach()
+file(CONFIGURE OUTPUT kernel_headers.inc CONTENT "@KERNEL_HEADERS@" @ONLY)
+
+# The driver and NVRTC are opened at run time, so only the toolkit's headers are needed here.
+add_library(warpfold_cuda SHARED context.cc cuda_compiler.cc cuda_device.cc driver.cc launch.cc
+            nvrtc.cc source.cc stream.cc)
+target_include_directories(warpfold_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(warpfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(warpfold_cuda INTERFACE WARPFOLD_HAVE_CUDA
+                           PRIVATE WARPFOLD_CUDA_MAJOR="${CUDAToolkit_VERSION_MAJOR}")
+target_link_libraries(warpfold_cuda PUBLIC warpfold_device PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/cuda/launch.h"
+#include "server/cuda/nvrtc.h"
+#include "server/device/device.h"
+
+namespace warpfold {
+
+class CudaCompiler : public Compiler {
+ public:
+  explicit CudaCompiler(const cuda::Target& target) : target_(target) {}
+
+  std::string arch() const override;
+  Outline Describe(const Task& task) const override;
+  std::vector<Explanation::Argument> Arguments(const Task& task) const override;
+
+  // The source comes with the templates that it includes, and the PTX with the assembler's report.
+  absl::StatusOr<std::string> List(const Task& task, Listing listing) const override;
+
+  absl::StatusOr<cuda::Binary> Compile(const Task& task) const;
+
+ private:
+  std::string Source(const Task& task) const;
+
+  cuda::Target target_;
+};
+
+// A compiler for an architecture such as "sm_90", with no GPU needed. It plans launches for a chip
+// of an H100's size.
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCudaCompiler(const std::string& arch);
+
+}  // namespace warpfold

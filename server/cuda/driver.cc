@@ -1,0 +1,40 @@
+#include "server/cuda/driver.h"
+
+namespace warpfold::cuda {
+namespace {
+
+absl::StatusOr<Driver> Load() {
+  WF_ASSIGN_OR_RETURN(const Library library, Library::Open("libcuda.so.1"));
+  Driver api;
+  WF_DRIVER_FUNCTIONS(WF_BIND_FUNCTION)
+  return api;
+}
+
+const absl::StatusOr<Driver>& Loaded() {
+  static const auto* const kDriver =
+      new absl::StatusOr<Driver>(Within("cannot use the CUDA driver", Load()));
+  return *kDriver;
+}
+
+}  // namespace
+
+absl::Status OpenDriver() {
+  WF_RETURN_IF_ERROR(Loaded().status());
+  return WF_CUDA(cuInit, 0);
+}
+
+const Driver& TheDriver() { return Loaded().value(); }
+
+absl::Status ToStatus(const char* function, CUresult result) {
+  if (result == CUDA_SUCCESS) return absl::OkStatus();
+  const char* name = nullptr;
+  const char* text = nullptr;
+  TheDriver().cuGetErrorName(result, &name);
+  TheDriver().cuGetErrorString(result, &text);
+  return {result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
+                                             : absl::StatusCode::kInternal,
+          absl::StrCat(function, ": ", absl::NullSafeStringView(text), " (",
+                       absl::NullSafeStringView(name), ", ", result, ")")};
+}
+
+}  // namespace warpfold::cuda

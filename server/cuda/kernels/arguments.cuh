@@ -1,0 +1,51 @@
+// What the host tells a kernel. Both sides compile this file. Every member is 8 bytes wide, so
+// the host builds the parameter by putting words end to end.
+#pragma once
+
+namespace warpfold::kernel {
+
+using Word = long long;
+
+// The three inputs, the index and the position in the results.
+constexpr int kOperands = 5;
+constexpr int kIndex = 3;
+constexpr int kResult = 4;
+
+struct Loop {
+  Word extent;
+  Word strides[kOperands];
+};
+
+// A block works on `slots` packs of outputs at a time, with a team of threads on each. That is a
+// batch. `splits` blocks share a batch.
+struct Geometry {
+  Word packs;
+  Word batches;
+  Word slots;
+  Word team;  // A power of two.
+  Word splits;
+  Word width;   // Threads of a team that read one row side by side. A power of two.
+  Word rows;    // Iterations of all the reduced loops but the innermost.
+  Word chunks;  // Steps in which `width` threads get through a row.
+};
+
+// What changes from launch to launch, besides the data.
+struct Call {
+  Word first_index;
+  Word count;     // `n` for finishing.
+  Word partials;  // The address of room for each block's states, if blocks share batches.
+  Word tickets;   // The address of a counter for each batch. They are 0 before and after.
+};
+
+template <int kInputs, int kOutputs, int kParams, int kKeptLoops, int kReducedLoops>
+struct Parameters {
+  const void* inputs[kInputs];
+  void* outputs[kOutputs];
+  unsigned long long params[kParams + 1];  // An array cannot be empty.
+  Loop kept[kKeptLoops];
+  Loop reduced[kReducedLoops];
+  Geometry geometry;
+  Call call;
+};
+
+}  // namespace warpfold::kernel

@@ -1,0 +1,261 @@
+#include "server/cuda/source.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
+#include "server/fold/value.h"
+
+namespace warpfold::cuda {
+namespace {
+
+using absl::StrAppend;
+using absl::StrCat;
+using absl::Substitute;
+using fold::Node;
+using fold::Op;
+
+constexpr KernelHeader kKernelHeaders[] = {
+#include "kernel_headers.inc"
+};
+
+// GPUs have no faster integers than those of 32 bits.
+constexpr int kNarrowestBytes = 4;
+
+std::string ElementType(DType type) {
+  const char* part = Name(fold::StoredAs(type));
+  return IsComplex(type) ? StrCat("Complex<", part, ">") : part;
+}
+
+std::string FromBits(DType type, const std::string& bits) {
+  if (!IsFloat(type)) return StrCat(Name(type), "(", bits, ")");
+  return Substitute("BitCast<$0>($1($2))", Name(type), Name(UnsignedOfSize(SizeOf(type))), bits);
+}
+
+// $0 is the type and $1 to $3 are the operands.
+const char* Pattern(Op op) {
+  switch (op) {
+    case Op::kCount:
+      return "args.call.count";
+    case Op::kIndex:
+      return "index($1)";
+    case Op::kCast:
+      return "$0($1)";
+    case Op::kBitcast:
+      return "BitCast<$0>($1)";
+    case Op::kHalfToFloat:
+      return "HalfToFloat($1)";
+    case Op::kFloatToHalf:
+      return "FloatToHalf($1)";
+    case Op::kNeg:
+      return "-Wrapping($1)";
+    case Op::kAdd:
+      return "Wrapping($1) + Wrapping($2)";
+    case Op::kSub:
+      return "Wrapping($1) - Wrapping($2)";
+    case Op::kMul:
+      return "Wrapping($1) * Wrapping($2)";
+    case Op::kDiv:
+      return "$1 / $2";
+    case Op::kRem:
+      return "$1 % $2";
+    case Op::kMin:
+      return "Min($1, $2)";
+    case Op::kMax:
+      return "Max($1, $2)";
+    case Op::kAnd:
+      return "$1 & $2";
+    case Op::kOr:
+      return "$1 | $2";
+    case Op::kXor:
+      return "$1 ^ $2";
+    case Op::kShl:
+      return "Wrapping($1) << $2";
+    case Op::kShr:
+      return "$1 >> $2";
+    case Op::kEq:
+      return "$1 == $2";
+    case Op::kLt:
+      return "$1 < $2";
+    case Op::kLe:
+      return "$1 <= $2";
+    case Op::kSelect:
+      return "$1 ? $2 : $3";
+    default:
+      std::abort();  // Expression writes the others.
+  }
+}
+
+void AppendVariable(std::string* out, fold::NodeId id) { StrAppend(out, "v", id); }
+
+std::string Expression(const fold::Fold& fold, const Node& node) {
+  switch (node.op) {
+    case Op::kConstant:
+      return StrCat(FromBits(node.type, StrCat("0x", absl::Hex(node.bits))), " /* ",
+                    ToString(fold::Constant{node.type, node.bits}.value()), " */");
+    case Op::kParam:
+      return FromBits(node.type, StrCat("args.params[", node.slot, "]"));
+    case Op::kInput:
+      return StrCat(
+          "tile.items[", node.element, "].in", node.slot,
+          IsComplex(fold.inputs()[node.slot].dtype) ? StrCat(".part[", node.part, "]") : "");
+    case Op::kLeft:
+      return StrCat("a.field", node.slot);
+    case Op::kRight:
+      return StrCat("b.field", node.slot);
+    case Op::kMath:
+      return StrCat(fold::MathFunctions()[node.slot].name, node.type == DType::kF32 ? "f(" : "(",
+                    absl::StrJoin(node.operands(), ", ", AppendVariable), ")");
+    default:
+      return Substitute(absl::string_view(Pattern(node.op)), Name(node.type),
+                        StrCat("v", node.args[0]), StrCat("v", node.args[1]),
+                        StrCat("v", node.args[2]));
+  }
+}
+
+std::string Statements(const fold::Fold& fold, const fold::Program& program) {
+  std::string text;
+  for (int id = 0; const Node& node : program.nodes) {
+    StrAppend(&text, "    const ", Name(node.type), " v", id++, " = ", Expression(fold, node),
+              ";\n");
+  }
+  return text;
+}
+
+std::string StateFunction(const std::string& signature, const fold::Fold& fold,
+                          const fold::Program& program) {
+  return StrCat("  static WF_DEVICE State ", signature, " {\n", Statements(fold, program),
+                "    return {", absl::StrJoin(program.results, ", ", AppendVariable),
+                "};\n  }\n\n");
+}
+
+// Each field has a word or two to itself, so that a state moves as whole words.
+std::string Types(const fold::Fold& fold) {
+  std::string text = "  struct State {\n";
+  for (int k = 0; const fold::Field& field : fold.fields()) {
+    StrAppend(&text, "    alignas(", std::max(SizeOf(field.type), 4), ") ", Name(field.type),
+              " field", k++, ";\n");
+  }
+  text += "  };\n\n  struct Element {\n";
+  for (int k = 0; const fold::Input& input : fold.inputs()) {
+    StrAppend(&text, "    ", ElementType(input.dtype), " in", k++, ";\n");
+  }
+  return text + "  };\n\n";
+}
+
+std::string LoadFunction(const fold::Fold& fold) {
+  std::string loads;
+  std::vector<std::string> items;
+  for (int k = 0; const fold::Input& input : fold.inputs()) {
+    StrAppend(&loads,
+              Substitute("    const auto in$0 = LoadPack<$1, kCount, Config::kAccess$2>(\n"
+                         "        args.inputs[$0], first.at[$2], Index(loop.strides[$2]));\n",
+                         k, ElementType(input.dtype), input.operand));
+    items.push_back(StrCat("in", k++, ".items[k]"));
+  }
+  return Substitute(R"(  template <int kCount, typename Index>
+  static WF_DEVICE auto Load(const Arguments& args, const Cursor<Index>& first, const Loop& loop) {
+$0    Array<Element, kCount> pack;
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) pack.items[k] = {$1};
+    return pack;
+  }
+
+)",
+                    loads, absl::StrJoin(items, ", "));
+}
+
+std::string TakeFunctions(const fold::Fold& fold, const Config& config) {
+  std::string text;
+  for (const int tile :
+       std::set{1, config.along, std::min(config.along * config.unroll, config.tile)}) {
+    const std::string signature = StrCat("Take(const Arguments& args, const Array<Element, ", tile,
+                                         ">& tile, Indices index)");
+    StrAppend(&text, "  template <typename Indices>\n",
+              StateFunction(signature, fold, fold.Take(tile, kNarrowestBytes)));
+  }
+  return text;
+}
+
+std::string FinishFunction(const fold::Fold& fold) {
+  const fold::Program program = fold.Finish();
+  std::string text =
+      StrCat("  static WF_DEVICE void Finish(const Arguments& args, const State& a, i64 at) {\n",
+             Statements(fold, program));
+  auto result = program.results.begin();
+  for (int k = 0; const fold::Output& output : fold.outputs()) {
+    const auto parts = std::ssize(output.parts);
+    for (int part = 0; part < parts; ++part, ++result) {
+      StrAppend(&text, Substitute("    static_cast<$0*>(args.outputs[$1])[$2] = v$3;\n",
+                                  Name(program.nodes[*result].type), k,
+                                  parts == 1 ? "at" : StrCat("2 * at + ", part), *result));
+    }
+    ++k;
+  }
+  return text + "  }\n";
+}
+
+}  // namespace
+
+std::span<const KernelHeader> KernelHeaders() { return kKernelHeaders; }
+
+std::string ConfigSource(const Config& config) {
+  constexpr std::array kTeams = {"kThread", "kWarp", "kBlock", "kColumn"};
+  constexpr std::array kAccesses = {"kPacked", "kBroadcast", "kStrided"};
+  std::string text =
+      StrCat("struct Config {\n  using Index = ", config.wide_index ? "i64" : "i32", ";\n");
+  const auto constant = [&](const char* type, const absl::AlphaNum& name,
+                            const absl::AlphaNum& value) {
+    StrAppend(&text, "  static constexpr ", type, " ", name, " = ", value, ";\n");
+  };
+  constant("Team", "kTeam", StrCat("Team::", kTeams[static_cast<size_t>(config.team)]));
+  constant("bool", "kSplit", config.split ? "true" : "false");
+  constant("int", "kThreads", config.threads);
+  constant("int", "kAlong", config.along);
+  constant("int", "kAcross", config.across);
+  constant("int", "kUnroll", config.unroll);
+  constant("int", "kTile", config.tile);
+  constant("int", "kExtent", config.extent);
+  constant("int", "kKeptLoops", config.kept_loops);
+  constant("int", "kReducedLoops", config.reduced_loops);
+  for (int k = 0; const Access access : config.access) {
+    constant("Access", StrCat("kAccess", k++),
+             StrCat("Access::", kAccesses[static_cast<size_t>(access)]));
+  }
+  return text + "};\n";
+}
+
+std::string KernelSource(const fold::Fold& fold, const Config& config, const std::string& name) {
+  const std::string body =
+      StrCat(Types(fold), LoadFunction(fold),
+             StateFunction("Identity(const Arguments& args)", fold, fold.Identity()),
+             TakeFunctions(fold, config),
+             StateFunction("Combine(const Arguments& args, const State& a, const State& b)", fold,
+                           fold.Combine()),
+             FinishFunction(fold));
+  return Substitute(R"(#include "reduce.cuh"
+
+namespace warpfold::kernel {
+
+$0
+using Arguments = Parameters<$1, $2, $3, Config::kKeptLoops, Config::kReducedLoops>;
+
+struct Fold {
+$4};
+
+}  // namespace warpfold::kernel
+
+using namespace warpfold::kernel;
+
+extern "C" __global__ void __launch_bounds__($5) $6(const __grid_constant__ Arguments args) {
+  Reducer<Config, Fold, Arguments>(args).Run();
+}
+)",
+                    ConfigSource(config), fold.inputs().size(), fold.outputs().size(),
+                    fold.params().size(), body, config.threads, name);
+}
+
+}  // namespace warpfold::cuda
