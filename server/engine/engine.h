@@ -44,12 +44,12 @@ class Engine {
 
   // The bytes of `inputs` must stay valid until `done` is called. After a stop is requested the
   // request ends with CANCELLED, unless it is already on a GPU or about to finish.
-  void Reduce(std::vector<TensorView> inputs, const ReduceSpec& spec, std::stop_token stop,
+  void Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec, std::stop_token stop,
               Callback<Reply> done);
   void Explain(const ExplainSpec& spec, Callback<Explanation> done);
 
   // The same, waiting for the answer.
-  absl::StatusOr<Reply> Reduce(std::vector<TensorView> inputs, const ReduceSpec& spec);
+  absl::StatusOr<Reply> Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec);
   absl::StatusOr<Explanation> Explain(const ExplainSpec& spec);
 
   std::vector<DeviceInfo> Devices() const;
