@@ -130,8 +130,7 @@ class Client::Connection {
     const std::stop_callback cancel(budget.stop, [&] { context.TryCancel(); });
     const grpc::Status status = invoke(context);
 
-    const absl::Status result(static_cast<absl::StatusCode>(status.error_code()),
-                              status.error_message());
+    absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
     if (absl::IsDeadlineExceeded(result)) {
       return Within(absl::StrCat("no answer from ", Quoted(address_), " in time"), result);
     }

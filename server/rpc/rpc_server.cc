@@ -1,0 +1,127 @@
+#include "server/rpc/rpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "server/rpc/service.h"
+
+namespace warpfold {
+namespace {
+
+constexpr absl::string_view kUnixScheme = "unix:";
+
+// Time for the last replies and health updates to leave. Streams that never end by themselves, such
+// as health watchers, hold the server for this long and not for the whole grace period.
+constexpr std::chrono::milliseconds kLinger(250);
+
+// gRPC replaces whatever socket is at the path, which would cut off a running server unnoticed.
+absl::Status CheckSocketPath(absl::string_view path) {
+  sockaddr_un name = {.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof(name.sun_path)) {
+    return Invalid("a socket's path must have 1 to ", sizeof(name.sun_path) - 1, " bytes");
+  }
+  path.copy(name.sun_path, path.size());
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const absl::Cleanup close_probe = [probe] { close(probe); };
+  const bool taken = connect(probe, reinterpret_cast<const sockaddr*>(&name), sizeof(name)) == 0;
+  return taken ? absl::UnavailableError("another server is listening there") : absl::OkStatus();
+}
+
+absl::Status CheckAddress(absl::string_view address) {
+  if (absl::ConsumePrefix(&address, kUnixScheme)) return CheckSocketPath(address);
+  // gRPC would take a missing port for 443, and a large one modulo 2^16.
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == absl::string_view::npos || colon == 0 ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
+    return Invalid("it must be host:port, with a port from 0 to 65535, or unix:PATH");
+  }
+  return absl::OkStatus();
+}
+
+std::string WithPort(const std::string& address, int port) {
+  if (absl::StartsWith(address, kUnixScheme)) return address;
+  return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
+}
+
+void EnableStandardServices() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  });
+}
+
+}  // namespace
+
+struct RpcServer::Parts {
+  Parts(Engine& engine, Metrics& metrics, const RpcOptions& options)
+      : grace(options.shutdown_grace_seconds),
+        gate(metrics),
+        service(engine, gate,
+                {.version = options.version,
+                 .devices = engine.Devices(),
+                 .operations = Engine::Operations(),
+                 .max_message_bytes = options.max_message_bytes}) {}
+
+  std::chrono::seconds grace;
+  std::string address;
+  CallGate gate;
+  Service service;
+  std::unique_ptr<grpc::Server> server;
+};
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metrics& metrics,
+                                                            const RpcOptions& options) {
+  const std::string failure = absl::StrCat("cannot listen on ", Quoted(options.listen));
+  WF_RETURN_IF_ERROR(Within(failure, CheckAddress(options.listen)));
+  EnableStandardServices();
+
+  auto parts = std::make_unique<Parts>(engine, metrics, options);
+  int port = 0;
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
+  // Otherwise a second server would share the port, and take half of the first one's callers.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(options.max_message_bytes);
+  builder.RegisterService(&parts->service);
+  parts->server = builder.BuildAndStart();
+  if (parts->server == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat(failure, ": the address is in use, or is not one that this user can bind"));
+  }
+  parts->server->GetHealthCheckService()->SetServingStatus(v1::WarpfoldService::service_full_name(),
+                                                           true);
+  parts->address = WithPort(options.listen, port);
+  return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
+}
+
+RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+RpcServer::~RpcServer() {
+  parts_->server->GetHealthCheckService()->Shutdown();
+  if (const int64_t open_calls = parts_->gate.Close(parts_->grace); open_calls > 0) {
+    spdlog::warn("the grace period is over; calls to cancel: {}", open_calls);
+  }
+  parts_->server->Shutdown(std::chrono::system_clock::now() + kLinger);
+}
+
+const std::string& RpcServer::address() const { return parts_->address; }
+
+}  // namespace warpfold
