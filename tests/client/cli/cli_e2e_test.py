@@ -285,7 +285,9 @@ class OutputTest(CliTest):
             assert_array_equal(archive["top_2"], CUBE.argmax(1))
             self.assertTrue(archive["top"].flags.f_contiguous)
 
-    def test_bf16_is_refused_before_the_work(self):
+    def test_what_cannot_be_saved_is_refused_before_the_work(self):
+        command = ["reduce", "sum", SQUARE, "-o", "absent/a.npy"]
+        self.assert_fails(1, "cannot write 'absent/a.npy'", *command, server="unix:absent.sock")
         self.assert_fails(2, "--out-dtype", "reduce", "sum", "[1]", "--dtype=bf16", "-o", "b.npy")
         self.assertFalse(Path("b.npy").exists())
 
