@@ -82,14 +82,16 @@ class ArrayPrinter {
     return shown;
   }
 
-  // What goes before item `item` of `axis`. Each axis inside it adds a line break.
-  void AppendSeparator(size_t axis, size_t item) {
-    const size_t margin = indent_ + axis + 1;
-    const size_t items_per_line =
-        std::max<size_t>((kLineWidth - std::min(margin, kLineWidth)) / (width_ + 2), 1);
+  size_t Column() const {
+    const size_t newline = text_.rfind('\n');
+    return newline == std::string::npos ? indent_ + text_.size() : text_.size() - newline - 1;
+  }
+
+  // What goes between two items of `axis`. Each axis inside it adds a line break.
+  void AppendSeparator(size_t axis) {
     size_t breaks = strides_.size() - axis - 1;
-    if (breaks == 0 && item % items_per_line == 0) breaks = 1;
-    text_.append(",").append(breaks, '\n').append(breaks == 0 ? 1 : margin, ' ');
+    if (breaks == 0 && Column() + 2 + width_ >= kLineWidth) breaks = 1;
+    text_.append(",").append(breaks, '\n').append(breaks == 0 ? 1 : indent_ + axis + 1, ' ');
   }
 
   void Append(size_t axis, int64_t offset) {
@@ -103,7 +105,7 @@ class ArrayPrinter {
     text_ += '[';
     const std::vector<std::optional<int64_t>> shown = Shown(tensor_.layout.shape[axis]);
     for (size_t item = 0; item < shown.size(); ++item) {
-      if (item > 0) AppendSeparator(axis, item);
+      if (item > 0) AppendSeparator(axis);
       if (shown[item]) {
         Append(axis + 1, offset + *shown[item] * strides_[axis]);
       } else {

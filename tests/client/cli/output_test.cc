@@ -59,7 +59,7 @@ TEST(TextTest, NestsAndAlignsInLogicalOrder) {
 }
 
 TEST(TextTest, WrapsLongRowsAndElidesLargeTensors) {
-  EXPECT_THAT(FormatArray(Counting({1000}).view()), HasSubstr(" 14,\n  15, "));
+  EXPECT_THAT(FormatArray(Counting({1000}).view()), HasSubstr(" 15,\n  16, "));
   EXPECT_EQ(FormatArray(Counting({1001}).view()), "[   0,    1,    2, ...,  998,  999, 1000]");
   EXPECT_EQ(FormatArray(Counting({1001, 1}).view()),
             "[[   0],\n [   1],\n [   2],\n ...,\n [ 998],\n [ 999],\n [1000]]");
