@@ -43,7 +43,7 @@ std::vector<std::string> EnvironmentFor(const ServerSetup& setup) {
     }
   }
   set("WARPFOLD_LISTEN=127.0.0.1:0");
-  set("WARPFOLD_METRICS_LISTEN=127.0.0.1:0");
+  set(setup.metrics ? "WARPFOLD_METRICS_LISTEN=127.0.0.1:0" : "WARPFOLD_METRICS_LISTEN=off");
   set(setup.simulator ? "WARPFOLD_DEVICE=cuda" : "WARPFOLD_DEVICE=cpu");
   if (setup.simulator) {
     std::string& path = variables["LD_LIBRARY_PATH"];

@@ -17,6 +17,7 @@ struct ServerSetup {
   std::vector<std::string> flags;        // Such as "--threads=1".
   std::vector<std::string> environment;  // Such as "WARPFOLD_THREADS=1".
   bool simulator = false;                // Runs on the simulated GPU instead of the CPU.
+  bool metrics = false;  // Serves /metrics, whose HTTP server takes up to 2 s to stop.
 };
 
 // Whether this build has the simulator.
@@ -26,7 +27,7 @@ bool HaveSimulator();
 bool Eventually(absl::FunctionRef<bool()> condition);
 
 // Runs the warpfold-server that lies beside the test program. Unless the setup says otherwise it
-// uses the CPU, and free loopback ports for gRPC and metrics. It inherits none of the server's
+// uses the CPU, and listens on free loopback ports. It inherits none of the server's
 // WARPFOLD_ variables, and is killed when this object, or the thread that made it, ends.
 class ServerProcess {
  public:

@@ -1,0 +1,153 @@
+// A real server as plain generated stubs and grpcurl see it.
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tests/e2e/served_test.h"
+#include "tests/rpc/json.h"
+#include "warpfold/v1/service.grpc.pb.h"
+
+namespace warpfold::test {
+namespace {
+
+using testing::HasSubstr;
+
+// A string as field `number` of a message.
+std::string StringField(int number, const std::string& text) {
+  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(text.size())} + text;
+}
+
+// A call of a streaming method for which gRPC ships no stubs, with one request, in wire format.
+class RawStream {
+ public:
+  RawStream(const std::shared_ptr<grpc::Channel>& channel, const std::string& method,
+            const std::string& request)
+      : stream_(grpc::GenericStub(channel).PrepareCall(&context_, method, &queue_)) {
+    stream_->StartCall(this);
+    Await();
+    const grpc::Slice slice(request);
+    stream_->WriteLast(grpc::ByteBuffer(&slice, 1), {}, this);
+    Await();
+  }
+
+  std::string Read() {
+    grpc::ByteBuffer buffer;
+    stream_->Read(&buffer, this);
+    grpc::Slice slice;
+    if (!Await() || !buffer.DumpToSingleSlice(&slice).ok()) return "the stream ended";
+    return {slice.begin(), slice.end()};
+  }
+
+ private:
+  bool Await() {
+    void* tag = nullptr;
+    bool ok = false;
+    return queue_.Next(&tag, &ok) && ok;
+  }
+
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+};
+
+class Stubs : public ServedTest {
+ protected:
+  void SetUp() override {
+    Serve({.flags = {"--shutdown-grace=3600"}});
+    grpc::ChannelArguments arguments;
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    channel =
+        grpc::CreateCustomChannel(server->address(), grpc::InsecureChannelCredentials(), arguments);
+  }
+
+  // The first result of a request.
+  absl::StatusOr<v1::Tensor> Reduce(const std::string& json) const {
+    grpc::ClientContext context;
+    v1::ReduceResponse response;
+    const grpc::Status status = v1::WarpfoldService::Stub(channel).Reduce(
+        &context, FromJson<v1::ReduceRequest>(json), &response);
+    if (status.ok()) return response.results(0).tensor();
+    return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  }
+
+  std::string Reflect(const std::string& request) const {
+    return RawStream(channel, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+                     request)
+        .Read();
+  }
+
+  std::shared_ptr<grpc::Channel> channel;
+};
+
+TEST_F(Stubs, AListGetsAListBack) {
+  ASSERT_OK_AND_ASSIGN(const v1::Tensor sums, Reduce(R"({
+    "x": {"shape": [2, 3], "values": [1, 2, 3, 4, 5, 6]},
+    "spec": {"reductions": [{"op": "sum"}], "axes": {"list": [1]}}})"));
+  EXPECT_TRUE(EqualsJson(sums, R"({"dtype": "DTYPE_F64", "shape": [2], "values": [6, 15]})"));
+}
+
+TEST_F(Stubs, ListedIntegersStayExact) {
+  ASSERT_OK_AND_ASSIGN(const v1::Tensor sum, Reduce(R"({
+    "x": {"int_values": ["9007199254740993", 2]}, "spec": {"reductions": [{"op": "sum"}]}})"));
+  EXPECT_TRUE(EqualsJson(sum, R"({"dtype": "DTYPE_I64", "int_values": ["9007199254740995"]})"));
+}
+
+TEST_F(Stubs, ListedComplexNumbersArePairs) {
+  ASSERT_OK_AND_ASSIGN(const v1::Tensor product, Reduce(R"({
+    "x": {"dtype": "DTYPE_C64", "values": [1, 2, 3, 4]}, "spec": {"reductions": [{"op": "prod"}]}})"));
+  EXPECT_TRUE(EqualsJson(product, R"({"dtype": "DTYPE_C64", "values": [-5, 10]})"));
+}
+
+TEST_F(Stubs, BytesGetBytesBackEvenBesideAList) {
+  ASSERT_OK_AND_ASSIGN(const v1::Tensor largest, Reduce(R"({
+    "x": {"dtype": "DTYPE_U8", "shape": [3], "data": "AQkC"},
+    "y": {"dtype": "DTYPE_BOOL", "values": [1, 0, 1]},
+    "spec": {"reductions": [{"op": "max", "where": "y"}]}})"));
+  EXPECT_TRUE(EqualsJson(largest, R"({"dtype": "DTYPE_U8", "data": "Ag=="})"));
+}
+
+TEST_F(Stubs, TheServerChecksWhatTheClientLibraryWould) {
+  const auto sum_of = [&](const std::string& x) {
+    return Reduce(R"({"spec": {"reductions": [{"op": "sum"}]}, "x": )" + x + "}");
+  };
+  EXPECT_TRUE(IsInvalid(Reduce("{}"), "x: not given"));
+  EXPECT_TRUE(IsInvalid(Reduce(R"({"x": {"values": [1]}})"), "reduction"));
+  EXPECT_TRUE(IsInvalid(sum_of(R"({"dtype": 99, "data": ""})"), "x: dtype: unknown value 99"));
+  EXPECT_TRUE(IsInvalid(sum_of(R"({"dtype": "DTYPE_F32", "shape": [2], "data": "AQkC"})"),
+                        "needs 8 bytes but the data has 3"));
+  EXPECT_TRUE(
+      IsInvalid(sum_of(R"({"dtype": "DTYPE_U8", "shape": [3], "strides": [-1], "data": "AQkC"})"),
+                "before the start of the data"));
+  EXPECT_OK(sum_of(R"({"dtype": "DTYPE_U8", "shape": [3], "data": "AQkC"})"));
+}
+
+TEST_F(Stubs, ReflectionListsAndDescribesTheServices) {
+  constexpr int kFileContainingSymbol = 4;
+  constexpr int kListServices = 7;
+  const std::string services = Reflect(StringField(kListServices, "*"));
+  EXPECT_THAT(services, HasSubstr("warpfold.v1.WarpfoldService"));
+  EXPECT_THAT(services, HasSubstr("grpc.health.v1.Health"));
+  EXPECT_THAT(Reflect(StringField(kFileContainingSymbol, "warpfold.v1.WarpfoldService")),
+              HasSubstr("ReduceRequest"));
+  EXPECT_THAT(Reflect(StringField(kFileContainingSymbol, "grpc.health.v1.Health")),
+              HasSubstr("NOT_SERVING"));
+}
+
+TEST_F(Stubs, AHealthWatcherHearsOfShutdownAndDoesNotHoldItUp) {
+  const std::string serving = "\x08\x01";
+  const std::string not_serving = "\x08\x02";
+  RawStream watcher(channel, "/grpc.health.v1.Health/Watch",
+                    StringField(1, "warpfold.v1.WarpfoldService"));
+  EXPECT_EQ(watcher.Read(), serving);
+  server->Signal(SIGTERM);
+  EXPECT_EQ(watcher.Read(), not_serving);
+  EXPECT_EQ(server->WaitForExit(), 0);
+}
+
+}  // namespace
+}  // namespace warpfold::test
