@@ -100,7 +100,7 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const std::string& arch) 
 absl::StatusOr<std::vector<int>> ParseOrdinals(absl::string_view device) {
   std::vector<int> ordinals;
   if (device == "cuda") return ordinals;
-  const absl::Status malformed = Invalid("it must be auto, cpu, cuda, or a list such as cuda:0,1");
+  absl::Status malformed = Invalid("it must be auto, cpu, cuda, or a list such as cuda:0,1");
   if (!absl::ConsumePrefix(&device, "cuda:")) return malformed;
   for (const absl::string_view entry : absl::StrSplit(device, ',')) {
     int ordinal = 0;
