@@ -3,6 +3,7 @@ project(warpfold VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WARPFOLD_CUDA "Build the CUDA device when the CUDA Toolkit is installed" ON)
 option(WARPFOLD_TESTS "Build the tests and benchmarks" ON)
+option(WARPFOLD_FUZZ "Instrument everything for libFuzzer, ASan and UBSan (Clang only)" OFF)
 option(WARPFOLD_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)

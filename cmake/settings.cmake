@@ -25,3 +25,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 if(WARPFOLD_WERROR)
   add_compile_options(-Werror)
 endif()
+if(WARPFOLD_FUZZ)
+  add_compile_options(-g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()

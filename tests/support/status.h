@@ -11,10 +11,10 @@
 
 namespace warpfold::test {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -22,7 +22,7 @@ const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
 template <typename Outcome>
 testing::AssertionResult Fails(const Outcome& result, absl::StatusCode code,
                                const std::string& words) {
-  const absl::Status& status = StatusOf(result);
+  const absl::Status status = StatusOf(result);
   if (status.code() == code && std::string(status.message()).find(words) != std::string::npos) {
     return testing::AssertionSuccess();
   }
@@ -37,10 +37,8 @@ testing::AssertionResult IsInvalid(const Outcome& result, const std::string& wor
 
 }  // namespace warpfold::test
 
-#define ASSERT_OK(...) \
-  ASSERT_EQ(absl::Status(::warpfold::test::StatusOf(__VA_ARGS__)), absl::OkStatus())
-#define EXPECT_OK(...) \
-  EXPECT_EQ(absl::Status(::warpfold::test::StatusOf(__VA_ARGS__)), absl::OkStatus())
+#define ASSERT_OK(...) ASSERT_EQ(::warpfold::test::StatusOf(__VA_ARGS__), absl::OkStatus())
+#define EXPECT_OK(...) EXPECT_EQ(::warpfold::test::StatusOf(__VA_ARGS__), absl::OkStatus())
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
 #define ASSERT_OK_AND_ASSIGN_AS(holder, target, ...) \

@@ -1,0 +1,1 @@
+warpfold_test(kernel_cache_test SOURCES kernel_cache_test.cc LIBRARIES warpfold_device)
