@@ -202,6 +202,12 @@ class Fuser {
       return Invalid(operation->name, " does not take ", Name(inputs),
                      "; map it to a real number first, as with abs(x)");
     }
+    if (IsComplex(inputs) && operands.size() == 2) {
+      // As in NumPy, a real operand gains an imaginary 0, which makes NaN of an infinity.
+      for (const char* name : {"x", "y"}) {
+        scope.values[name] = Convert(graph_, scope.values[name], inputs);
+      }
+    }
 
     const NodeId keep = Keep(reduction, elements, operands);
     scope.values["n"] = Count(keep);
