@@ -31,10 +31,21 @@ NodeId Saturate(Graph& g, NodeId x, DType type) {
   return g.Select(g.Binary(Op::kLe, ceiling, x), Highest(g, type).node, g.Cast(type, in_range));
 }
 
+// To f64. An integer too long for it first has its low bits gathered into one, so that it is exact.
+NodeId WidenToOdd(Graph& g, NodeId x) {
+  const NodeId nearest = g.Cast(kF64, x);
+  if (g.TypeOf(x) != kI64 && g.TypeOf(x) != kU64) return nearest;
+  const NodeId low = g.BinaryWith(Op::kAnd, x, 0x7ff);
+  const NodeId odd = g.BinaryWith(Op::kOr, g.Binary(Op::kSub, x, low), 0x800);
+  const NodeId exact = g.Binary(Op::kOr, g.BinaryWith(Op::kEq, low, 0),
+                                g.BinaryWith(Op::kLt, g.Math("fabs", nearest), 0x1p53));
+  return g.Select(exact, nearest, g.Cast(kF64, odd));
+}
+
 // To f32, with the last bit set if any were lost, so that rounding again is as good as once.
 NodeId RoundToOdd(Graph& g, NodeId x) {
   if (g.TypeOf(x) == kF32) return x;
-  const NodeId wide = g.Cast(kF64, x);
+  const NodeId wide = WidenToOdd(g, x);
   const NodeId nearest = g.Cast(kF32, wide);
   const NodeId back = g.Cast(kF64, nearest);
   const NodeId rounded_up = g.Binary(Op::kLt, g.Math("fabs", wide), g.Math("fabs", back));
