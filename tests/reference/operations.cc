@@ -31,6 +31,7 @@ Real Abs(E e) { return std::abs(e.x); }
 Real Square(E e) { return e.x * e.x + e.x_imag * e.x_imag; }
 Real Product(E e) { return e.x * e.y; }
 Real Surprise(E e) { return e.x == 0 ? 0 : -e.x * std::log(e.x); }
+bool IsFinite(E e) { return std::isfinite(e.x) && std::isfinite(e.x_imag); }
 bool IsNonzero(E e) { return e.x != 0 || e.x_imag != 0; }
 
 // IEEE 754's maximum and minimum: NaN wins, and -0 is less than +0.
@@ -103,21 +104,38 @@ Range Dot(S s) {
   return Wrapped(s, sum);
 }
 
+// Keeps the exponent apart, so that only the whole product can overflow. The elements must be
+// finite.
+ComplexRange FiniteProduct(S s) {
+  Complex product = 1;
+  int exponent = 0;
+  for (E e : s.elements) {
+    product *= Complex(e.x, e.x_imag);
+    int shift = 0;
+    std::frexp(std::abs(product.real()) + std::abs(product.imag()), &shift);
+    product *= std::ldexp(1.0L, -shift);
+    exponent += shift;
+  }
+  const Real error = std::abs(product) * (IsComplex(s.type) ? 2 : 1) * (Count(s) + 1) * kUlpOfOne;
+  // `initial` multiplies the finished product, which by then is an f64.
+  const auto finish = [&](Real part) {
+    const Real scale = std::ldexp(1.0L, std::clamp(exponent, -2000, 2000));
+    return Range::Around(part * scale, error * scale).ConvertedTo(DType::kF64).Times(Initial(s, 1));
+  };
+  return {finish(product.real()), finish(product.imag())};
+}
+
 Range Prod(S s) {
   if (!IsFloat(s.type)) {
     uint64_t product = BitsOf(Initial(s, 1));
     for (E e : s.elements) product *= BitsOf(e.x);
     return Wrapped(s, product);
   }
+  if (std::ranges::all_of(s.elements, IsFinite)) return FiniteProduct(s).real;
+  // Beside an infinity or a NaN, only signs and zeros matter.
   Real product = Initial(s, 1);
-  int exponent = 0;
-  for (E e : s.elements) {
-    int shift = 0;
-    product = std::frexp(product * e.x, &shift);
-    exponent += shift;
-  }
-  product = std::ldexp(product, exponent);
-  return Range::Around(product, std::abs(product) * (Count(s) + 1) * kUlpOfOne);
+  for (E e : s.elements) product *= std::isnormal(e.x) ? std::copysign(1.0L, e.x) : e.x;
+  return Range::Exactly(product);
 }
 
 Range Var(S s) {
@@ -229,14 +247,9 @@ ComplexRange ComplexDot(S s) {
 }
 
 ComplexRange ComplexProd(S s) {
-  // Unless every partial product is well within the range of f64, the order matters.
-  const Real reach =
-      Add(s, [](E e) { return IsNonzero(e) ? std::abs(std::log2(Square(e))) / 2 : 0; }).value;
-  if (std::isnan(reach) || reach > 900) return {Range::Anything(), Range::Anything()};
-  Complex product = Initial(s, 1);
-  for (E e : s.elements) product *= Complex(e.x, e.x_imag);
-  const Real error = std::abs(product) * 2 * (Count(s) + 1) * kUlpOfOne;
-  return {Range::Around(product.real(), error), Range::Around(product.imag(), error)};
+  if (std::ranges::all_of(s.elements, IsFinite)) return FiniteProduct(s);
+  // Which parts are infinite and which are NaN depends on the order.
+  return {Range::Anything(), Range::Anything()};
 }
 
 using enum Yields;
@@ -280,16 +293,16 @@ constexpr auto kOperations = std::to_array<Operation>({
     {"last_index", 1, kI64, "", [](S s) { return Find(s, Ties::kLast, IsNonzero); }},
 
     {"dot", 2, kWrapped, "", Dot, ComplexDot},
-    {"manhattan", 2, kFloat, "",
+    {"manhattan", 2, kDistance, "",
      [](S s) { return Add(s, [](E e) { return std::abs(e.x - e.y); }).range(); }},
-    {"euclidean", 2, kFloat, "",
+    {"euclidean", 2, kDistance, "",
      [](S s) { return Add(s, [](E e) { return (e.x - e.y) * (e.x - e.y); }).range().Sqrt(); }},
     {"cosine_similarity", 2, kFloat, "",
      [](S s) { return Range::Around(Cosine(s), 3 * Tolerance(s)); }},
     {"cosine_distance", 2, kFloat, "",
      [](S s) { return Range::Around(1 - Cosine(s), 3 * Tolerance(s)); }},
     {"jaccard", 2, kFloat, "", Jaccard},
-    {"hamming", 2, kFraction, "", Hamming},
+    {"hamming", 2, kDistance, "", Hamming},
     {"all_close", 2, kBool, "eps", AllClose},
 });
 
@@ -303,7 +316,7 @@ DType Operation::ResultType(DType input) const {
       if (!exact) return input;
       return IsUnsigned(input) ? DType::kU64 : DType::kI64;
     case kFloat:
-    case kFraction:
+    case kDistance:
       return exact ? DType::kF64 : input;
     case kNorm:
       return exact ? DType::kF64 : PartOf(input);

@@ -32,7 +32,7 @@ struct Slice {
 enum class Yields {
   kWrapped,    // Integers give i64 or u64.
   kFloat,      // Integers are read as f64.
-  kFraction,   // Integers are read as they are, and give f64.
+  kDistance,   // Integers are read as they are, and give f64.
   kNorm,       // As kFloat, but a complex type gives its part.
   kSame,       // The inputs' type.
   kMagnitude,  // A signed integer gives its unsigned twin.

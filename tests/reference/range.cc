@@ -25,6 +25,16 @@ bool Range::Contains(Real value) const {
   return std::isnan(value) ? nan_ : AtMost(low_, value) && AtMost(value, high_);
 }
 
+Range Range::Times(Real factor) const {
+  const Real a = low_ * factor;
+  const Real b = high_ * factor;
+  if (std::isnan(a) || std::isnan(b)) {
+    const bool partly_infinite = factor == 0 && low_ < high_;
+    return partly_infinite ? Range(-0.0L, 0, true) : Exactly(kNaN);
+  }
+  return {std::signbit(factor) ? b : a, std::signbit(factor) ? a : b, nan_};
+}
+
 Range Range::DividedBy(Real positive) const { return {low_ / positive, high_ / positive, nan_}; }
 
 Range Range::Sqrt() const { return {std::sqrt(low_), std::sqrt(high_), nan_}; }

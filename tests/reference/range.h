@@ -21,7 +21,8 @@ class Range {
 
   bool Contains(Real value) const;
 
-  // What the members become. Each of these functions rises, so the ends decide.
+  // What the members become. Each of these functions is monotonic, so the ends decide.
+  Range Times(Real factor) const;
   Range DividedBy(Real positive) const;
   Range Sqrt() const;
   Range Log() const;

@@ -251,7 +251,8 @@ absl::Status Compare(std::span<const Result> results, std::span<const Expected> 
         absl::StrCat("got ", results.size(), " results, wanted ", expected.size()));
   }
   for (size_t k = 0; k < results.size(); ++k) {
-    WF_RETURN_IF_ERROR(Within(expected[k].label, CompareOne(results[k], expected[k])));
+    WF_RETURN_IF_ERROR(Within(absl::StrCat("result ", k, ", ", expected[k].label),
+                              CompareOne(results[k], expected[k])));
   }
   return absl::OkStatus();
 }
