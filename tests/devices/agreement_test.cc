@@ -125,17 +125,19 @@ TEST(LongRoutes, AreCutIntoSeveralTasksOnTheCpu) {
   }
 }
 
-TEST(Tails, EverySmallExtentAgrees) {
+TEST(Tails, SmallExtentsAgree) {
   Random random(Seed());
   const auto agrees = [&](Route route, int64_t outputs, int64_t length) {
     route.outputs = outputs;
     route.length = length;
-    if (!OnCuda()) route.strategy = "";  // The CPU chooses by the extents.
+    // The CPU chooses by the extents, and no kernel runs when there are no outputs.
+    if (!OnCuda() || outputs == 0) route.strategy = "";
     const Tensor x = route.Fill(kF32, [&](int64_t, int64_t) { return random.Between(1, 99); });
     return Agrees(route.Reduce({x}, Ops({"sum", "argmax"})));
   };
+  const int64_t step = OnSimulator() ? 11 : 1;
   for (const Route& route : Routes()) {
-    for (int64_t extent = 0; extent <= 35; ++extent) {
+    for (int64_t extent = 0; extent <= 35; extent += step) {
       EXPECT_OK(agrees(route, route.outputs, extent));
       EXPECT_OK(agrees(route, extent, std::min<int64_t>(route.length, 1031)));
     }

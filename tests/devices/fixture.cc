@@ -147,7 +147,7 @@ absl::StatusOr<Reply> Ask(const Request& request, Engine& engine) {
     }
     views.push_back(std::move(view));
   }
-  WF_ASSIGN_OR_RETURN(Reply reply, engine.Reduce(std::move(views), request.spec));
+  WF_ASSIGN_OR_RETURN(Reply reply, engine.Reduce(views, request.spec));
   if (!request.strategy.empty() && reply.execution.strategy != request.strategy) {
     return absl::UnknownError(
         absl::StrCat("ran as ", reply.execution.strategy, ", not as ", request.strategy));
