@@ -25,9 +25,9 @@ start_server() {
   return 1
 }
 
-# Returns the server's exit status. One that ignores SIGTERM for 5 seconds is killed.
+# Returns the server's exit status. One that ignores SIGTERM for 10 seconds is killed.
 stop_server() {
-  local pid=$SERVER_PID deadline=$((SECONDS + 5))
+  local pid=$SERVER_PID deadline=$((SECONDS + 10))
   [[ -n $pid ]] || return 0
   SERVER_PID=
   kill -TERM "$pid" 2>/dev/null || true
