@@ -34,7 +34,7 @@ class Jit {
 absl::StatusOr<std::string> ListIr(const fold::Fold& fold, const Variant& variant);
 absl::StatusOr<std::string> ListAssembly(const fold::Fold& fold, const Variant& variant);
 
-// LLVM's name for this CPU, such as "znver3".
+// LLVM's name for this CPU's design, such as "znver3".
 std::string HostCpuName();
 
 }  // namespace warpfold::cpu

@@ -19,6 +19,8 @@ constexpr int64_t kWantedTasks = 256;
 constexpr int64_t kSliceDepth = 512;        // Elements that repay storing and merging one state.
 constexpr int64_t kLongestChain = 1 << 19;  // Additions that keep an f64 sum within 1e-10.
 constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for their width.
+constexpr int64_t kLongRow =
+    128;  // Vectors in a row that leave little over after the largest tiles.
 
 struct Choice {
   Form form = Form::kColumns;
@@ -58,8 +60,11 @@ class Chooser {
   }
 
   Variant VariantOf(Form form, const Loop& across, const Loop& along) const {
-    Variant variant = {form, lanes_,
-                       form == Form::kShortRows ? static_cast<int>(along.extent) : tile_};
+    Variant variant = {form, lanes_, tile_};
+    if (form == Form::kShortRows) variant.tile = static_cast<int>(along.extent);
+    if (form == Form::kRows && along.extent >= kLongRow * lanes_) {
+      variant.tile = fold_.AffordableTile(fold::kMaxTile);
+    }
     for (int k = 0; k < plan_.inputs; ++k) variant.access[k] = AccessOf(form, across, along, k);
     return variant;
   }

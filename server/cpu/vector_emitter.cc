@@ -4,7 +4,9 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -42,6 +44,60 @@ bool InLibmvec(const std::string& symbol) {
   return kLibrary != nullptr && dlsym(kLibrary, symbol.c_str()) != nullptr;
 }
 
+// A tree of f32 mins or maxes, as a tile gives, costs less in integers. Among the leaves' bits, the
+// signed maximum is the greatest positive number and the unsigned maximum the most negative one,
+// with NaNs beyond both; the signed minimum is the number nearest zero if all have one sign. Those
+// three are one instruction a leaf, and serve a min and a max together.
+class ExtremeTrees {
+ public:
+  ExtremeTrees(llvm::IRBuilder<>& builder, const fold::Program& program)
+      : b_(builder), program_(program) {}
+
+  // The value of the node after those in `values`, or null unless it tops a large enough tree.
+  llvm::Value* Emit(const Values& values) {
+    const auto id = static_cast<fold::NodeId>(values.size());
+    const fold::Node& node = program_.nodes[id];
+    if ((node.op != Op::kMin && node.op != Op::kMax) || node.type != DType::kF32) return nullptr;
+    auto* floats = llvm::cast<llvm::VectorType>(values[node.args[0]]->getType());
+    llvm::Type* integers = llvm::VectorType::getInteger(floats);
+    const auto branch = [&](fold::NodeId child) {
+      if (program_.nodes[child].op == node.op) return trees_.at(child);
+      llvm::Value* bits = b_.CreateBitCast(values[child], integers);
+      return Tree{bits, bits, bits, 1};
+    };
+    const Tree left = branch(node.args[0]);
+    const Tree right = branch(node.args[1]);
+    const Tree& tree = trees_[id] = {
+        b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, left.positive, right.positive),
+        b_.CreateBinaryIntrinsic(llvm::Intrinsic::umax, left.negative, right.negative),
+        b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left.nearest, right.nearest),
+        std::min(left.leaves + right.leaves, kWorthwhile)};
+    if (tree.leaves < kWorthwhile) return nullptr;
+
+    llvm::Value* extreme =
+        node.op == Op::kMax
+            ? b_.CreateSelect(b_.CreateIsNeg(tree.positive), tree.nearest, tree.positive)
+            : b_.CreateSelect(b_.CreateIsNeg(tree.negative), tree.negative, tree.nearest);
+    llvm::Value* nan = b_.CreateFCmpUNO(b_.CreateBitCast(tree.positive, floats),
+                                        b_.CreateBitCast(tree.negative, floats));
+    return b_.CreateBitCast(b_.CreateOr(extreme, b_.CreateSExt(nan, integers)), floats);
+  }
+
+ private:
+  static constexpr int kWorthwhile = 8;
+
+  struct Tree {
+    llvm::Value* positive;
+    llvm::Value* negative;
+    llvm::Value* nearest;
+    int leaves;
+  };
+
+  llvm::IRBuilder<>& b_;
+  const fold::Program& program_;
+  std::map<fold::NodeId, Tree> trees_;
+};
+
 }  // namespace
 
 llvm::Type* VectorEmitter::ScalarType(DType type) const {
@@ -56,6 +112,7 @@ llvm::VectorType* VectorEmitter::VectorType(DType type, int vectors) const {
 
 Values VectorEmitter::Emit(const fold::Program& program, const Leaves& leaves) {
   Values values;
+  ExtremeTrees trees(b_, program);
   for (const fold::Node& node : program.nodes) {
     Values x;
     for (const fold::NodeId operand : node.operands()) x.push_back(values[operand]);
@@ -65,6 +122,8 @@ Values VectorEmitter::Emit(const fold::Program& program, const Leaves& leaves) {
       values.push_back(b_.CreateVectorSplat(lanes_, b_.CreateBitCast(bits, type)));
     } else if (node.op < Op::kCast) {
       values.push_back(leaves(node, x.empty() ? nullptr : x[0]));
+    } else if (llvm::Value* extreme = trees.Emit(values)) {
+      values.push_back(extreme);
     } else {
       values.push_back(Instruction(node, program.nodes[node.args[0]].type, x));
     }
