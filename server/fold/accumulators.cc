@@ -86,21 +86,28 @@ constexpr Source kScaledProduct = {
       raw = a.m * b.m;
       m = raw * pow2(-exponent(raw));
       e = a.e + b.e + exponent(raw))",
-    .finish = "m * pow2(clamp(e, -2044, 2044) >> 1) * pow2((clamp(e, -2044, 2044) + 1) >> 1)",
+    .finish =
+        "m * ($1) * pow2(clamp($2, -2044, 2044) >> 1) * pow2((clamp($2, -2044, 2044) + 1) >> 1)",
 };
 
+// `initial` is scaled like any other factor. It changes only the finish, so the state is shared.
+template <bool kWithInitial>
 const Accumulator& Product(DType term, DType /*inputs*/) {
   static const auto& wrapping = Define({
       .identity = "m = 1",
       .take = "m = tile_prod(x)",
       .combine = "m = a.m * b.m",
-      .finish = "m",
+      .finish = kWithInitial ? "i64(m) * i64(initial)" : "m",
   });
-  static const auto& real = Define(kScaledProduct, R"(
+  const auto scaled = [](const char* take) -> const Accumulator& {
+    return Define(kScaledProduct, take, kWithInitial ? "initial * pow2(-exponent(initial))" : "1",
+                  kWithInitial ? "e + exponent(initial)" : "e");
+  };
+  static const auto& real = scaled(R"(
       raw = tile_prod(wide(x) * pow2(-exponent(x)));
       m = raw * pow2(-exponent(raw));
       e = tile_sum(exponent(x)) + exponent(raw))");
-  static const auto& complex = Define(kScaledProduct, "e = exponent(x); m = wide(x) * pow2(-e)");
+  static const auto& complex = scaled("e = exponent(x); m = wide(x) * pow2(-e)");
   if (IsComplex(term)) return complex;
   return IsFloat(term) ? real : wrapping;
 }
@@ -135,7 +142,7 @@ constexpr Source kDeviation = {
     .finish = "squares",
 };
 
-const Accumulator& Norm(DType /*term*/, DType inputs) {
+const Accumulator& Norm(DType term, DType inputs) {
   static const auto& plain = Define({.finish = "sqrt(total(square(x)))"});
   // Blue's method: huge, tiny and other terms are summed apart, each scaled to where their squares
   // fit.
@@ -147,7 +154,7 @@ const Accumulator& Norm(DType /*term*/, DType inputs) {
              "total(square(peak(x) > 0x1p480 ? x * 0x1p-600 : 0))",
              "total(square(peak(x) > 0x1p480 || peak(x) < 0x1p-480 ? 0 : x))",
              "total(square((peak(x) < 0x1p-480 ? x : 0) * 0x1p600))");
-  return PartOf(inputs) == DType::kF64 ? scaled : plain;
+  return PartOf(term) == DType::kF64 && PartOf(inputs) == DType::kF64 ? scaled : plain;
 }
 
 // (sum x^p)^(1/p), with every term divided by the one that dominates: the largest for a positive
@@ -223,7 +230,8 @@ const std::vector<AccumulatorFamily>& AccumulatorFamilies() {
   static const auto* const kFamilies = new std::vector<AccumulatorFamily>{
       {"sum", Sum, true},
       {"total", Total, true},
-      {"product", Product},
+      {"product", Product<false>},
+      {"product_with_initial", Product<true>},
       {"norm", Norm},
       {"least", WF_ALWAYS(kExtreme, "min", "highest")},
       {"greatest", WF_ALWAYS(kExtreme, "max", "lowest")},

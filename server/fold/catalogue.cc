@@ -18,17 +18,18 @@ std::vector<Operation> MakeOperations() {
   const auto formula = [](const auto&... pieces) { return ParseBuiltin(absl::StrCat(pieces...)); };
   constexpr const char* kVariance = "(n > 0 && n > ddof ? deviation(x) / (n - ddof) : nan)";
   constexpr const char* kEntropy = "(0 - total(x == 0 ? 0 : wide(x) * log(wide(x))))";
-  constexpr const char* kCosine =
-      "clamp(total(wide(x) * wide(y)) / (sqrt(total(square(x))) * sqrt(total(square(y)))), -1, 1)";
+  // Rounding can take a cosine just past 1. An overflow must not be mistaken for that.
+  const std::string quotient = "total(wide(x) * wide(y)) / (norm(x) * norm(y))";
+  const std::string cosine =
+      absl::StrCat("(isinf(", quotient, ") ? nan : clamp(", quotient, ", -1, 1))");
   constexpr const char* kLesser = "min(result, initial)";
-  constexpr const char* kGreater = "max(result, initial)";
 
   // clang-format off
   return {
     {"sum", "the sum", formula("sum(x)"), kSum, kComplex, "result + initial"},
-    {"prod", "the product", formula("product(x)"), kSum, kComplex, "result * initial"},
+    {"prod", "the product", formula("product(x)"), kSum, kComplex, "product_with_initial(x)"},
     {"min", "the least element", formula("least(x)"), kAsComputed, kNeedsElements, kLesser},
-    {"max", "the greatest element", formula("greatest(x)"), kAsComputed, kNeedsElements, kGreater},
+    {"max", "the greatest element", formula("greatest(x)"), kAsComputed, kNeedsElements, "max(result, initial)"},
     {"mean", "the arithmetic mean", formula("total(x) / n"), kFloat, kComplex},
     {"var", "the variance", formula(kVariance)},
     {"std", "the standard deviation", formula("sqrt", kVariance)},
@@ -38,7 +39,8 @@ std::vector<Operation> MakeOperations() {
     {"norm2", "the Euclidean norm", formula("norm(x)"), kNorm, kComplex},
     {"norm_p", "the p-norm", formula("p == 0 ? sum(x != 0) : power_norm(abs(wide(x)))")},
     {"max_abs", "the greatest |x|",
-     formula("max(greatest(magnitude(x)), zero(magnitude(x)))"), kAsComputed, kNeedsElements, kGreater},
+     formula("max(greatest(magnitude(x)), zero(magnitude(x)))"), kAsComputed, kNeedsElements,
+     "max(greatest(magnitude(x)), initial)"},
     {"min_abs", "the least |x|", formula("least(magnitude(x))"), kAsComputed, kNeedsElements, kLesser},
     {"mean_abs", "the mean of |x|", formula("total(magnitude(x)) / n")},
 
@@ -68,8 +70,8 @@ std::vector<Operation> MakeOperations() {
     {"dot", "the sum of x y", formula("sum(exact(x) * exact(y))"), kSum, kComplex},
     {"manhattan", "the sum of |x - y|", formula("total(gap(x, y))")},
     {"euclidean", "the Euclidean norm of x - y", formula("norm(gap(x, y))")},
-    {"cosine_similarity", "the cosine of the angle between x and y", formula(kCosine)},
-    {"cosine_distance", "1 - cosine_similarity", formula("1 - ", kCosine)},
+    {"cosine_similarity", "the cosine of the angle between x and y", formula(cosine)},
+    {"cosine_distance", "1 - cosine_similarity", formula("1 - ", cosine)},
     {"jaccard", "1 - sum min(x, y) / sum max(x, y)", formula("1 - total(min(x, y)) / total(max(x, y))")},
     {"hamming", "the fraction of pairs that differ", formula("sum(x != y) / n")},
     {"all_close", "whether every pair is within eps",

@@ -31,7 +31,9 @@ struct Operation {
   Syntax formula;
   ResultRule result = ResultRule::kFloat;
   unsigned flags = 0;
-  const char* initial = nullptr;  // Joins `result` and `initial`, if the operation takes one.
+  // The formula when there is an `initial`, if the operation takes one. It also sees that, and
+  // the `result` of the formula above.
+  const char* initial = nullptr;
 
   bool Is(Flags flag) const { return (flags & flag) != 0; }
   bool Takes(std::string_view option) const;

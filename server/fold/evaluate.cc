@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
-#include <type_traits>
+#include <string_view>
 
 #include "server/fold/ir.h"
 
@@ -118,6 +118,11 @@ Scalar Apply(Op op, T a, T b) {
 }  // namespace
 
 std::span<const MathFunction> MathFunctions() { return kMathFunctions; }
+
+bool IsLong(const Node& node) {
+  static_assert(std::string_view(kMathFunctions[0].name) == "fabs");
+  return node.op == Op::kMath ? node.slot != 0 : node.op == Op::kDiv || node.op == Op::kRem;
+}
 
 Constant Constant::Of(DType type, const Scalar& value) {
   Constant constant = {type};

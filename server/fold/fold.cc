@@ -7,6 +7,9 @@
 namespace warpfold::fold {
 namespace {
 
+// The cost of code that still compiles quickly, in plain instructions.
+constexpr int kBudget = 2400;
+
 template <typename Visit>
 void ForEachRoot(Draft& draft, Visit visit) {
   for (Field& field : draft.fields) {
@@ -144,6 +147,8 @@ Fold::Fold(const Graph& graph, const Draft& draft) : draft_(draft) {
   ForEachRoot(draft_, [&](NodeId& root) { root = copy(root); });
   nodes_.assign(clean.nodes().begin(), clean.nodes().end());
   uses_index_ = std::ranges::count(nodes_, Op::kIndex, &Node::op) > 0;
+  long_operations_ = static_cast<int>(std::ranges::count_if(nodes_, IsLong));
+  cost_ = static_cast<int>(nodes_.size() + 4 * fields().size()) + 11 * long_operations_;
 
   AppendBytes(key_, nodes_, [](const Node& n) {
     return std::tuple(n.op, n.type, n.part, n.slot, n.args, n.bits);
@@ -180,15 +185,12 @@ Program Fold::Take(int tile, int narrowest_bytes) const {
 }
 
 int Fold::AffordableTile(int wanted) const {
-  // Compilers inline math functions and integer division, which makes those nodes many times
-  // larger.
-  constexpr int kBudget = 2400;
-  int cost = 0;
-  for (const Node& node : nodes_) cost += node.op == Op::kMath || node.op == Op::kRem ? 12 : 1;
   int tile = 1;
-  while (2 * tile <= std::min(wanted, kMaxTile) && 2 * tile * cost <= kBudget) tile *= 2;
+  while (2 * tile <= std::min(wanted, kMaxTile) && 2 * tile * cost_ <= kBudget) tile *= 2;
   return tile;
 }
+
+bool Fold::sprawling() const { return 2 * cost_ > kBudget; }
 
 Draft Fold::Reopen(Graph& graph) const {
   Rewriter copy(nodes_, graph, [&](NodeId, const Node& node) -> std::optional<NodeId> {

@@ -64,6 +64,9 @@ class Fold {
   // The largest power of two up to `wanted` that keeps Take() quick to compile.
   int AffordableTile(int wanted) const;
 
+  // Whether the fold is so large that a back end should favour a short compilation over fast code.
+  bool sprawling() const;
+
   // This fold without its last step: it has one output for each field. Those outputs are the
   // partial state, and mean the same on every device.
   Fold Unfinished() const;
@@ -76,6 +79,8 @@ class Fold {
   const std::vector<Field>& fields() const { return draft_.fields; }
   const std::vector<Output>& outputs() const { return draft_.outputs; }
   const std::vector<Constant>& params() const { return params_; }
+  size_t size() const { return nodes_.size(); }
+  int long_operations() const { return long_operations_; }
   bool uses_index() const { return uses_index_; }
 
   // Equal for two folds just when one kernel serves both. The values of params are not in it.
@@ -89,6 +94,8 @@ class Fold {
   Draft draft_;
   std::vector<Constant> params_;
   bool uses_index_ = false;
+  int long_operations_ = 0;
+  int cost_ = 0;
   std::string key_;
 };
 

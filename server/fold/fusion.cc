@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
+#include <tuple>
 
 #include "common/status.h"
 #include "common/text.h"
@@ -127,7 +129,7 @@ class Fuser {
     if (nodes_ > kMaxExpressionNodes) {
       return TooMany("expression nodes so far", nodes_, kMaxExpressionNodes);
     }
-    const absl::StatusOr<Value> value = Check(graph_, *tree, scope);
+    absl::StatusOr<Value> value = Check(graph_, *tree, scope);
     if (!value.ok()) return Within(context(), value.status());
     for (size_t k = 0; read != nullptr && k < draft_.inputs.size(); ++k) {
       if (Mentions(*tree, InputName(k))) read->push_back(scope.values.at(InputName(k)));
@@ -145,7 +147,10 @@ class Fuser {
       if (name == "x" || name == "y" || name == "z" || name == "i") {
         return Invalid("param ", Quoted(name), " already has a meaning; choose another name");
       }
-      elements.scope.values[name] = elements.params.values[name] = Param(graph_, number);
+      // Reductions that give a name the same value share it, and so can share their state.
+      const auto [shared, is_new] = params_.try_emplace({name, number.index(), ToString(number)});
+      if (is_new) shared->second = Param(graph_, number);
+      elements.scope.values[name] = elements.params.values[name] = shared->second;
     }
     if (!reduction.where.empty()) {
       WF_ASSIGN_OR_RETURN(const Value where, Compile("where", reduction.where, elements.scope));
@@ -216,24 +221,25 @@ class Fuser {
           std::pair("eps", reduction.eps.value_or(kDefaultEps))}) {
       if (operation->Takes(option)) scope.values[option] = Param(graph_, number);
     }
-    Value value = state_.Evaluate(operation->formula, std::move(scope), keep, inputs);
+    Value value = state_.Evaluate(operation->formula, scope, keep, inputs);
     const DType type = ResultType(operation->result, inputs, value.type);
-    if (IsInteger(type)) value = Convert(graph_, value, type);
+    const auto as_result = [&](const Value& v) {
+      return IsInteger(type) ? Convert(graph_, v, type) : v;
+    };
     if (reduction.initial) {
-      WF_ASSIGN_OR_RETURN(value,
-                          Within("initial", WithInitial(*operation, value, *reduction.initial)));
+      scope.values["result"] = as_result(value);
+      WF_ASSIGN_OR_RETURN(scope.values["initial"],
+                          Within("initial", Initial(*reduction.initial, type)));
+      value = state_.Evaluate(ParseBuiltin(operation->initial), scope, keep, inputs);
     }
-    return Finished{value, type};
+    return Finished{as_result(value), type};
   }
 
-  absl::StatusOr<Value> WithInitial(const Operation& operation, const Value& result,
-                                    const Scalar& number) {
-    Constant initial = {IsFloat(PartOf(result.type)) ? DType::kF64 : result.type};
+  absl::StatusOr<Value> Initial(const Scalar& number, DType result) {
+    Constant initial = {IsFloat(PartOf(result)) ? DType::kF64 : result};
     WF_RETURN_IF_ERROR(
         WriteElement(initial.type, number, reinterpret_cast<std::byte*>(&initial.bits)));
-    const Scope scope = {
-        {{"result", result}, {"initial", {initial.type, graph_.Uniform(initial)}}}};
-    return Check(graph_, ParseBuiltin(operation.initial), scope);
+    return Value{initial.type, graph_.Uniform(initial)};
   }
 
   // One expression of a field of a caller's fold, as the field's type.
@@ -293,6 +299,7 @@ class Fuser {
   Draft draft_;
   StateBuilder state_{graph_, draft_};
   Scope inputs_;
+  std::map<std::tuple<std::string, size_t, std::string>, Value> params_;
   int nodes_ = 0;
 };
 
@@ -314,6 +321,12 @@ absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const
   Fold fold = fuser.Finish();
   if (fold.params().size() > kMaxParams) {
     return TooMany("values computed from params", fold.params().size(), kMaxParams);
+  }
+  if (fold.fields().size() > kMaxStateFields) {
+    return TooMany("state fields in all", fold.fields().size(), kMaxStateFields);
+  }
+  if (fold.size() > kMaxInstructions) {
+    return TooMany("instructions once its expressions are expanded", fold.size(), kMaxInstructions);
   }
   return fold;
 }

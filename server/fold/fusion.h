@@ -16,6 +16,11 @@ inline constexpr int kMaxFields = 16;             // In one caller's fold.
 inline constexpr int kMaxParams = 256;            // Run-time values of a request.
 inline constexpr int kMaxNameBytes = 256;         // Of a label, a param or a field.
 
+// Past these NVRTC takes more than a few seconds. They count what is left after sharing and
+// lowering, where a complex field is two and a complex division about a dozen.
+inline constexpr int kMaxStateFields = 192;
+inline constexpr int kMaxInstructions = 8192;
+
 // The fold has one output for each reduction, reads each input once, and shares equal
 // subexpressions and accumulators. `empty_axis` says that a reduced axis has no elements, for
 // which some operations have no answer.

@@ -98,6 +98,9 @@ struct MathFunction {
 
 std::span<const MathFunction> MathFunctions();
 
+// Whether compilers expand the node into many instructions.
+bool IsLong(const Node& node);
+
 // Runs an operation from kCast onward on the host. This is the definition that back ends follow.
 Constant Evaluate(const Node& node, std::span<const Constant> operands);
 

@@ -70,6 +70,24 @@ TEST(Options, InitialIsTakenAsItIs) {
                   }));
 }
 
+TEST(Options, InitialCountsWhereTheRestOverflowsOrIsFilteredOut) {
+  EXPECT_OK(Table({Vector(kF64, {-0x1p600, -0x1p600})},
+                  {
+                      {{.op = "prod", .initial = 0}, {kF64, {0}}},
+                      {{.op = "prod", .initial = 0x1p-700}, {kF64, {0x1p500}}},
+                      {{.op = "max_abs", .where = "x > 0", .initial = -1}, {kF64, {-1}}},
+                  }));
+}
+
+TEST(Options, CosineSurvivesOneHugeOrTinyVector) {
+  for (const Real scale : {0x1p600L, 0x1p-600L}) {
+    EXPECT_OK(Table({Vector(kF64, {3 * scale, 4 * scale}), Vector(kF64, {0, 1})},
+                    {{{.op = "cosine_similarity"}, {kF64, {0.8L}, 1}}}));
+  }
+  EXPECT_OK(Table({Vector(kF32, {3, 4}), Vector(kI64, {0, 1})},
+                  {{{.op = "cosine_similarity"}, {kF64, {0.8L}, 1}}}));
+}
+
 TEST(Options, InitialIsFoldedInOnceByEveryStrategy) {
   constexpr int64_t kInitial = (int64_t{1} << 60) + 1;
   for (const Route& route : LongRoutes()) {

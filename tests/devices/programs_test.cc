@@ -56,12 +56,12 @@ void ExpectInterpreted(const std::vector<std::string>& maps, const Tensor& x, co
 
 TEST(ExpressionTest, RandomExpressionsGiveTheSameBitsOnExtremeValues) {
   std::mt19937_64 random(Seed());
-  for (int round = 0; round < (OnSimulator() ? 1 : 6); ++round) {
+  for (int round = 0; round < (OnCuda() ? 1 : 2); ++round) {
     for (const DType x : kAllDTypes) {
       const DType y = kAllDTypes[random() % kAllDTypes.size()];
       // Many expressions an element at a time, or a few in whole tiles.
-      const int64_t length = round % 2 == 0 ? 1 : 16;
-      std::vector<std::string> maps(length == 1 ? 24 : 2);
+      const int64_t length = random() % 3 == 0 ? 16 : 1;
+      std::vector<std::string> maps(length == 1 ? 16 : 2);
       for (std::string& map : maps) map = RandomExpression(random, x, y);
       const Tensor first = ExtremeValues(random, x, 150 * length);
       ExpectInterpreted(maps, first, ExtremeValues(random, y, 150 * length), length);

@@ -35,6 +35,9 @@ Reduction OwnSum(const std::string& finish = "s") {
 TEST(FusionTest, EqualAccumulatorsAreShared) {
   EXPECT_EQ(FieldsOf({{.op = "sum"}, {.op = "mean"}, {.op = "log_sum"}, {.op = "count"}}), 1);
   EXPECT_EQ(FieldsOf({{.op = "var"}, {.op = "std", .ddof = 1}}), FieldsOf({{.op = "var"}}));
+  const Reduction above = {.op = "var", .where = "x > t", .params = {{"t", 0.5}}};
+  EXPECT_EQ(FieldsOf({above, above}), FieldsOf({above}));
+  EXPECT_EQ(FieldsOf({{.op = "prod"}, {.op = "prod", .initial = 2}}), FieldsOf({{.op = "prod"}}));
   EXPECT_EQ(FieldsOf({{.op = "norm2"}, {.op = "sum_squares"}}), 1);
   EXPECT_EQ(FieldsOf({OwnSum(), OwnSum("s / n")}), 1);
   EXPECT_EQ(FieldsOf({{.op = "mean", .where = "x > 0"}, {.op = "count", .where = "(x>0)"}}), 2);
@@ -147,6 +150,17 @@ TEST(FusionTest, LimitsAreExact) {
   EXPECT_TRUE(exhausted(FuseAll({{.fold = spec}}), "17 fields"));
   spec.state.pop_back();
   EXPECT_OK(FuseAll({{.fold = spec}}));
+
+  std::vector<Reduction> folds;
+  folds.reserve(13);
+  for (int k = 0; k < 13; ++k) folds.push_back({.fold = spec, .map = absl::StrCat("x + ", k)});
+  EXPECT_TRUE(exhausted(FuseAll(folds), "208 state fields in all; the limit is 192"));
+  folds.pop_back();
+  EXPECT_OK(FuseAll(folds));
+
+  std::string quotients = "x";
+  for (int k = 0; k < 1000; ++k) quotients += "/x";
+  EXPECT_TRUE(exhausted(FuseAll({{.op = "sum", .map = quotients}}, {kC64}), "the limit is 8192"));
 }
 
 }  // namespace

@@ -117,10 +117,10 @@ ComplexRange FiniteProduct(S s) {
     exponent += shift;
   }
   const Real error = std::abs(product) * (IsComplex(s.type) ? 2 : 1) * (Count(s) + 1) * kUlpOfOne;
-  // `initial` multiplies the finished product, which by then is an f64.
+
   const auto finish = [&](Real part) {
     const Real scale = std::ldexp(1.0L, std::clamp(exponent, -2000, 2000));
-    return Range::Around(part * scale, error * scale).ConvertedTo(DType::kF64).Times(Initial(s, 1));
+    return Range::Around(part * scale, error * scale).Times(Initial(s, 1));
   };
   return {finish(product.real()), finish(product.imag())};
 }
