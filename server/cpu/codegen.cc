@@ -262,15 +262,21 @@ class Generator {
   // How much deeper each element of a tile lies than the one before.
   int TileStep() const { return variant_.form == Form::kRows ? lanes_ : 1; }
 
+  Value* TileAddress(int slot, const Place& place) {
+    const fold::Input& input = fold_.inputs()[slot];
+    const Strides& strides = strides_[input.operand];
+    Value* elements = b_.CreateAdd(b_.CreateMul(place.output, strides.across),
+                                   b_.CreateMul(place.depth, strides.along));
+    return Offset(bases_[slot], elements, SizeOf(input.dtype));
+  }
+
   Value* LoadInput(const Node& node, const Place& place) {
     const fold::Input& input = fold_.inputs()[node.slot];
     const Access access = variant_.access[input.operand];
     Strides& strides = strides_[input.operand];
     const int size = SizeOf(input.dtype);
     const int parts = PartsOf(input.dtype);
-    Value* tile =
-        Offset(Offset(bases_[node.slot], b_.CreateMul(place.output, strides.across), size),
-               b_.CreateMul(place.depth, strides.along), size);
+    Value* tile = TileAddress(node.slot, place);
     const auto load = [&](Value* address, int vectors) {
       return b_.CreateAlignedLoad(emitter_.VectorType(node.type, vectors), address, kUnaligned);
     };
@@ -313,8 +319,35 @@ class Generator {
     return b_.CreateAdd(start, b_.CreateMul(b_.CreateZExt(position, indices), step));
   }
 
+  // A long tile fills the CPU's window of instructions, so its loads no longer run ahead of the
+  // arithmetic by themselves. Wide columns read many streams at once, and gain nothing from this.
+  void Prefetch(const Place& place) {
+    constexpr int kAheadBytes = 4096;
+    constexpr int kLineBytes = 64;
+    for (int slot = 0; slot < std::ssize(fold_.inputs()); ++slot) {
+      const fold::Input& input = fold_.inputs()[slot];
+      const Access access = variant_.access[input.operand];
+      const int size = SizeOf(input.dtype);
+      const auto fetch = [&](Value* address) {
+        b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                           {Offset(address, Int(1), kAheadBytes), /*write=*/b_.getInt32(0),
+                            /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+      };
+      if (access != Access::kContiguous) continue;
+      Value* tile = TileAddress(slot, place);
+      if (variant_.form == Form::kRows) {
+        for (int at = 0; at < variant_.tile * lanes_ * size; at += kLineBytes)
+          fetch(Offset(tile, Int(at), 1));
+      } else if (variant_.form == Form::kThinColumns) {
+        for (int k = 0; k < variant_.tile; ++k)
+          fetch(Offset(tile, strides_[input.operand].along, k * size));
+      }
+    }
+  }
+
   // `state` with the tile at `place` joined in.
   Values Absorb(const Values& state, int tile, const Place& place) {
+    if (tile > 1) Prefetch(place);
     const bool bytes = std::ranges::all_of(fold_.inputs(), [](const fold::Input& input) {
       return SizeOf(input.dtype) <= 2 && !IsFloat(input.dtype);
     });

@@ -177,6 +177,22 @@ class Driver {
 
   // Leaves in `states` one state for each output of the strip, over the slice's share of the steps.
   void Accumulate(int64_t strip, int64_t slice, std::byte* states) const {
+    const auto first_step = [&](int64_t k) {
+      return s_.steps / s_.slices * k + std::min(k, s_.steps % s_.slices);
+    };
+    const int64_t begin = first_step(slice);
+    const int64_t end = first_step(slice + 1);
+    AccumulateRun(strip, begin, end, states);
+    for (int64_t run = begin + s_.steps_per_run; run < end && !stop_.stop_requested();
+         run += s_.steps_per_run) {
+      const Scratch more(state_bytes_);
+      AccumulateRun(strip, run, end, more.data());
+      Merge(states, more.data(), 0, s_.OutputsAt(strip));
+    }
+  }
+
+  // The same for the run of steps that starts at `begin`.
+  void AccumulateRun(int64_t strip, int64_t begin, int64_t end, std::byte* states) const {
     const int64_t outputs = s_.OutputsAt(strip);
     const Positions origin = OriginOf(strip);
     Frame frame = base_;
@@ -184,11 +200,8 @@ class Driver {
     frame.count = outputs * s_.copies;
     steps_.reset(&frame);
 
-    const auto first_step = [&](int64_t k) {
-      return s_.steps / s_.slices * k + std::min(k, s_.steps % s_.slices);
-    };
-    for (int64_t step = first_step(slice), end = first_step(slice + 1);
-         step < end && !stop_.stop_requested(); ++step) {
+    end = std::min(end, begin + s_.steps_per_run);
+    for (int64_t step = begin; step < end && !stop_.stop_requested(); ++step) {
       frame.origin = origin;
       Advance(s_.step_loops, step, frame.origin);
       AddBlock(frame, outputs, s_.DepthAt(step));

@@ -44,6 +44,7 @@ absl::StatusOr<llvm::orc::JITTargetMachineBuilder> HostTarget() {
 absl::StatusOr<std::string> Compile(const fold::Fold& fold, const Variant& variant,
                                     std::optional<llvm::CodeGenFileType> type) {
   WF_ASSIGN_OR_RETURN(auto target, HostTarget());
+  if (fold.sprawling()) target.setCodeGenOptLevel(llvm::CodeGenOptLevel::None);
   WF_ASSIGN_OR_RETURN(const auto machine, ToStatusOr(target.createTargetMachine()));
   llvm::LLVMContext context;
   llvm::Module module("warpfold", context);
@@ -110,7 +111,7 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Jit::Load(const fold::Fold& fold,
   llvm::orc::LLJIT& jit = *linker_->jit;
   llvm::orc::JITDylib& library =
       jit.getExecutionSession().createBareJITDylib(std::to_string(linker_->libraries++));
-  const auto kernel = std::make_shared<LinkedKernel>(library);
+  auto kernel = std::make_shared<LinkedKernel>(library);
   library.addToLinkOrder(*jit.getProcessSymbolsJITDylib());
   WF_RETURN_IF_ERROR(
       ToStatus(jit.addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object))));

@@ -1,7 +1,6 @@
 #include "server/cpu/schedule.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <limits>
 #include <optional>
@@ -22,6 +21,8 @@ constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for
 constexpr int64_t kLongRow =
     128;  // Vectors in a row that leave little over after the largest tiles.
 
+constexpr int64_t kPartialFields = 1 << 23;  // Words of states that wait to be merged.
+
 struct Choice {
   Form form = Form::kColumns;
   size_t across = 0;
@@ -36,7 +37,7 @@ class Chooser {
     for (const fold::Input& input : fold_.inputs()) {
       narrowest = std::min(narrowest, SizeOf(PartOf(input.dtype)));
     }
-    lanes_ = kVectorBytes / std::max(narrowest, 2);
+    lanes_ = kVectorBytes / (fold_.sprawling() ? 8 : std::max(narrowest, 2));
     tile_ = fold_.AffordableTile(narrowest <= 2 ? 16 : 8);
   }
 
@@ -84,8 +85,9 @@ class Chooser {
       case Form::kRows:
         return along.extent >= lanes_;
       case Form::kShortRows:
+        // Its kernel has no second loop for leftover rows, so it can afford twice the usual tile.
         return across.extent >= kWorthBaking &&
-               along.extent <= fold_.AffordableTile(fold::kMaxTile) &&
+               along.extent <= int64_t{2} * fold_.AffordableTile(fold::kMaxTile / 2) &&
                AccessOf(form, across, along, plan_.primary) == Access::kInterleaved;
       case Form::kThinColumns:
         for (int k = 0; k < plan_.inputs; ++k) {
@@ -140,7 +142,7 @@ void SizeBlocks(Schedule& s, bool strided) {
     return;
   }
   if (s.variant.form == Form::kThinColumns) {
-    s.copies = std::max<int64_t>(lanes, std::bit_floor<uint64_t>(64 / s.across.extent));
+    s.copies = std::max(lanes, PowerOfTwoIn(64 / s.across.extent, 1, 64));
   }
   s.block_outputs = std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates);
   s.block_depth = CeilDiv(kBlockElements / s.block_outputs, tile * s.copies) * tile * s.copies;
@@ -161,12 +163,13 @@ std::pair<int64_t, int64_t> StepByBlocks(std::vector<Loop>& loops, size_t level,
   return {all, inner};
 }
 
-int64_t Slices(const Schedule& s, const Plan& plan) {
-  const int64_t for_threads =
-      std::min({kWantedTasks / s.strips, plan.length / (kSliceDepth * s.copies),
-                plan.length * s.block_outputs / kBlockElements});
-  const int64_t for_accuracy = CeilDiv(plan.length, kLongestChain * s.copies);
-  return std::max<int64_t>(std::min(std::max(for_threads, for_accuracy), s.steps), 1);
+int64_t Slices(const Schedule& s, const Task& task) {
+  const int64_t length = task.plan.length;
+  const int64_t fields = s.block_outputs * s.copies * std::ssize(task.fold.fields());
+  const int64_t tasks = std::min(kWantedTasks, kPartialFields / fields);
+  return std::max<int64_t>(1,
+                           std::min({tasks / s.strips, s.steps, length / (kSliceDepth * s.copies),
+                                     length * s.block_outputs / kBlockElements}));
 }
 
 int64_t BlockExtent(int64_t extent, int64_t block, int64_t iteration) {
@@ -199,7 +202,9 @@ Schedule MakeSchedule(const Task& task) {
   SizeBlocks(s, strided);
   std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
   std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);
-  s.slices = Slices(s, plan);
+  s.slices = Slices(s, task);
+  s.steps_per_run =
+      kLongestChain * s.copies / std::clamp<int64_t>(s.along.extent, 1, s.block_depth);
   return s;
 }
 

@@ -55,6 +55,9 @@ struct Schedule {
   // Tasks that share the steps of one strip. Their states are merged in order.
   int64_t slices = 1;
 
+  // A task starts a fresh state after this many steps, so that no chain of roundings grows long.
+  int64_t steps_per_run = 1;
+
   // The extents of the block at a strip and at a step.
   int64_t OutputsAt(int64_t strip) const;
   int64_t DepthAt(int64_t step) const;

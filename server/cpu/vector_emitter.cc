@@ -165,7 +165,7 @@ llvm::Value* VectorEmitter::Instruction(const fold::Node& node, DType from,
     case Op::kDiv:
       return b_.CreateFDiv(x[0], x[1]);
     case Op::kRem:
-      return IsSigned(from) ? b_.CreateSRem(x[0], x[1]) : b_.CreateURem(x[0], x[1]);
+      return Remainder(x[0], x[1], IsSigned(from));
     case Op::kAnd:
       return b_.CreateAnd(x[0], x[1]);
     case Op::kOr:
@@ -199,6 +199,22 @@ llvm::Value* VectorEmitter::Instruction(const fold::Node& node, DType from,
     default:
       std::abort();  // Emit handles the leaves.
   }
+}
+
+// No CPU divides vectors of integers. The lane-by-lane code is long, so a module has it once.
+llvm::Value* VectorEmitter::Remainder(llvm::Value* x, llvm::Value* y, bool is_signed) {
+  llvm::Module* module = b_.GetInsertBlock()->getModule();
+  const char* name = is_signed ? "signed_remainder" : "unsigned_remainder";
+  llvm::Function* function = module->getFunction(name);
+  if (function == nullptr) {
+    auto* type = llvm::FunctionType::get(x->getType(), {x->getType(), y->getType()}, false);
+    function = llvm::Function::Create(type, llvm::Function::InternalLinkage, name, module);
+    function->setDoesNotThrow();
+    llvm::IRBuilder<> body(llvm::BasicBlock::Create(b_.getContext(), "entry", function));
+    body.CreateRet(body.CreateBinOp(is_signed ? llvm::Instruction::SRem : llvm::Instruction::URem,
+                                    function->getArg(0), function->getArg(1)));
+  }
+  return b_.CreateCall(function, {x, y});
 }
 
 llvm::Value* VectorEmitter::Cast(llvm::Value* x, DType from, DType to) {

@@ -29,6 +29,7 @@ class VectorEmitter {
  private:
   llvm::Value* Instruction(const fold::Node& node, DType from, std::span<llvm::Value*> x);
   llvm::Value* Cast(llvm::Value* x, DType from, DType to);
+  llvm::Value* Remainder(llvm::Value* x, llvm::Value* y, bool is_signed);
   llvm::Value* FloatMinimum(llvm::Value* x, llvm::Value* y);
   llvm::Value* Math(const fold::Node& node, std::span<llvm::Value*> x);
   llvm::Value* CallInPieces(const std::string& symbol, int width, std::span<llvm::Value*> x);

@@ -134,7 +134,7 @@ class CudaDevice : public Device {
     WF_RETURN_IF_ERROR(context_->MakeCurrent());
     CUmodule module = nullptr;
     WF_RETURN_IF_ERROR(WF_CUDA(cuModuleLoadData, &module, binary.cubin.data()));
-    const auto kernel = std::make_shared<CudaKernel>(*context_, module);
+    auto kernel = std::make_shared<CudaKernel>(*context_, module);
     const std::string name = compiler_.Describe(task).KernelName();
     WF_RETURN_IF_ERROR(WF_CUDA(cuModuleGetFunction, &kernel->function, module, name.c_str()));
     // Makes a lazy driver load the code now. At the first launch it could stall other streams.

@@ -14,18 +14,18 @@
 
 namespace warpfold::cuda {
 
-#define WF_DRIVER_FUNCTIONS(X)                                                                 \
-  X(cuInit)                                                                                    \
-  X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)  \
-      X(cuDeviceTotalMem) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                  \
-          X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuStreamCreate) X(cuStreamDestroy) \
-              X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)       \
-                  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuMemPoolCreate)               \
-                      X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync)  \
-                          X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)                 \
-                              X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)     \
-                                  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
-                                      X(cuFuncGetAttribute) X(cuLaunchKernel)
+// clang-format off
+#define WF_DRIVER_FUNCTIONS(X)                                                                   \
+  X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet)             \
+  X(cuDeviceGetName) X(cuDeviceTotalMem) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)     \
+  X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuStreamCreate) X(cuStreamDestroy)           \
+  X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)                     \
+  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuMemPoolCreate) X(cuMemPoolDestroy)             \
+  X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemHostAlloc)        \
+  X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                  \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute)             \
+  X(cuLaunchKernel)
+// clang-format on
 
 struct Driver {
   WF_DRIVER_FUNCTIONS(WF_DECLARE_FUNCTION)

@@ -1,7 +1,6 @@
 #include "server/cuda/launch.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 
 #include "server/cuda/tuning.h"
@@ -10,10 +9,6 @@ namespace warpfold::cuda {
 namespace {
 
 constexpr int64_t kWarpSize = 32;
-
-int64_t PowerOfTwoIn(int64_t value, int64_t lowest, int64_t highest) {
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(value, lowest, highest)));
-}
 
 // The generated State gives every field 8 bytes at most.
 int64_t StateBytes(const fold::Fold& fold) { return 8 * std::ssize(fold.fields()); }
@@ -98,7 +93,9 @@ class Chooser {
     while (pack > 1 && !fits()) pack /= 2;
     (column ? config_.across : config_.along) = pack;
 
-    const int most = config_.tile == fold::kMaxTile ? fold::kMaxTile : config_.tile / pack;
+    // More than a tile's worth keeps narrow loads in flight, but only long rows fill such chunks.
+    const int tiles = !column && row_.extent >= kTuning.long_row ? 2 : 1;
+    const int most = config_.tile == fold::kMaxTile ? tiles * fold::kMaxTile : config_.tile / pack;
     config_.unroll = std::min(kTuning.bytes_in_flight / (pack * element_bytes_), most);
     for (int k = 0; k < plan_.inputs && pack > 1; ++k) {
       const bool aligned = Tiles(k, vector, pack) && plan_.origin[k] % pack == 0;
@@ -133,7 +130,11 @@ class Chooser {
 
   void FormColumnTeams() {
     config_.team = Team::kColumn;
-    const int64_t side_by_side = std::min<int64_t>(geometry_.packs, kTuning.column_slots);
+    // With few outputs, narrow batches leave larger teams to join the many blocks' states.
+    const int64_t line =
+        std::min<int64_t>(kTuning.line_bytes / (config_.across * element_bytes_), kWarpSize);
+    const int64_t side_by_side =
+        std::min<int64_t>(geometry_.packs, geometry_.packs < kTuning.wide_packs ? line : kWarpSize);
     geometry_.team = PowerOfTwoIn(plan_.length / Chunk(), 1, config_.threads / side_by_side);
     geometry_.slots = std::min(geometry_.packs, config_.threads / geometry_.team);
   }
@@ -146,8 +147,9 @@ class Chooser {
     int64_t splits = 1;
     if (may && geometry_.batches < resident_blocks_) {
       splits =
-          std::min<int64_t>(kTuning.split_waves * resident_blocks_ / geometry_.batches,
-                            plan_.length / (geometry_.team * Chunk() * kTuning.chunks_per_split));
+          std::min<int64_t>({kTuning.split_waves * resident_blocks_ / geometry_.batches,
+                             plan_.length / (geometry_.team * Chunk() * kTuning.chunks_per_split),
+                             kTuning.merge_rounds * geometry_.team});
     }
     if (forced.strategy == Strategy::kSplit) {
       splits = forced.split_blocks != 0 ? forced.split_blocks : std::max<int64_t>(splits, 2);

@@ -13,12 +13,12 @@
 namespace warpfold::cuda {
 namespace {
 
-#define WF_NVRTC_FUNCTIONS(X)                                                               \
-  X(nvrtcVersion)                                                                           \
-  X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)             \
-      X(nvrtcCreateProgram) X(nvrtcCompileProgram) X(nvrtcDestroyProgram)                   \
-          X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) \
-              X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+// clang-format off
+#define WF_NVRTC_FUNCTIONS(X)                                                                    \
+  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)  \
+  X(nvrtcCreateProgram) X(nvrtcCompileProgram) X(nvrtcDestroyProgram) X(nvrtcGetProgramLogSize)  \
+  X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+// clang-format on
 
 struct Nvrtc {
   WF_NVRTC_FUNCTIONS(WF_DECLARE_FUNCTION)

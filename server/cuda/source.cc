@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <set>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -116,18 +117,59 @@ std::string Expression(const fold::Fold& fold, const Node& node) {
   }
 }
 
+// Whether a node is a call to a helper. The kernel has many copies of each step, so long
+// operations are inlined only if there are few, and the very longest never.
+bool IsOutOfLine(const fold::Fold& fold, const Node& node) {
+  constexpr int kMostInlined = 16;
+  constexpr std::array<std::string_view, 5> kLongest = {"sin", "cos", "tan", "fmod", "pow"};
+  if (!fold::IsLong(node)) return false;
+  return fold.long_operations() > kMostInlined ||
+         (node.op == Op::kMath &&
+          std::ranges::count(kLongest, fold::MathFunctions()[node.slot].name) > 0);
+}
+
+std::string HelperName(const Node& node) {
+  const char* name = node.op == Op::kMath  ? fold::MathFunctions()[node.slot].name
+                     : node.op == Op::kDiv ? "divide"
+                                           : "remainder";
+  return StrCat(name, "_", Name(node.type));
+}
+
+std::string Helpers(const fold::Fold& fold) {
+  std::set<std::string> helpers;
+  for (const fold::Program& program :
+       {fold.Identity(), fold.Take(1, kNarrowestBytes), fold.Combine(), fold.Finish()}) {
+    for (Node node : program.nodes) {
+      if (!IsOutOfLine(fold, node)) continue;
+      std::vector<std::string> parameters;
+      for (int k = 0; k < std::ssize(node.operands()); ++k) {
+        node.args[k] = k;
+        parameters.push_back(StrCat(Name(node.type), " v", k));
+      }
+      helpers.insert(Substitute("  static __device__ __noinline__ $0 $1($2) { return $3; }\n",
+                                Name(node.type), HelperName(node), absl::StrJoin(parameters, ", "),
+                                Expression(fold, node)));
+    }
+  }
+  return absl::StrJoin(helpers, "");
+}
+
 std::string Statements(const fold::Fold& fold, const fold::Program& program) {
   std::string text;
   for (int id = 0; const Node& node : program.nodes) {
-    StrAppend(&text, "    const ", Name(node.type), " v", id++, " = ", Expression(fold, node),
-              ";\n");
+    const std::string value =
+        IsOutOfLine(fold, node) ? StrCat(HelperName(node), "(",
+                                         absl::StrJoin(node.operands(), ", ", AppendVariable), ")")
+                                : Expression(fold, node);
+    // Assigned, not initialised: NVRTC takes minutes over a long chain of initialisers.
+    StrAppend(&text, Substitute("    $0 v$1; v$1 = $2;\n", Name(node.type), id++, value));
   }
   return text;
 }
 
 std::string StateFunction(const std::string& signature, const fold::Fold& fold,
                           const fold::Program& program) {
-  return StrCat("  static WF_DEVICE State ", signature, " {\n", Statements(fold, program),
+  return StrCat("  static WF_STEP State ", signature, " {\n", Statements(fold, program),
                 "    return {", absl::StrJoin(program.results, ", ", AppendVariable),
                 "};\n  }\n\n");
 }
@@ -183,7 +225,7 @@ std::string TakeFunctions(const fold::Fold& fold, const Config& config) {
 std::string FinishFunction(const fold::Fold& fold) {
   const fold::Program program = fold.Finish();
   std::string text =
-      StrCat("  static WF_DEVICE void Finish(const Arguments& args, const State& a, i64 at) {\n",
+      StrCat("  static WF_STEP void Finish(const Arguments& args, const State& a, i64 at) {\n",
              Statements(fold, program));
   auto result = program.results.begin();
   for (int k = 0; const fold::Output& output : fold.outputs()) {
@@ -230,13 +272,13 @@ std::string ConfigSource(const Config& config) {
 
 std::string KernelSource(const fold::Fold& fold, const Config& config, const std::string& name) {
   const std::string body =
-      StrCat(Types(fold), LoadFunction(fold),
+      StrCat(Types(fold), Helpers(fold), LoadFunction(fold),
              StateFunction("Identity(const Arguments& args)", fold, fold.Identity()),
              TakeFunctions(fold, config),
              StateFunction("Combine(const Arguments& args, const State& a, const State& b)", fold,
                            fold.Combine()),
              FinishFunction(fold));
-  return Substitute(R"(#include "reduce.cuh"
+  return Substitute(R"($7#include "reduce.cuh"
 
 namespace warpfold::kernel {
 
@@ -255,7 +297,8 @@ extern "C" __global__ void __launch_bounds__($5) $6(const __grid_constant__ Argu
 }
 )",
                     ConfigSource(config), fold.inputs().size(), fold.outputs().size(),
-                    fold.params().size(), body, config.threads, name);
+                    fold.params().size(), body, config.threads, name,
+                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "");
 }
 
 }  // namespace warpfold::cuda

@@ -1,5 +1,6 @@
 #include "server/engine/request.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -9,7 +10,7 @@
 namespace warpfold {
 namespace {
 
-absl::Status CheckTuning(const Tuning& tuning) {
+absl::Status CheckTuning(const Tuning& tuning, int64_t outputs) {
   const int threads = tuning.threads_per_block;
   if (threads != 0 &&
       (threads < 32 || threads > 1024 || !std::has_single_bit(static_cast<unsigned>(threads)))) {
@@ -21,6 +22,14 @@ absl::Status CheckTuning(const Tuning& tuning) {
   if (tuning.split_blocks != 0 && tuning.strategy != Strategy::kSplit) {
     return Invalid("split_blocks needs strategy split, not ", Name(tuning.strategy));
   }
+  // Each block has a partial state to store, however little it has to read.
+  constexpr int64_t kMostBlocks = int64_t{1} << 22;
+  if (tuning.strategy == Strategy::kSplit &&
+      outputs > kMostBlocks / std::max(tuning.split_blocks, 2)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("strategy split is forced on ", outputs,
+                     " outputs; outputs times split_blocks may be at most ", kMostBlocks));
+  }
   return absl::OkStatus();
 }
 
@@ -28,8 +37,8 @@ absl::Status CheckTuning(const Tuning& tuning) {
 
 absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const ReduceSpec& spec,
                                 const EngineOptions& limits) {
-  WF_RETURN_IF_ERROR(CheckTuning(spec.tuning));
   WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(inputs, spec));
+  WF_RETURN_IF_ERROR(CheckTuning(spec.tuning, problem.outputs));
   if (const int64_t visited = problem.outputs * problem.length; visited > limits.max_elements) {
     return absl::ResourceExhaustedError(absl::StrCat("shape ", ShapeToString(problem.shape),
                                                      " has ", visited, " elements; the limit is ",

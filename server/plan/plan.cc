@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <limits>
 #include <string_view>
+#include <tuple>
 
 #include "common/status.h"
 
@@ -80,9 +81,10 @@ bool Continues(const Loop& outer, const Loop& inner) {
 
 std::vector<Loop> Canonical(std::vector<Loop> loops, int primary) {
   // A loop along which the primary input stands still goes outermost.
-  std::ranges::stable_sort(loops, std::greater(), [&](const Loop& loop) {
+  // Equal strides are ordered by the other operands, so the order never rests on the sort.
+  std::ranges::sort(loops, std::greater(), [&](const Loop& loop) {
     const int64_t stride = std::abs(loop.strides[primary]);
-    return stride == 0 ? std::numeric_limits<int64_t>::max() : stride;
+    return std::tuple(stride == 0, stride, loop.strides, loop.extent);
   });
   std::vector<Loop> merged;
   for (const Loop& loop : loops) {

@@ -1,7 +1,9 @@
 // Layouts and axes to canonical loops. Pure: it knows no device and touches no data.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -69,5 +71,11 @@ bool FitsInt32(const Plan& plan);
 void Advance(std::span<const Loop> loops, int64_t flat, Positions& positions);
 
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The largest power of two at or below `value`, once that is brought within the two bounds.
+constexpr int64_t PowerOfTwoIn(int64_t value, int64_t lowest, int64_t highest) {
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp(value, lowest, highest))));
+}
 
 }  // namespace warpfold

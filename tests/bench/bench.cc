@@ -83,6 +83,7 @@ std::vector<Case> Cases() {
       {"sum/columns", 8192, 0, {sum}},
       {"sum/rows_of_4", 4, 1, {sum}},
       {"sum/4_columns", 4, 0, {sum}},
+      {"sum/128_columns", 128, 0, {sum}},
       {"max/rows", 8192, 1, {max}},
       {"argmax/rows", 8192, 1, {argmax}},
       {"argmax/columns", 8192, 0, {argmax}},

@@ -44,6 +44,7 @@ std::vector<Case> BenchmarkCases() {
       {"rows of 4", kSum, {1 << 26, 4}, {1}, "thread"},
       {"rows of 256", kSum, {1 << 20, 256}, {1}, "warp"},
       {"4 columns", kSum, {1 << 26, 4}, {0}, "column"},
+      {"128 columns", kSum, {1 << 21, 128}, {0}, "column"},
       {"4 rows", kSum, {4, 1 << 26}, {1}, "split"},
       {"channels", kSum, {256, 64, 128, 128}, {0, 2, 3}, "split"},
       {"middle axis", kSum, {1024, 1024, 256}, {1}, "column"},
@@ -108,6 +109,14 @@ TEST(LaunchTest, EachLayoutGetsItsStrategyAndFillsTheChip) {
     const Outline outline = CudaCompiler({}).Describe(TaskOf(c));
     EXPECT_EQ(outline.strategy, c.strategy) << c.name;
     EXPECT_GE(outline.blocks * outline.threads_per_block, 132 * 2048) << c.name;
+  }
+}
+
+TEST(LaunchTest, TheLastBlockJoinsFewStatesInTurn) {
+  for (const int64_t columns : {3, 128, 1000, 8192}) {
+    const Launch launch = ChooseLaunch(TaskOf({"", kSum, {1 << 22, columns}, {0}}), {});
+    EXPECT_GT(launch.geometry.splits, 1) << columns;
+    EXPECT_LE(launch.geometry.splits, 16 * launch.geometry.team) << columns;
   }
 }
 

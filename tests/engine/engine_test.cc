@@ -131,6 +131,9 @@ TEST_F(EngineTest, LimitsAreCheckedBeforeAnyWork) {
   const TensorView empty = {DType::kF32, {{int64_t{1} << 57, 0}}};
   EXPECT_TRUE(
       Fails(engine.Reduce({empty}, {kSum.reductions, {{1}}}), kExhausted, "--max-message-bytes"));
+  const ReduceSpec split = {kSum.reductions, {{1}}, false, {}, {Strategy::kSplit, 0, 65535}};
+  EXPECT_TRUE(
+      Fails(engine.Reduce({Six({{100000, 2}, {0, 1}})}, split), kExhausted, "split_blocks"));
   EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_kernel_cache_misses_total 0\n"));
 }
 

@@ -5,6 +5,13 @@
 
 #define WF_DEVICE __device__ __forceinline__
 
+// For code whose size grows with the fold. Copies of a sprawling fold's would take long to compile.
+#ifdef WF_SPRAWLING
+#define WF_STEP __device__ __noinline__
+#else
+#define WF_STEP WF_DEVICE
+#endif
+
 namespace warpfold::kernel {
 
 using i8 = signed char;

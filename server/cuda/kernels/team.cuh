@@ -20,10 +20,15 @@ constexpr int kWarpSize = 32;
 template <typename State>
 using StateWords = Array<u32, sizeof(State) / 4>;
 
+// Unrolled loops keep a state in registers. One that is too large for them anyway is left in
+// memory.
 template <typename State>
-WF_DEVICE State FromLaneAbove(const State& state, int distance) {
+constexpr int kUnrolledWords = sizeof(State) <= 512 ? 128 : 1;
+
+template <typename State>
+WF_STEP State FromLaneAbove(const State& state, int distance) {
   auto words = BitCast<StateWords<State>>(state);
-#pragma unroll
+#pragma unroll(kUnrolledWords<State>)
   for (u32& word : words.items) word = __shfl_down_sync(0xffffffff, word, distance);
   return BitCast<State>(words);
 }
@@ -31,12 +36,12 @@ WF_DEVICE State FromLaneAbove(const State& state, int distance) {
 // The state of thread `source`. Every thread of the block must call it. A large state goes through
 // shared memory in several rounds.
 template <int kThreads, typename State>
-WF_DEVICE State FromThread(const State& state, int source) {
+WF_STEP State FromThread(const State& state, int source) {
   constexpr int kWords = sizeof(State) / 4;
   constexpr int kRound = kWords < 8 ? kWords : 8;
   __shared__ u32 exchange[kRound][kThreads];
   auto words = BitCast<StateWords<State>>(state);
-#pragma unroll
+#pragma unroll(kUnrolledWords<State>)
   for (int first = 0; first < kWords; first += kRound) {
 #pragma unroll
     for (int k = 0; k < kRound; ++k) {
@@ -55,7 +60,7 @@ WF_DEVICE State FromThread(const State& state, int source) {
 // Leaves the join of a team's states with its first member, and no meaning in the others'.
 // Every thread of the block must call it.
 template <typename Config, typename Fold, typename Arguments>
-WF_DEVICE void JoinTeam(const Arguments& args, typename Fold::State& state) {
+WF_STEP void JoinTeam(const Arguments& args, typename Fold::State& state) {
   constexpr int kThreads = Config::kThreads;
   const auto join_lanes = [&](int lanes) {
 #pragma unroll 1
@@ -93,10 +98,10 @@ WF_DEVICE bool ArrivedLast(u32* ticket, u32 blocks) {
 
 // Reads what another block wrote, past this multiprocessor's own cache.
 template <typename State>
-WF_DEVICE State LoadFresh(const State* partial) {
+WF_STEP State LoadFresh(const State* partial) {
   const auto* source = reinterpret_cast<const volatile u32*>(partial);
   StateWords<State> words;
-#pragma unroll
+#pragma unroll(kUnrolledWords<State>)
   for (u32& word : words.items) word = *source++;
   return BitCast<State>(words);
 }
