@@ -180,6 +180,15 @@ TEST(EdgeCases, IndicesPass2To31) {
   EXPECT_OK(Gives(request, {{kI64, {2147483655}}, {kI64, {2147483655}}}));
 }
 
+TEST(EdgeCases, PositionsPass2To31) {
+  if (OnSimulator()) GTEST_SKIP() << "the simulator would take minutes to move 2 GiB";
+  constexpr int64_t kStride = (int64_t{1} << 31) + 16;
+  Request request = MakeRequest({}, Ops({"sum", "argmax"}));
+  request.inputs.push_back({kU8, {{2, 48}, {kStride, 1}}, std::string(kStride + 48, '\1')});
+  request.inputs[0].bytes[kStride + 40] = 9;
+  EXPECT_OK(Gives(request, {{kU64, {104}}, {kI64, {88}}}));
+}
+
 TEST(EdgeCases, MaxNeedsElementsButNotOutputs) {
   Request request = MakeRequest({Dense(kF32, {0, 3}, {})}, Ops({"max"}));
   for (const Route& route : Routes()) {

@@ -120,6 +120,9 @@ absl::StatusOr<std::vector<std::string>> RunAlone(Device& device, const fold::Fo
   Task task = {fold, MakePlan(types, problem, fold.uses_index())};
   task.plan.origin[kIndexOperand] += first_index;
   task.plan.count = count;
+  // One step of a long stride reads nothing more, and gives the simulator kernels with 64-bit
+  // positions.
+  task.plan.kept.insert(task.plan.kept.begin(), {1, {int64_t{1} << 40}});
 
   WF_ASSIGN_OR_RETURN(const auto kernel, device.Load(task));
   WF_ASSIGN_OR_RETURN(const auto lease, device.Acquire());

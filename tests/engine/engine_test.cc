@@ -124,6 +124,14 @@ TEST_F(EngineTest, AStopEndsWorkThatIsRunningAndSmallCallsPassIt) {
   EXPECT_TRUE(Fails(endless.get(), absl::StatusCode::kCancelled, "while it ran"));
 }
 
+TEST_F(EngineTest, ATaskTooLongForOneStateStillTakesEachElementOnce) {
+  constexpr int64_t kLength = (int64_t{1} << 32) + 5;
+  const ReduceSpec spec = {{{.op = "sum", .out_dtype = DType::kI64}}};
+  ASSERT_OK_AND_ASSIGN(const Reply reply, engine.Reduce({Six({{kLength}, {0}, 2})}, spec));
+  EXPECT_EQ(ReadElement(DType::kI64, reply.results[0].tensor.view().bytes.data()),
+            Scalar(3 * kLength));
+}
+
 TEST_F(EngineTest, LimitsAreCheckedBeforeAnyWork) {
   constexpr auto kExhausted = absl::StatusCode::kResourceExhausted;
   EXPECT_TRUE(Fails(engine.Reduce({Six({{(int64_t{1} << 40) + 1}, {0}})}, kSum), kExhausted,
