@@ -13,8 +13,6 @@ using Args = std::span<const Value>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-bool IsInexact(DType type) { return IsFloat(type) || IsComplex(type); }
-
 DType FloatTypeOf(Args args) {
   Value common = args[0];
   for (const Value& arg : args) {
@@ -34,7 +32,7 @@ Value CallMath(Graph& g, std::string_view name, Args args) {
 template <typename Test>
 Value AnyPart(Graph& g, const Value& value, Test test) {
   NodeId any = g.Literal(kBool, 0);
-  if (IsInexact(value.type)) {
+  if (!IsExact(value.type)) {
     for (const NodeId part : value.Parts()) any = g.Binary(Op::kOr, any, test(part));
   }
   return {kBool, any};
@@ -199,7 +197,7 @@ const Functions& CatalogueFunctions() {
       // As f64 or c128.
       {"wide", OfAny(Wide)},
       // The same, but integers stay integers.
-      {"exact", OfAny([](Graph& g, const Value& x) { return IsInexact(x.type) ? Wide(g, x) : x; })},
+      {"exact", OfAny([](Graph& g, const Value& x) { return !IsExact(x.type) ? Wide(g, x) : x; })},
       // |x| in a type of the same size that cannot overflow.
       {"magnitude", OfReal(Magnitude)},
       // |x|^2 as f64.

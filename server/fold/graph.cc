@@ -10,8 +10,6 @@ namespace {
 
 bool IsComparison(Op op) { return op == Op::kEq || op == Op::kLt || op == Op::kLe; }
 
-bool IsExact(DType type) { return type == DType::kBool || IsInteger(type); }
-
 NodeId ExtractNode(std::span<const Node> nodes, NodeId id, std::vector<NodeId>& copies,
                    Program& program) {
   if (copies[id] != kNoNode) return copies[id];

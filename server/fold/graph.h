@@ -12,6 +12,9 @@
 
 namespace warpfold::fold {
 
+// Whether arithmetic on the type never rounds.
+constexpr bool IsExact(DType type) { return type == DType::kBool || IsInteger(type); }
+
 class Graph {
  public:
   // Integer arithmetic that provably fits a narrower type, down to `narrowest_bytes`, is done in

@@ -11,8 +11,6 @@ namespace {
 
 using enum DType;
 
-bool IsExact(DType type) { return type == kBool || IsInteger(type); }
-
 NodeId Truth(Graph& g, const Value& value) { return Convert(g, value, kBool).node; }
 
 // Smith's method, which does not overflow on the way to a quotient that fits.
