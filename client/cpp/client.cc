@@ -128,7 +128,10 @@ class Client::Connection {
     grpc::ClientContext context;
     context.set_deadline(budget.deadline);
     const std::stop_callback cancel(budget.stop, [&] { context.TryCancel(); });
-    const grpc::Status status = invoke(context);
+    // gRPC rounds a deadline up to the next millisecond, in which a quick call would still run.
+    const grpc::Status status = Clock::now() < budget.deadline
+                                    ? invoke(context)
+                                    : grpc::Status(grpc::DEADLINE_EXCEEDED, "the timeout is spent");
 
     absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
     if (absl::IsDeadlineExceeded(result)) {
