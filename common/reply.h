@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,24 @@
 
 namespace warpfold {
 
+// A resident tensor, which is dense and row-major.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kF32;
+  Shape shape;
+  std::string device;
+  uint64_t version = 0;  // New after every write.
+  uint64_t id = 0;       // The version at which it was stored.
+  int64_t capacity_rows = 0;
+  int64_t bytes = 0;                  // With its spare capacity.
+  std::optional<double> ttl_seconds;  // The time that it has left.
+};
+
 struct Result {
   std::string label;
-  Tensor tensor;  // Dense. Its strides are empty unless column-major order was asked for.
+  Tensor tensor;         // Dense. Its strides are empty unless column-major order was asked for.
+  bool returned = true;  // If not, it went elsewhere and `tensor` means nothing.
+  std::optional<TensorInfo> resident;  // The tensor that it went to.
 };
 
 // Seconds that a request spent in each stage.
@@ -36,6 +52,7 @@ struct Execution {
 struct Reply {
   std::vector<Result> results;
   Execution execution;
+  std::optional<TensorInfo> running;  // The running state after the call.
 };
 
 // How a request would run.
@@ -75,6 +92,9 @@ struct DeviceInfo {
   std::string arch;          // "cpu" or "sm_90".
   int64_t memory_bytes = 0;  // All that the device has.
   int64_t processors = 0;    // Threads in use on the CPU, multiprocessors on a GPU.
+  int64_t resident_limit_bytes = 0;
+  int64_t resident_bytes = 0;
+  int64_t working_limit_bytes = 0;
 };
 
 struct OperationInfo {
@@ -90,6 +110,7 @@ struct ServerInfo {
   std::vector<DeviceInfo> devices;
   std::vector<OperationInfo> operations;
   int64_t max_message_bytes = 0;
+  std::string shared_memory_prefix;  // Empty if shared memory is not allowed.
 };
 
 }  // namespace warpfold

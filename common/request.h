@@ -1,0 +1,95 @@
+// Where a request's data comes from and where its results go, as plain data. The proto's comments
+// define each field for callers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/spec.h"
+#include "common/tensor.h"
+
+namespace warpfold {
+
+inline constexpr int kMaxBatchSteps = 4096;
+inline constexpr int kMaxStates = 4096;
+
+// The size of chunk that gRPC moves fastest.
+inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
+
+// As the first extent of a streamed input: as many rows as are sent.
+inline constexpr int64_t kUnknownExtent = -1;
+
+// A tensor that a server holds, or a view of its buffer.
+struct ResidentView {
+  std::string name;
+  std::optional<Layout> view;  // Absent means the whole tensor, in the shape that it has now.
+  uint64_t id = 0;             // If not 0, the TensorInfo::id that the name must still have.
+};
+
+// A tensor in a registered region of shared memory.
+struct SharedView {
+  std::string region;
+  DType dtype = DType::kF32;
+  Layout layout;
+  int64_t byte_offset = 0;  // Where in the region element 0 of the buffer lies.
+};
+
+// A result of an earlier step of the same batch.
+struct StepResult {
+  int step = 0;
+  int result = 0;
+  std::optional<Layout> view;
+};
+
+// A dense, row-major tensor whose bytes follow in chunks.
+struct Streamed {
+  DType dtype = DType::kF32;
+  Shape shape;
+};
+
+using Operand = std::variant<TensorView, ResidentView, SharedView, StepResult, Streamed>;
+
+// Where a result or an upload goes.
+struct Destination {
+  enum Kind { kReturn, kDiscard, kStore, kWrite, kAdd, kAppend };
+
+  Kind kind = kReturn;
+  ResidentView target;                 // For kStore only the name, which if empty the server picks.
+  std::optional<uint64_t> if_version;  // 0 means that the tensor must not exist.
+
+  // For kStore.
+  std::string device;
+  std::optional<double> ttl_seconds;
+  int64_t capacity_rows = 0;
+
+  bool resident() const { return kind >= kStore; }
+};
+
+// Where a request's inputs lie in a larger whole.
+struct Shard {
+  std::vector<int64_t> origin;
+  Shape whole_shape;  // May be empty if, of the reduced axes, only the first is cut.
+};
+
+// A partial state that a server keeps as a resident tensor.
+struct RunningState {
+  std::string name;
+  bool reset = false;  // Empties it once the results are taken.
+  std::optional<double> ttl_seconds;
+  std::optional<uint64_t> if_version;
+};
+
+struct ReduceRequest {
+  std::vector<Operand> inputs;  // x, y and z. There may be none if there are states.
+  ReduceSpec spec;
+  std::vector<Destination> destinations;  // One for each result, or none to return them all.
+  bool partial = false;                   // Gives one result: the state, as a u8 tensor.
+  std::vector<Operand> states;
+  std::optional<Shard> shard;
+  std::optional<RunningState> running;
+};
+
+}  // namespace warpfold

@@ -1,0 +1,32 @@
+// The engine's limits, each with the server's flag for it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace warpfold {
+
+class Compiler;
+
+struct EngineOptions {
+  int64_t kernel_cache_entries = 1024;           // --kernel-cache
+  int64_t max_elements = int64_t{1} << 40;       // --max-elements
+  int64_t max_result_bytes = int64_t{64} << 20;  // --max-message-bytes
+
+  // For each device. 0 derives the value from the memory that is free at the start.
+  int64_t device_memory = 0;   // --device-memory, which the other two share.
+  int64_t resident_bytes = 0;  // --resident-bytes
+  int64_t working_bytes = 0;   // --working-bytes
+
+  bool allow_shared_memory = false;                // --allow-shared-memory
+  std::string shared_memory_prefix = "warpfold-";  // --shared-memory-prefix
+
+  // Makes a compiler for an architecture that none of the devices has, for Explain.
+  std::function<absl::StatusOr<std::unique_ptr<Compiler>>(const std::string& arch)> make_compiler;
+};
+
+}  // namespace warpfold
