@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "common/status.h"
+#include "proto/checks.h"
 #include "proto/enums.h"
 
 namespace warpfold::codec {
 namespace {
 
-v1::Execution EncodeExecution(const Execution& execution) {
-  v1::Execution message;
+void EncodeExecution(const Execution& execution, v1::Execution& message) {
   message.set_device(execution.device);
   message.set_strategy(execution.strategy);
   message.set_kernel(execution.kernel);
@@ -20,7 +20,6 @@ v1::Execution EncodeExecution(const Execution& execution) {
   seconds.set_upload(execution.seconds.upload);
   seconds.set_kernel(execution.seconds.kernel);
   seconds.set_download(execution.seconds.download);
-  return message;
 }
 
 Execution DecodeExecution(const v1::Execution& message) {
@@ -38,24 +37,91 @@ Execution DecodeExecution(const v1::Execution& message) {
 
 }  // namespace
 
-v1::ReduceResponse Encode(Reply reply, Form form) {
-  v1::ReduceResponse message;
-  for (Result& result : reply.results) {
-    v1::Result& entry = *message.add_results();
-    entry.set_label(result.label);
-    *entry.mutable_tensor() = Encode(std::move(result.tensor), form);
-  }
-  *message.mutable_execution() = EncodeExecution(reply.execution);
-  return message;
+void Encode(const TensorInfo& info, v1::TensorInfo& message) {
+  message.set_name(info.name);
+  message.set_dtype(Encode(info.dtype));
+  message.mutable_shape()->Add(info.shape.begin(), info.shape.end());
+  message.set_device(info.device);
+  message.set_version(info.version);
+  message.set_id(info.id);
+  message.set_capacity_rows(info.capacity_rows);
+  message.set_bytes(info.bytes);
+  if (info.ttl_seconds) message.set_ttl_seconds(*info.ttl_seconds);
 }
 
-absl::StatusOr<Reply> Decode(v1::ReduceResponse message) {
+absl::StatusOr<TensorInfo> Decode(const v1::TensorInfo& message) {
+  TensorInfo info = {.name = message.name(),
+                     .shape = {message.shape().begin(), message.shape().end()},
+                     .device = message.device(),
+                     .version = message.version(),
+                     .id = message.id(),
+                     .capacity_rows = message.capacity_rows(),
+                     .bytes = message.bytes()};
+  WF_ASSIGN_OR_RETURN(info.dtype, Within("dtype", Decode(message.dtype())));
+  WF_RETURN_IF_ERROR(ElementCount(info.shape).status());
+  if (message.has_ttl_seconds()) info.ttl_seconds = message.ttl_seconds();
+  return info;
+}
+
+void Encode(Reply reply, Form form, v1::ReduceResponse& message) {
+  for (Result& result : reply.results) {
+    v1::Result& entry = *message.add_results();
+    entry.set_label(std::move(result.label));
+    if (result.returned) Encode(std::move(result.tensor), form, *entry.mutable_tensor());
+    if (result.resident) Encode(*result.resident, *entry.mutable_resident());
+  }
+  EncodeExecution(reply.execution, *message.mutable_execution());
+  if (reply.running) Encode(*reply.running, *message.mutable_running());
+}
+
+absl::StatusOr<Reply> Decode(v1::ReduceResponse&& message, Form form) {
   Reply reply = {.execution = DecodeExecution(message.execution())};
+  reply.results.reserve(message.results_size());
   for (v1::Result& entry : *message.mutable_results()) {
-    WF_ASSIGN_OR_RETURN(Tensor tensor, DecodeResult(*entry.mutable_tensor()));
-    reply.results.push_back({entry.label(), std::move(tensor)});
+    Result& result = reply.results.emplace_back();
+    result.label = entry.label();
+    result.returned = entry.has_tensor();
+    if (result.returned) {
+      WF_ASSIGN_OR_RETURN(result.tensor, DecodeResult(*entry.mutable_tensor(), form));
+    }
+    if (entry.has_resident()) {
+      WF_ASSIGN_OR_RETURN(result.resident, Decode(entry.resident()));
+    }
+  }
+  if (message.has_running()) {
+    WF_ASSIGN_OR_RETURN(reply.running, Decode(message.running()));
   }
   return reply;
+}
+
+void Encode(std::vector<absl::StatusOr<Reply>> steps, std::span<const Form> forms,
+            v1::BatchResponse& message) {
+  message.mutable_steps()->Reserve(static_cast<int>(steps.size()));
+  for (size_t k = 0; k < steps.size(); ++k) {
+    v1::BatchResponse::Step& entry = *message.add_steps();
+    if (steps[k].ok()) {
+      Encode(*std::move(steps[k]), forms[k], *entry.mutable_response());
+    } else {
+      entry.set_code(steps[k].status().raw_code());
+      entry.set_message(std::string(steps[k].status().message()));
+    }
+  }
+}
+
+absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Decode(v1::BatchResponse&& message) {
+  std::vector<absl::StatusOr<Reply>> steps;
+  steps.reserve(message.steps_size());
+  for (v1::BatchResponse::Step& entry : *message.mutable_steps()) {
+    if (entry.code() != 0) {
+      steps.emplace_back(
+          absl::Status(static_cast<absl::StatusCode>(entry.code()), entry.message()));
+      continue;
+    }
+    WF_ASSIGN_OR_RETURN(Reply reply, WithinEntry("steps", steps.size(),
+                                                 Decode(std::move(*entry.mutable_response()))));
+    steps.emplace_back(std::move(reply));
+  }
+  return steps;
 }
 
 v1::ExplainResponse Encode(const Explanation& explanation) {
@@ -126,6 +192,9 @@ v1::GetInfoResponse Encode(const ServerInfo& info) {
     entry.set_arch(device.arch);
     entry.set_memory_bytes(device.memory_bytes);
     entry.set_processors(device.processors);
+    entry.set_resident_limit_bytes(device.resident_limit_bytes);
+    entry.set_resident_bytes(device.resident_bytes);
+    entry.set_working_limit_bytes(device.working_limit_bytes);
   }
   for (const OperationInfo& operation : info.operations) {
     v1::OperationInfo& entry = *message.add_operations();
@@ -136,18 +205,23 @@ v1::GetInfoResponse Encode(const ServerInfo& info) {
     for (const DType type : operation.dtypes) entry.add_dtypes(Encode(type));
   }
   message.set_max_message_bytes(info.max_message_bytes);
+  message.set_shared_memory_prefix(info.shared_memory_prefix);
   return message;
 }
 
 ServerInfo Decode(const v1::GetInfoResponse& message) {
   ServerInfo info = {.version = message.version(),
-                     .max_message_bytes = message.max_message_bytes()};
+                     .max_message_bytes = message.max_message_bytes(),
+                     .shared_memory_prefix = message.shared_memory_prefix()};
   for (const v1::DeviceInfo& entry : message.devices()) {
     info.devices.push_back({.name = entry.name(),
                             .model = entry.model(),
                             .arch = entry.arch(),
                             .memory_bytes = entry.memory_bytes(),
-                            .processors = entry.processors()});
+                            .processors = entry.processors(),
+                            .resident_limit_bytes = entry.resident_limit_bytes(),
+                            .resident_bytes = entry.resident_bytes(),
+                            .working_limit_bytes = entry.working_limit_bytes()});
   }
   for (const v1::OperationInfo& entry : message.operations()) {
     OperationInfo operation = {.name = entry.name(),

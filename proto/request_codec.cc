@@ -1,47 +1,22 @@
 #include "proto/request_codec.h"
 
 #include <array>
-#include <bit>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "common/status.h"
 #include "common/text.h"
+#include "proto/checks.h"
 #include "proto/enums.h"
 
 namespace warpfold::codec {
 namespace {
 
-bool IsUtf8(std::string_view text) {
-  constexpr std::array<char32_t, 5> kLowestOfLength = {0, 0, 0x80, 0x800, 0x10000};
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[at++]);
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4) return false;
-    char32_t code = lead & (0x7f >> length);
-    for (int k = 1; k < length; ++k) {
-      if (at == text.size() || (text[at] & 0xc0) != 0x80) return false;
-      code = code << 6 | (text[at++] & 0x3f);
-    }
-    const bool surrogate = code >= 0xd800 && code < 0xe000;
-    if (code < kLowestOfLength[length] || code > 0x10ffff || surrogate) return false;
-  }
-  return true;
-}
+// Far more than the engine accepts, and it names its own limits. This one keeps a message of
+// millions of empty entries from being expanded first.
+constexpr size_t kMaxEntries = 4096;
 
-// A server cannot parse a message with a malformed string, and so could not say what is wrong.
-template <typename... Texts>
-absl::Status CheckUtf8(const Texts&... texts) {
-  for (const std::string_view text : {std::string_view(texts)...}) {
-    if (!IsUtf8(text)) return Invalid(Quoted(text), " is not valid UTF-8");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<v1::Fold> EncodeFold(const FoldSpec& fold) {
-  v1::Fold message;
+absl::Status EncodeFold(const FoldSpec& fold, v1::Fold& message) {
   for (const FieldSpec& field : fold.state) {
     WF_RETURN_IF_ERROR(CheckUtf8(field.name, field.identity, field.map, field.combine));
     v1::Fold::Field& entry = *message.add_state();
@@ -53,30 +28,29 @@ absl::StatusOr<v1::Fold> EncodeFold(const FoldSpec& fold) {
   }
   WF_RETURN_IF_ERROR(CheckUtf8(fold.finish));
   message.set_finish(fold.finish);
-  return message;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<FoldSpec> DecodeFold(const v1::Fold& message) {
+  WF_RETURN_IF_ERROR(CheckCount("state", message.state_size(), kMaxEntries));
   FoldSpec fold = {.finish = message.finish()};
   for (const v1::Fold::Field& field : message.state()) {
-    WF_ASSIGN_OR_RETURN(
-        const DType type,
-        Within(absl::StrCat("state[", fold.state.size(), "].type"), Decode(field.type())));
-    fold.state.push_back({field.name(), type, field.identity(), field.map(), field.combine()});
+    const absl::StatusOr<DType> type = Decode(field.type());
+    if (!type.ok())
+      return Within(absl::StrCat("state[", fold.state.size(), "].type"), type.status());
+    fold.state.push_back({field.name(), *type, field.identity(), field.map(), field.combine()});
   }
   return fold;
 }
 
-absl::StatusOr<v1::Reduction> EncodeReduction(const Reduction& reduction) {
+absl::Status EncodeReduction(const Reduction& reduction, v1::Reduction& message) {
   WF_RETURN_IF_ERROR(CheckUtf8(reduction.op, reduction.label, reduction.map, reduction.where));
-  v1::Reduction message;
   message.set_op(reduction.op);
-  if (reduction.fold) {
-    WF_ASSIGN_OR_RETURN(*message.mutable_fold(), EncodeFold(*reduction.fold));
-  }
-  message.set_label(reduction.label);
-  message.set_map(reduction.map);
-  message.set_where(reduction.where);
+  if (reduction.fold) WF_RETURN_IF_ERROR(EncodeFold(*reduction.fold, *message.mutable_fold()));
+  // Setting even an empty string allocates one.
+  if (!reduction.label.empty()) message.set_label(reduction.label);
+  if (!reduction.map.empty()) message.set_map(reduction.map);
+  if (!reduction.where.empty()) message.set_where(reduction.where);
   message.set_skip_nan(reduction.skip_nan);
   for (const auto& [name, value] : reduction.params) {
     WF_RETURN_IF_ERROR(CheckUtf8(name));
@@ -88,7 +62,7 @@ absl::StatusOr<v1::Reduction> EncodeReduction(const Reduction& reduction) {
   if (reduction.p) message.set_p(*reduction.p);
   if (reduction.eps) message.set_eps(*reduction.eps);
   if (reduction.ties) message.set_ties(Encode(*reduction.ties));
-  return message;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
@@ -100,9 +74,11 @@ absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
   if (message.has_fold()) {
     WF_ASSIGN_OR_RETURN(reduction.fold, Within("fold", DecodeFold(message.fold())));
   }
-  for (const auto& [name, value] : message.params()) {
-    WF_ASSIGN_OR_RETURN(reduction.params[name],
-                        Within(absl::StrCat("params[", Quoted(name), "]"), Decode(value)));
+  WF_RETURN_IF_ERROR(CheckCount("params", message.params_size(), kMaxEntries));
+  for (const auto& [name, entry] : message.params()) {
+    const absl::StatusOr<Scalar> value = Decode(entry);
+    if (!value.ok()) return Within(absl::StrCat("params[", Quoted(name), "]"), value.status());
+    reduction.params[name] = *value;
   }
   if (message.has_initial()) {
     WF_ASSIGN_OR_RETURN(reduction.initial, Within("initial", Decode(message.initial())));
@@ -119,27 +95,31 @@ absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
   return reduction;
 }
 
-absl::StatusOr<v1::ReduceSpec> EncodeSpec(const ReduceSpec& spec) {
-  v1::ReduceSpec message;
+absl::Status EncodeSpec(const ReduceSpec& spec, v1::ReduceSpec& message) {
   for (const Reduction& reduction : spec.reductions) {
-    WF_ASSIGN_OR_RETURN(*message.add_reductions(), EncodeReduction(reduction));
+    WF_RETURN_IF_ERROR(EncodeReduction(reduction, *message.add_reductions()));
   }
   if (spec.axes) message.mutable_axes()->mutable_list()->Add(spec.axes->begin(), spec.axes->end());
   message.set_keepdims(spec.keepdims);
   message.set_order(Encode(spec.order));
-  v1::Tuning& tuning = *message.mutable_tuning();
-  tuning.set_strategy(Encode(spec.tuning.strategy));
-  tuning.set_threads_per_block(spec.tuning.threads_per_block);
-  tuning.set_split_blocks(spec.tuning.split_blocks);
-  return message;
+  const auto& [strategy, threads_per_block, split_blocks] = spec.tuning;
+  if (strategy != Strategy::kAuto || threads_per_block != 0 || split_blocks != 0) {
+    v1::Tuning& tuning = *message.mutable_tuning();
+    tuning.set_strategy(Encode(strategy));
+    tuning.set_threads_per_block(threads_per_block);
+    tuning.set_split_blocks(split_blocks);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ReduceSpec> DecodeSpec(const v1::ReduceSpec& message) {
+  WF_RETURN_IF_ERROR(CheckCount("reductions", message.reductions_size(), kMaxEntries));
+  WF_RETURN_IF_ERROR(CheckCount("axes", message.axes().list_size(), kMaxEntries));
   ReduceSpec spec = {.keepdims = message.keepdims()};
+  spec.reductions.reserve(message.reductions_size());
   for (const v1::Reduction& entry : message.reductions()) {
-    WF_ASSIGN_OR_RETURN(
-        Reduction reduction,
-        Within(absl::StrCat("reductions[", spec.reductions.size(), "]"), DecodeReduction(entry)));
+    WF_ASSIGN_OR_RETURN(Reduction reduction,
+                        WithinEntry("reductions", spec.reductions.size(), DecodeReduction(entry)));
     spec.reductions.push_back(std::move(reduction));
   }
   if (message.has_axes()) {
@@ -153,51 +133,191 @@ absl::StatusOr<ReduceSpec> DecodeSpec(const v1::ReduceSpec& message) {
   return spec;
 }
 
-// The fields that both kinds of request have: x, y, z and spec.
-template <typename Request, typename Operand>
-absl::StatusOr<Request> EncodeRequest(std::span<const Operand> inputs, const ReduceSpec& spec) {
-  if (inputs.empty() || inputs.size() > kMaxInputs) {
-    return Invalid("there are ", inputs.size(), " inputs; a request takes 1 to 3: x, y and z");
+absl::Status EncodeDestination(const Destination& destination, v1::Destination& message) {
+  if (destination.if_version) message.set_if_version(*destination.if_version);
+  switch (destination.kind) {
+    case Destination::kReturn:
+      break;
+    case Destination::kDiscard:
+      message.mutable_discard();
+      break;
+    case Destination::kStore: {
+      v1::Destination::Store& store = *message.mutable_store();
+      store.set_name(destination.target.name);
+      store.set_device(destination.device);
+      if (destination.ttl_seconds) store.set_ttl_seconds(*destination.ttl_seconds);
+      store.set_capacity_rows(destination.capacity_rows);
+      return CheckUtf8(destination.target.name, destination.device);
+    }
+    case Destination::kWrite:
+      return Encode(destination.target, *message.mutable_write());
+    case Destination::kAdd:
+      return Encode(destination.target, *message.mutable_add());
+    case Destination::kAppend:
+      return Encode(destination.target, *message.mutable_append());
   }
-  Request message;
-  WF_ASSIGN_OR_RETURN(*message.mutable_spec(), EncodeSpec(spec));
-  *message.mutable_x() = Encode(inputs[0]);
-  if (inputs.size() > 1) *message.mutable_y() = Encode(inputs[1]);
-  if (inputs.size() > 2) *message.mutable_z() = Encode(inputs[2]);
-  return message;
+  return absl::OkStatus();
 }
 
-template <typename Request, typename Message, typename Operand>
-absl::StatusOr<std::vector<Operand>> DecodeInputs(
-    const Request& message, absl::StatusOr<Operand> (*decode)(const Message&)) {
-  if (!message.has_x()) return Invalid("x: not given; every request needs it");
+absl::StatusOr<Destination> DecodeDestination(const v1::Destination& message) {
+  Destination destination;
+  if (message.has_if_version()) destination.if_version = message.if_version();
+  if (message.has_discard()) {
+    destination.kind = Destination::kDiscard;
+  } else if (message.has_store()) {
+    const v1::Destination::Store& store = message.store();
+    destination.kind = Destination::kStore;
+    destination.target.name = store.name();
+    destination.device = store.device();
+    if (store.has_ttl_seconds()) destination.ttl_seconds = store.ttl_seconds();
+    destination.capacity_rows = store.capacity_rows();
+  } else if (message.has_write()) {
+    destination.kind = Destination::kWrite;
+    WF_ASSIGN_OR_RETURN(destination.target, Within("write", Decode(message.write())));
+  } else if (message.has_add()) {
+    destination.kind = Destination::kAdd;
+    WF_ASSIGN_OR_RETURN(destination.target, Within("add", Decode(message.add())));
+  } else if (message.has_append()) {
+    destination.kind = Destination::kAppend;
+    WF_ASSIGN_OR_RETURN(destination.target, Within("append", Decode(message.append())));
+  }
+  return destination;
+}
+
+void EncodeShard(const Shard& shard, v1::Shard& message) {
+  message.mutable_origin()->Add(shard.origin.begin(), shard.origin.end());
+  message.mutable_whole_shape()->Add(shard.whole_shape.begin(), shard.whole_shape.end());
+}
+
+absl::StatusOr<Shard> DecodeShard(const v1::Shard& message) {
+  WF_RETURN_IF_ERROR(CheckCount("origin", message.origin_size(), kMaxRank));
+  WF_RETURN_IF_ERROR(CheckCount("whole_shape", message.whole_shape_size(), kMaxRank));
+  return Shard{{message.origin().begin(), message.origin().end()},
+               {message.whole_shape().begin(), message.whole_shape().end()}};
+}
+
+absl::Status EncodeRunning(const RunningState& running, v1::RunningState& message) {
+  message.set_name(running.name);
+  message.set_reset(running.reset);
+  if (running.ttl_seconds) message.set_ttl_seconds(*running.ttl_seconds);
+  if (running.if_version) message.set_if_version(*running.if_version);
+  return CheckUtf8(running.name);
+}
+
+RunningState DecodeRunning(const v1::RunningState& message) {
+  RunningState running = {.name = message.name(), .reset = message.reset()};
+  if (message.has_ttl_seconds()) running.ttl_seconds = message.ttl_seconds();
+  if (message.has_if_version()) running.if_version = message.if_version();
+  return running;
+}
+
+absl::Status CheckInputCount(size_t count, bool required) {
+  if (count <= kMaxInputs && (count > 0 || !required)) return absl::OkStatus();
+  return Invalid("there are ", count, " inputs; a request takes 1 to 3: x, y and z");
+}
+
+template <typename Request>
+auto& MutableInput(Request& message, size_t position) {
+  if (position == 0) return *message.mutable_x();
+  return position == 1 ? *message.mutable_y() : *message.mutable_z();
+}
+
+// Those of x, y and z that are there. `decode` gives a StatusOr<Input>.
+template <typename Input, typename Request, typename Decoder>
+absl::StatusOr<std::vector<Input>> DecodeInputs(const Request& message, const Decoder& decode) {
   if (message.has_z() && !message.has_y())
     return Invalid("y: not given; a request with z needs it");
+  if (message.has_y() && !message.has_x())
+    return Invalid("x: not given; a request with y needs it");
   const std::array fields = {&message.x(), &message.y(), &message.z()};
-  std::vector<Operand> inputs(1 + size_t{message.has_y()} + size_t{message.has_z()});
+  std::vector<Input> inputs(size_t{message.has_x()} + message.has_y() + message.has_z());
   for (size_t k = 0; k < inputs.size(); ++k) {
     WF_ASSIGN_OR_RETURN(inputs[k], Within(InputName(k), decode(*fields[k])));
   }
   return inputs;
 }
 
+absl::StatusOr<ReduceRequest> DecodeRequest(const v1::ReduceRequest& message, Lists& lists) {
+  if (!message.has_x() && message.states().empty() && !message.has_running()) {
+    return Invalid("x: not given; a request needs it, unless it has states or a running state");
+  }
+  WF_RETURN_IF_ERROR(CheckCount("destinations", message.destinations_size(), kMaxEntries));
+  WF_RETURN_IF_ERROR(CheckCount("states", message.states_size(), kMaxStates));
+  const auto decode = [&](const v1::Tensor& tensor) { return DecodeOperand(tensor, lists); };
+
+  ReduceRequest request = {.partial = message.partial()};
+  WF_ASSIGN_OR_RETURN(request.inputs, DecodeInputs<Operand>(message, decode));
+  WF_ASSIGN_OR_RETURN(request.spec, DecodeSpec(message.spec()));
+  request.destinations.resize(message.destinations_size());
+  for (int k = 0; k < message.destinations_size(); ++k) {
+    WF_ASSIGN_OR_RETURN(request.destinations[k],
+                        WithinEntry("destinations", k, DecodeDestination(message.destinations(k))));
+  }
+  request.states.resize(message.states_size());
+  for (int k = 0; k < message.states_size(); ++k) {
+    WF_ASSIGN_OR_RETURN(request.states[k], WithinEntry("states", k, decode(message.states(k))));
+  }
+  if (message.has_shard()) {
+    WF_ASSIGN_OR_RETURN(request.shard, Within("shard", DecodeShard(message.shard())));
+  }
+  if (message.has_running()) request.running = DecodeRunning(message.running());
+  return request;
+}
+
+Form ResultForm(const v1::ReduceRequest& message) {
+  const bool list = message.has_x() && message.x().storage_case() == v1::Tensor::STORAGE_NOT_SET;
+  return list ? Form::kList : Form::kBytes;
+}
+
 }  // namespace
 
-std::vector<TensorView> ReduceCall::Views() const {
-  std::vector<TensorView> views;
-  views.reserve(inputs.size());
-  for (const Input& input : inputs) views.push_back(input.view);
-  return views;
+absl::Status Encode(const ReduceRequest& request, v1::ReduceRequest& message) {
+  WF_RETURN_IF_ERROR(
+      CheckInputCount(request.inputs.size(), request.states.empty() && !request.running));
+  WF_RETURN_IF_ERROR(EncodeSpec(request.spec, *message.mutable_spec()));
+  for (size_t k = 0; k < request.inputs.size(); ++k) {
+    WF_RETURN_IF_ERROR(Encode(request.inputs[k], MutableInput(message, k)));
+  }
+  for (const Destination& destination : request.destinations) {
+    WF_RETURN_IF_ERROR(EncodeDestination(destination, *message.add_destinations()));
+  }
+  message.set_partial(request.partial);
+  for (const Operand& state : request.states) {
+    WF_RETURN_IF_ERROR(Encode(state, *message.add_states()));
+  }
+  if (request.shard) EncodeShard(*request.shard, *message.mutable_shard());
+  if (request.running) return EncodeRunning(*request.running, *message.mutable_running());
+  return absl::OkStatus();
+}
+
+absl::Status Encode(std::span<const ReduceRequest> steps, v1::BatchRequest& message) {
+  WF_RETURN_IF_ERROR(CheckCount("steps", steps.size(), kMaxBatchSteps));
+  message.mutable_steps()->Reserve(static_cast<int>(steps.size()));
+  for (size_t k = 0; k < steps.size(); ++k) {
+    const absl::Status status = Encode(steps[k], *message.add_steps());
+    if (!status.ok()) return Within(absl::StrCat("steps[", k, "]"), status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Encode(const Operand& tensor, const Destination& destination,
+                    v1::PutRequest& message) {
+  WF_RETURN_IF_ERROR(EncodeDestination(destination, *message.mutable_destination()));
+  return Encode(tensor, *message.mutable_tensor());
 }
 
 absl::StatusOr<v1::ReduceRequest> Encode(std::span<const TensorView> inputs,
                                          const ReduceSpec& spec) {
-  return EncodeRequest<v1::ReduceRequest>(inputs, spec);
+  v1::ReduceRequest message;
+  WF_RETURN_IF_ERROR(Encode(ReduceRequest{{inputs.begin(), inputs.end()}, spec}, message));
+  return message;
 }
 
 absl::StatusOr<v1::ExplainRequest> Encode(const ExplainSpec& spec) {
-  WF_ASSIGN_OR_RETURN(v1::ExplainRequest message,
-                      EncodeRequest<v1::ExplainRequest>(std::span(spec.inputs), spec.reduce));
+  WF_RETURN_IF_ERROR(CheckInputCount(spec.inputs.size(), true));
+  v1::ExplainRequest message;
+  WF_RETURN_IF_ERROR(EncodeSpec(spec.reduce, *message.mutable_spec()));
+  for (size_t k = 0; k < spec.inputs.size(); ++k) MutableInput(message, k) = Encode(spec.inputs[k]);
   WF_RETURN_IF_ERROR(CheckUtf8(spec.arch));
   message.set_arch(spec.arch);
   message.set_listing(Encode(spec.listing));
@@ -206,15 +326,35 @@ absl::StatusOr<v1::ExplainRequest> Encode(const ExplainSpec& spec) {
 }
 
 absl::StatusOr<ReduceCall> Decode(const v1::ReduceRequest& message) {
-  ReduceCall call = {.result_form = FormOf(message.x())};
-  WF_ASSIGN_OR_RETURN(call.inputs, DecodeInputs(message, DecodeInput));
-  WF_ASSIGN_OR_RETURN(call.spec, DecodeSpec(message.spec()));
+  ReduceCall call = {.result_form = ResultForm(message)};
+  WF_ASSIGN_OR_RETURN(call.request, DecodeRequest(message, call.lists));
+  return call;
+}
+
+absl::StatusOr<BatchCall> Decode(const v1::BatchRequest& message) {
+  WF_RETURN_IF_ERROR(CheckCount("steps", message.steps_size(), kMaxBatchSteps));
+  BatchCall call;
+  call.steps.reserve(message.steps_size());
+  for (const v1::ReduceRequest& step : message.steps()) {
+    call.steps.push_back(DecodeRequest(step, call.lists));
+    call.result_forms.push_back(ResultForm(step));
+  }
+  return call;
+}
+
+absl::StatusOr<PutCall> Decode(const v1::PutRequest& message) {
+  if (!message.has_tensor()) return Invalid("tensor: not given; the first message needs it");
+  PutCall call;
+  WF_ASSIGN_OR_RETURN(call.tensor, Within("tensor", DecodeOperand(message.tensor(), call.lists)));
+  WF_ASSIGN_OR_RETURN(call.destination,
+                      Within("destination", DecodeDestination(message.destination())));
   return call;
 }
 
 absl::StatusOr<ExplainSpec> Decode(const v1::ExplainRequest& message) {
+  if (!message.has_x()) return Invalid("x: not given; every request needs it");
   ExplainSpec spec = {.arch = message.arch(), .compile = message.compile()};
-  WF_ASSIGN_OR_RETURN(spec.inputs, DecodeInputs(message, DecodeType));
+  WF_ASSIGN_OR_RETURN(spec.inputs, DecodeInputs<TensorType>(message, DecodeType));
   WF_ASSIGN_OR_RETURN(spec.reduce, DecodeSpec(message.spec()));
   WF_ASSIGN_OR_RETURN(spec.listing, Within("listing", Decode(message.listing())));
   return spec;

@@ -6,19 +6,23 @@
 #include <utility>
 
 #include "common/status.h"
+#include "proto/checks.h"
 #include "proto/enums.h"
 
 namespace warpfold::codec {
 namespace {
 
 template <typename Message>
-Message WithType(DType dtype, const Layout& layout) {
-  Message message;
-  message.set_dtype(Encode(dtype));
+void SetLayout(const Layout& layout, Message& message) {
   message.mutable_shape()->Add(layout.shape.begin(), layout.shape.end());
   message.mutable_strides()->Add(layout.strides.begin(), layout.strides.end());
   message.set_offset(layout.offset);
-  return message;
+}
+
+template <typename Message>
+void SetType(DType dtype, const Layout& layout, Message& message) {
+  message.set_dtype(Encode(dtype));
+  SetLayout(layout, message);
 }
 
 template <typename Message>
@@ -26,9 +30,7 @@ absl::StatusOr<Layout> LayoutOf(const Message& message) {
   if (message.shape_size() > kMaxRank) {
     return Invalid("shape has rank ", message.shape_size(), "; the highest is ", kMaxRank);
   }
-  if (message.strides_size() > kMaxRank) {
-    return Invalid("strides has ", message.strides_size(), " entries; the most is ", kMaxRank);
-  }
+  WF_RETURN_IF_ERROR(CheckCount("strides", message.strides_size(), kMaxRank));
   return Layout{{message.shape().begin(), message.shape().end()},
                 {message.strides().begin(), message.strides().end()},
                 message.offset()};
@@ -40,6 +42,12 @@ absl::StatusOr<TensorType> TypeOf(const Message& message) {
   WF_ASSIGN_OR_RETURN(type.dtype, Within("dtype", Decode(message.dtype())));
   WF_ASSIGN_OR_RETURN(type.layout, LayoutOf(message));
   return type;
+}
+
+template <typename Message>
+absl::StatusOr<std::optional<Layout>> ViewOf(const Message& message) {
+  if (!message.has_view()) return std::nullopt;
+  return Within("view", LayoutOf(message.view()));
 }
 
 // From 2^53 up, a double may be the rounding of the integer that its sender wrote.
@@ -61,8 +69,9 @@ absl::Status WriteNumber(DType type, Number number, std::byte* destination) {
 
 // `own_type` is the type of Number, which a message without a dtype gets.
 template <typename Number>
-absl::StatusOr<Input> DecodeList(const v1::Tensor& message, const char* field, DType own_type,
-                                 const google::protobuf::RepeatedField<Number>& numbers) {
+absl::StatusOr<TensorView> DecodeList(const v1::Tensor& message, const char* field, DType own_type,
+                                      const google::protobuf::RepeatedField<Number>& numbers,
+                                      Lists& lists) {
   DType dtype = own_type;
   if (message.dtype() != v1::DTYPE_UNSPECIFIED) {
     WF_ASSIGN_OR_RETURN(dtype, Within("dtype", Decode(message.dtype())));
@@ -86,30 +95,102 @@ absl::StatusOr<Input> DecodeList(const v1::Tensor& message, const char* field, D
   }
 
   const size_t size = SizeOf(PartOf(dtype));
-  auto listed = std::make_unique<std::string>(numbers.size() * size, '\0');
-  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(*listed));
+  lists.push_back(std::make_unique<std::string>(numbers.size() * size, '\0'));
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(*lists.back()));
   for (int k = 0; k < numbers.size(); ++k) {
     const absl::Status status = WriteNumber(PartOf(dtype), numbers[k], &bytes[k * size]);
     if (!status.ok()) return Within(absl::StrCat(field, "[", k, "]"), status);
   }
-  return Input{{dtype, std::move(layout), bytes}, std::move(listed)};
+  return TensorView{dtype, std::move(layout), bytes};
 }
 
-absl::StatusOr<Input> DecodeElements(const v1::Tensor& message) {
-  const int forms = int{message.has_data()} + int{!message.values().empty()} +
-                    int{!message.int_values().empty()} + int{!message.uint_values().empty()};
-  if (forms > 1) return Invalid("give only one of data, values, int_values and uint_values");
+absl::StatusOr<TensorView> DecodeElements(const v1::Tensor& message, Lists& lists) {
   if (message.has_data()) {
     WF_ASSIGN_OR_RETURN(TensorType type, TypeOf(message));
-    return Input{{type.dtype, std::move(type.layout), std::as_bytes(std::span(message.data()))}};
+    return TensorView{type.dtype, std::move(type.layout), std::as_bytes(std::span(message.data()))};
   }
   if (!message.int_values().empty()) {
-    return DecodeList(message, "int_values", DType::kI64, message.int_values());
+    return DecodeList(message, "int_values", DType::kI64, message.int_values(), lists);
   }
   if (!message.uint_values().empty()) {
-    return DecodeList(message, "uint_values", DType::kU64, message.uint_values());
+    return DecodeList(message, "uint_values", DType::kU64, message.uint_values(), lists);
   }
-  return DecodeList(message, "values", DType::kF64, message.values());
+  return DecodeList(message, "values", DType::kF64, message.values(), lists);
+}
+
+absl::StatusOr<Operand> DecodeInline(const v1::Tensor& message, Lists& lists) {
+  WF_ASSIGN_OR_RETURN(TensorView view, DecodeElements(message, lists));
+  WF_RETURN_IF_ERROR(CheckBounds(view.dtype, view.layout, view.bytes.size()).status());
+  return view;
+}
+
+// A shape beside `resident` or `step` is a view in the wrong place: to ignore it would give an
+// answer about other elements.
+absl::Status CheckNoType(const v1::Tensor& message, const char* storage) {
+  if (message.dtype() == v1::DTYPE_UNSPECIFIED && message.shape().empty() &&
+      message.strides().empty() && message.offset() == 0) {
+    return absl::OkStatus();
+  }
+  return Invalid("leave out dtype, shape, strides and offset with ", storage, "; a layout goes in ",
+                 storage, ".view");
+}
+
+absl::StatusOr<Operand> DecodeResident(const v1::Tensor& message) {
+  WF_RETURN_IF_ERROR(CheckNoType(message, "resident"));
+  return Within("resident", Decode(message.resident()));
+}
+
+absl::StatusOr<Operand> DecodeStep(const v1::Tensor& message) {
+  WF_RETURN_IF_ERROR(CheckNoType(message, "step"));
+  StepResult step = {.step = message.step().step(), .result = message.step().result()};
+  WF_ASSIGN_OR_RETURN(step.view, Within("step", ViewOf(message.step())));
+  return step;
+}
+
+absl::StatusOr<Operand> DecodeShared(const v1::Tensor& message) {
+  WF_ASSIGN_OR_RETURN(TensorType type, TypeOf(message));
+  return SharedView{message.shared().region(), type.dtype, std::move(type.layout),
+                    message.shared().byte_offset()};
+}
+
+absl::StatusOr<Operand> DecodeStreamed(const v1::Tensor& message) {
+  WF_ASSIGN_OR_RETURN(TensorType type, TypeOf(message));
+  if (!type.layout.strides.empty() || type.layout.offset != 0) {
+    return Invalid("leave out strides and offset with streamed: it is dense and row-major");
+  }
+  return Streamed{type.dtype, std::move(type.layout.shape)};
+}
+
+absl::Status EncodeOperand(const TensorView& view, v1::Tensor& message) {
+  SetType(view.dtype, view.layout, message);
+  message.mutable_data()->assign(reinterpret_cast<const char*>(view.bytes.data()),
+                                 view.bytes.size());
+  return absl::OkStatus();
+}
+
+absl::Status EncodeOperand(const ResidentView& view, v1::Tensor& message) {
+  return Encode(view, *message.mutable_resident());
+}
+
+absl::Status EncodeOperand(const SharedView& view, v1::Tensor& message) {
+  SetType(view.dtype, view.layout, message);
+  message.mutable_shared()->set_region(view.region);
+  message.mutable_shared()->set_byte_offset(view.byte_offset);
+  return CheckUtf8(view.region);
+}
+
+absl::Status EncodeOperand(const StepResult& step, v1::Tensor& message) {
+  v1::StepResult& entry = *message.mutable_step();
+  entry.set_step(step.step);
+  entry.set_result(step.result);
+  if (step.view) SetLayout(*step.view, *entry.mutable_view());
+  return absl::OkStatus();
+}
+
+absl::Status EncodeOperand(const Streamed& streamed, v1::Tensor& message) {
+  SetType(streamed.dtype, {streamed.shape}, message);
+  message.mutable_streamed();
+  return absl::OkStatus();
 }
 
 template <typename Number>
@@ -121,10 +202,6 @@ void FillList(const TensorView& view, google::protobuf::RepeatedField<Number>& n
 }
 
 }  // namespace
-
-Form FormOf(const v1::Tensor& message) {
-  return message.storage_case() == v1::Tensor::STORAGE_NOT_SET ? Form::kList : Form::kBytes;
-}
 
 v1::Scalar Encode(const Scalar& value) {
   v1::Scalar message;
@@ -146,7 +223,9 @@ absl::StatusOr<Scalar> Decode(const v1::Scalar& message) {
 }
 
 v1::TensorType Encode(const TensorType& type) {
-  return WithType<v1::TensorType>(type.dtype, type.layout);
+  v1::TensorType message;
+  SetType(type.dtype, type.layout, message);
+  return message;
 }
 
 absl::StatusOr<TensorType> DecodeType(const v1::TensorType& message) { return TypeOf(message); }
@@ -161,17 +240,45 @@ absl::StatusOr<TensorView> TrimToFootprint(const TensorView& view) {
   return trimmed;
 }
 
-v1::Tensor Encode(const TensorView& view) {
-  auto message = WithType<v1::Tensor>(view.dtype, view.layout);
-  message.mutable_data()->assign(reinterpret_cast<const char*>(view.bytes.data()),
-                                 view.bytes.size());
-  return message;
+absl::Status Encode(const ResidentView& view, v1::ResidentView& message) {
+  message.set_name(view.name);
+  if (view.view) SetLayout(*view.view, *message.mutable_view());
+  message.set_id(view.id);
+  return CheckUtf8(view.name);
 }
 
-v1::Tensor Encode(Tensor tensor, Form form) {
-  auto message = WithType<v1::Tensor>(tensor.dtype, tensor.layout);
+absl::StatusOr<ResidentView> Decode(const v1::ResidentView& message) {
+  ResidentView view = {.name = message.name(), .id = message.id()};
+  WF_ASSIGN_OR_RETURN(view.view, ViewOf(message));
+  return view;
+}
+
+absl::Status Encode(const Operand& operand, v1::Tensor& message) {
+  return std::visit([&](const auto& kind) { return EncodeOperand(kind, message); }, operand);
+}
+
+absl::StatusOr<Operand> DecodeOperand(const v1::Tensor& message, Lists& lists) {
+  const int forms = int{message.storage_case() != v1::Tensor::STORAGE_NOT_SET} +
+                    int{!message.values().empty()} + int{!message.int_values().empty()} +
+                    int{!message.uint_values().empty()};
+  if (forms > 1) {
+    return Invalid(
+        "give only one of data, values, int_values, uint_values, resident, shared, "
+        "step and streamed");
+  }
+  if (message.has_resident()) return DecodeResident(message);
+  if (message.has_shared()) return DecodeShared(message);
+  if (message.has_step()) return DecodeStep(message);
+  if (message.has_streamed()) return DecodeStreamed(message);
+  return DecodeInline(message, lists);
+}
+
+void Encode(Tensor tensor, Form form, v1::Tensor& message) {
+  SetType(tensor.dtype, tensor.layout, message);
   if (form == Form::kBytes) {
     message.set_data(std::move(tensor.bytes));
+  } else if (form == Form::kStreamed) {
+    message.mutable_streamed();
   } else if (IsFloat(PartOf(tensor.dtype))) {
     FillList(tensor.view(), *message.mutable_values());
   } else if (IsUnsigned(tensor.dtype)) {
@@ -179,18 +286,16 @@ v1::Tensor Encode(Tensor tensor, Form form) {
   } else {
     FillList(tensor.view(), *message.mutable_int_values());
   }
-  return message;
 }
 
-absl::StatusOr<Input> DecodeInput(const v1::Tensor& message) {
-  WF_ASSIGN_OR_RETURN(Input input, DecodeElements(message));
-  const TensorView& view = input.view;
-  WF_RETURN_IF_ERROR(CheckBounds(view.dtype, view.layout, view.bytes.size()).status());
-  return input;
-}
-
-absl::StatusOr<Tensor> DecodeResult(v1::Tensor& message) {
+absl::StatusOr<Tensor> DecodeResult(v1::Tensor& message, Form form) {
   WF_ASSIGN_OR_RETURN(TensorType type, TypeOf(message));
+  if (form == Form::kStreamed) {
+    if (!message.has_streamed()) return Invalid("the tensor is not streamed");
+    WF_ASSIGN_OR_RETURN(const int64_t count, ElementCount(type.layout.shape));
+    WF_RETURN_IF_ERROR(CheckBounds(type.dtype, type.layout, count * SizeOf(type.dtype)).status());
+    return Tensor{type.dtype, std::move(type.layout)};
+  }
   WF_RETURN_IF_ERROR(CheckBounds(type.dtype, type.layout, message.data().size()).status());
   return Tensor{type.dtype, std::move(type.layout), std::move(*message.mutable_data())};
 }

@@ -28,12 +28,18 @@ grpc::ServerUnaryReactor* Service::Reduce(grpc::CallbackServerContext* context,
     // The callback shares the decoded request because it owns the elements of listed inputs.
     const auto decoded = std::make_shared<codec::ReduceCall>();
     WF_ASSIGN_OR_RETURN(*decoded, codec::Decode(*request));
-    engine_.Reduce(
-        decoded->Views(), decoded->spec, call.stop_token(),
-        [this, &call, decoded, response](absl::StatusOr<Reply> reply) {
-          if (!reply.ok()) return call.End(reply.status());
-          call.End(Send(codec::Encode(*std::move(reply), decoded->result_form), *response));
-        });
+    std::vector<TensorView> views;
+    for (const Operand& input : decoded->request.inputs) {
+      if (!std::holds_alternative<TensorView>(input)) return Invalid("only inline inputs work");
+      views.push_back(std::get<TensorView>(input));
+    }
+    engine_.Reduce(views, decoded->request.spec, call.stop_token(),
+                   [this, &call, decoded, response](absl::StatusOr<Reply> reply) {
+                     if (!reply.ok()) return call.End(reply.status());
+                     v1::ReduceResponse message;
+                     codec::Encode(*std::move(reply), decoded->result_form, message);
+                     call.End(Send(std::move(message), *response));
+                   });
     return absl::OkStatus();
   });
 }

@@ -21,16 +21,30 @@ using testing::Optional;
 
 absl::StatusOr<Tensor> DecodeTensor(const std::string& json) {
   const auto message = FromJson<v1::Tensor>(json);
-  WF_ASSIGN_OR_RETURN(const codec::Input input, codec::DecodeInput(message));
-  const std::span<const std::byte> bytes = input.view.bytes;
-  return Tensor{input.view.dtype, input.view.layout,
+  codec::Lists lists;
+  WF_ASSIGN_OR_RETURN(const Operand operand, codec::DecodeOperand(message, lists));
+  const auto& [dtype, layout, bytes] = std::get<TensorView>(operand);
+  return Tensor{dtype, layout,
                 std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size())};
 }
 
 absl::StatusOr<ReduceSpec> DecodeSpec(const std::string& json) {
   const auto message = FromJson<v1::ReduceRequest>(R"({"x": {}, "spec": )" + json + "}");
   WF_ASSIGN_OR_RETURN(codec::ReduceCall call, codec::Decode(message));
-  return call.spec;
+  return call.request.spec;
+}
+
+// The message that an encoder fills.
+template <typename Message, typename... Arguments>
+Message Encoded(Arguments&&... arguments) {
+  Message message;
+  const auto encode = [&] { return codec::Encode(std::forward<Arguments>(arguments)..., message); };
+  if constexpr (std::is_void_v<decltype(encode())>) {
+    encode();
+  } else {
+    EXPECT_OK(encode());
+  }
+  return message;
 }
 
 template <typename T>
@@ -110,7 +124,7 @@ TEST(Requests, NoAxesDiffersFromAnEmptyListOnTheWire) {
   const auto across_the_wire = [&](const ReduceSpec& spec) {
     v1::ReduceRequest received;
     received.ParseFromString(codec::Encode(std::vector{View(data)}, spec)->SerializeAsString());
-    return codec::Decode(received)->spec.axes;
+    return codec::Decode(received)->request.spec.axes;
   };
   EXPECT_EQ(across_the_wire({}), std::nullopt);
   EXPECT_THAT(across_the_wire({.axes = std::vector<int64_t>()}), Optional(IsEmpty()));
@@ -120,7 +134,8 @@ TEST(Requests, InputBytesAreBorrowedFromTheMessage) {
   const std::vector<float> data(100);
   ASSERT_OK_AND_ASSIGN(const v1::ReduceRequest message, codec::Encode(std::vector{View(data)}, {}));
   ASSERT_OK_AND_ASSIGN(const codec::ReduceCall call, codec::Decode(message));
-  EXPECT_EQ(static_cast<const void*>(call.Views()[0].bytes.data()), message.x().data().data());
+  EXPECT_EQ(static_cast<const void*>(std::get<TensorView>(call.request.inputs[0]).bytes.data()),
+            message.x().data().data());
 }
 
 TEST(Requests, AnEmptyTensorSentAsBytesGetsBytesBack) {
@@ -216,7 +231,7 @@ TEST(Lists, AreRefusedWithTheCause) {
 
 TEST(Lists, ResultsUseTheListThatHoldsThemExactly) {
   const auto listed = [](Tensor tensor) {
-    return codec::Encode(std::move(tensor), codec::Form::kList);
+    return Encoded<v1::Tensor>(std::move(tensor), codec::Form::kList);
   };
   EXPECT_TRUE(EqualsJson(listed(TensorOf<float>({0.5, -2})),
                          R"({"dtype": "DTYPE_F32", "shape": [2], "values": [0.5, -2]})"));
@@ -236,13 +251,14 @@ TEST(Replies, AReplySurvivesTheRoundTripWithoutACopy) {
                  .execution = {"cuda:1", "warp", "sum_1", true, {1, 2, 3, 4, 5}}};
   const void* bytes = reply.results[0].tensor.bytes.data();
 
-  ASSERT_OK_AND_ASSIGN(Reply decoded,
-                       codec::Decode(codec::Encode(std::move(reply), codec::Form::kBytes)));
+  ASSERT_OK_AND_ASSIGN(Reply decoded, codec::Decode(Encoded<v1::ReduceResponse>(
+                                          std::move(reply), codec::Form::kBytes)));
   ASSERT_EQ(decoded.results.size(), 1);
   EXPECT_EQ(decoded.results[0].label, "total");
   EXPECT_THAT(decoded.results[0].tensor.layout.shape, ElementsAre(100));
   EXPECT_EQ(decoded.results[0].tensor.bytes.data(), bytes);
-  EXPECT_TRUE(EqualsJson(codec::Encode(std::move(decoded), codec::Form::kBytes).execution(), R"({
+  EXPECT_TRUE(EqualsJson(
+      Encoded<v1::ReduceResponse>(std::move(decoded), codec::Form::kBytes).execution(), R"({
     "device": "cuda:1", "strategy": "warp", "kernel": "sum_1", "kernel_cached": true,
     "seconds": {"queue": 1, "compile": 2, "upload": 3, "kernel": 4, "download": 5}})"));
 }
