@@ -25,7 +25,10 @@ using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
 
-constexpr std::array kMethods = {"Reduce", "Explain", "GetInfo"};
+constexpr std::array kMethods = {
+    "Reduce", "ReduceStream", "Batch",   "Explain",        "GetInfo",         "Put", "Get", "Stat",
+    "List",   "Drop",         "Reshape", "RegisterRegion", "UnregisterRegion"};
+static_assert(kMethods.size() == static_cast<size_t>(Method::kUnregisterRegion) + 1);
 constexpr int kStatusCodes = static_cast<int>(absl::StatusCode::kUnauthenticated) + 1;
 
 constexpr std::array<std::pair<const char*, double StageTimes::*>, 5> kStages = {{
@@ -43,6 +46,8 @@ Histogram::BucketBoundaries LatencyBuckets() {
 
 }  // namespace
 
+const char* Name(Method method) { return kMethods.at(static_cast<size_t>(method)); }
+
 // All series exist from the start, so that rates and alerts see their first increment.
 class Metrics::Series : public prometheus::Collectable {
  public:
@@ -51,6 +56,8 @@ class Metrics::Series : public prometheus::Collectable {
     Gauge* streams;
     Gauge* streams_in_use;
     Gauge* memory;
+    Gauge* resident;
+    Gauge* working;
   };
 
   Series() {
@@ -74,6 +81,7 @@ class Metrics::Series : public prometheus::Collectable {
         &Counters("kernel_cache_evictions_total", "Kernels dropped to make room.").Add({}),
     };
     cached_kernels = &Gauges("kernel_cache_entries", "Kernels in the cache.").Add({});
+    resident_tensors = &Gauges("resident_tensors", "Tensors held under a name.").Add({});
   }
 
   std::list<Watch>::iterator Add(const DeviceInfo& device, std::function<DeviceUsage()> usage) {
@@ -82,9 +90,17 @@ class Metrics::Series : public prometheus::Collectable {
     };
     gauge("device_memory_total_bytes", "Memory that the device has.")
         ->Set(static_cast<double>(device.memory_bytes));
-    Watch watch = {std::move(usage), gauge("streams", "Streams in the device's pool."),
-                   gauge("streams_in_use", "Streams that requests hold."),
-                   gauge("device_memory_used_bytes", "Device memory held in buffers.")};
+    gauge("resident_limit_bytes", "The budget for resident tensors.")
+        ->Set(static_cast<double>(device.resident_limit_bytes));
+    gauge("working_limit_bytes", "The budget for calls' states, results and copies.")
+        ->Set(static_cast<double>(device.working_limit_bytes));
+    Watch watch = {
+        std::move(usage),
+        gauge("streams", "Streams in the device's pool."),
+        gauge("streams_in_use", "Streams that requests hold."),
+        gauge("device_memory_used_bytes", "Device memory held in buffers."),
+        gauge("resident_bytes", "Use of the budget for resident tensors."),
+        gauge("working_bytes", "Use of the budget for calls' states, results and copies.")};
     const std::lock_guard lock(mutex_);
     return watches_.insert(watches_.end(), std::move(watch));
   }
@@ -101,6 +117,8 @@ class Metrics::Series : public prometheus::Collectable {
       watch.streams->Set(static_cast<double>(usage.streams));
       watch.streams_in_use->Set(static_cast<double>(usage.streams_in_use));
       watch.memory->Set(static_cast<double>(usage.memory_bytes));
+      watch.resident->Set(static_cast<double>(usage.resident_bytes));
+      watch.working->Set(static_cast<double>(usage.working_bytes));
     }
     return registry_.Collect();
   }
@@ -111,6 +129,7 @@ class Metrics::Series : public prometheus::Collectable {
   Counter* bytes;
   std::vector<Counter*> cache_events;
   Gauge* cached_kernels;
+  Gauge* resident_tensors;
 
  private:
   template <typename Builder>
@@ -157,6 +176,10 @@ void Metrics::RecordCache(CacheEvent event) {
 
 void Metrics::SetCachedKernels(int64_t count) {
   series_->cached_kernels->Set(static_cast<double>(count));
+}
+
+void Metrics::SetResidentTensors(int64_t count) {
+  series_->resident_tensors->Set(static_cast<double>(count));
 }
 
 std::shared_ptr<void> Metrics::WatchDevice(const DeviceInfo& device,

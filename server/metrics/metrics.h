@@ -11,7 +11,24 @@
 
 namespace warpfold {
 
-enum class Method { kReduce, kExplain, kGetInfo };
+enum class Method {
+  kReduce,
+  kReduceStream,
+  kBatch,
+  kExplain,
+  kGetInfo,
+  kPut,
+  kGet,
+  kStat,
+  kList,
+  kDrop,
+  kReshape,
+  kRegisterRegion,
+  kUnregisterRegion
+};
+
+// As the service names it.
+const char* Name(Method method);
 
 enum class CacheEvent { kHit, kMiss, kEviction };
 
@@ -20,6 +37,8 @@ struct DeviceUsage {
   int64_t streams = 0;
   int64_t streams_in_use = 0;
   int64_t memory_bytes = 0;  // Held in buffers.
+  int64_t resident_bytes = 0;
+  int64_t working_bytes = 0;
 };
 
 // Label values come from enums and device names, never from a caller. Safe to share between
@@ -33,6 +52,7 @@ class Metrics {
   void RecordReduction(const StageTimes& seconds, int64_t bytes);
   void RecordCache(CacheEvent event);
   void SetCachedKernels(int64_t count);
+  void SetResidentTensors(int64_t count);
 
   // Calls `usage` at each scrape, for as long as the returned handle lives.
   [[nodiscard]] std::shared_ptr<void> WatchDevice(const DeviceInfo& device,

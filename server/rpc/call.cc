@@ -13,18 +13,6 @@ constexpr size_t kLongestStatusMessage = 2048;
 // A client cancels by its own clock, which reaches the deadline a little before the server's.
 constexpr std::chrono::milliseconds kDeadlineSkew(50);
 
-const char* Name(Method method) {
-  switch (method) {
-    case Method::kReduce:
-      return "Reduce";
-    case Method::kExplain:
-      return "Explain";
-    case Method::kGetInfo:
-      return "GetInfo";
-  }
-  return "?";
-}
-
 spdlog::level::level_enum LevelOf(absl::StatusCode code) {
   switch (code) {
     case absl::StatusCode::kOk:
