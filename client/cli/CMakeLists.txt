@@ -15,10 +15,10 @@ add_library(
   view.cc)
 target_link_libraries(
   warpfold_cli_core
-  PUBLIC warpfold_cli_files absl::cord
+  PUBLIC warpfold_cli_files warpfold_client absl::cord
   PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(warpfold_cli commands.cc main.cc)
 set_target_properties(warpfold_cli PROPERTIES OUTPUT_NAME warpfold)
 target_compile_definitions(warpfold_cli PRIVATE WARPFOLD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(warpfold_cli PRIVATE warpfold_cli_core warpfold_client CLI11::CLI11)
+target_link_libraries(warpfold_cli PRIVATE warpfold_cli_core CLI11::CLI11)

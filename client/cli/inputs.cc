@@ -9,6 +9,7 @@
 #include "client/cli/literal.h"
 #include "client/cli/usage.h"
 #include "client/cli/view.h"
+#include "client/cpp/resident.h"
 #include "common/status.h"
 
 namespace warpfold::cli {
@@ -69,7 +70,7 @@ absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const RequestFlags& flags
   }
   if (flags.view) {
     Layout& layout = inputs.at(0).layout;
-    WF_ASSIGN_OR_RETURN(layout, Usage("--view", ApplyView(layout, *flags.view)));
+    WF_ASSIGN_OR_RETURN(layout, Usage("--view", Slice(layout, *flags.view)));
   }
   return inputs;
 }

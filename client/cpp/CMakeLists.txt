@@ -1,2 +1,13 @@
-add_library(warpfold_client STATIC client.cc)
-target_link_libraries(warpfold_client PUBLIC warpfold_common PRIVATE warpfold_proto)
+add_library(
+  warpfold_client STATIC
+  client.cc
+  internal/batch.cc
+  internal/calls.cc
+  internal/gather.cc
+  internal/routing.cc
+  internal/sizes.cc
+  internal/transport.cc
+  internal/upload.cc
+  resident.cc
+  shared_memory.cc)
+target_link_libraries(warpfold_client PUBLIC warpfold_common PRIVATE warpfold_proto absl::cleanup)

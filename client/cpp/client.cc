@@ -1,220 +1,223 @@
 #include "client/cpp/client.h"
 
-#include <google/protobuf/wrappers.pb.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
-
-#include <algorithm>
-#include <atomic>
-#include <future>
+#include <functional>
+#include <mutex>
 
 #include "absl/strings/match.h"
+#include "client/cpp/internal/background.h"
+#include "client/cpp/internal/batch.h"
+#include "client/cpp/internal/calls.h"
+#include "client/cpp/internal/routing.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "proto/message_size.h"
-#include "proto/reply_codec.h"
-#include "proto/request_codec.h"
-#include "warpfold/v1/service.grpc.pb.h"
 
 namespace warpfold {
 namespace {
 
-using Clock = std::chrono::system_clock;
-using Stub = v1::WarpfoldService::Stub;
+using internal::Call;
+using internal::Effect;
+using internal::Server;
 
-// The health messages have the wire format of these wrappers. Using them keeps grpc.health.v1 out
-// of this library, where it would clash with an application's own copy.
-using HealthStub =
-    grpc::TemplatedGenericStub<google::protobuf::StringValue, google::protobuf::Int32Value>;
-
-// A request up to this size is quicker to send than to ask about.
-constexpr size_t kSmallRequestBytes = size_t{4} << 20;
-
-// One deadline for all the round trips of a call.
-struct Budget {
-  explicit Budget(CallOptions call) : stop(std::move(call.stop)) {
-    constexpr std::chrono::duration<double> kForever = std::chrono::years(100);
-    if (call.timeout && *call.timeout < kForever) {
-      deadline = Clock::now() + std::chrono::ceil<Clock::duration>(std::max(*call.timeout, {}));
-    }
+absl::Status CheckAddress(const std::string& address) {
+  // gRPC would quietly try port 443.
+  if (absl::StrContains(address, ':') && address.front() != ':' && address.back() != ':') {
+    return absl::OkStatus();
   }
-
-  Clock::time_point deadline = Clock::time_point::max();
-  std::stop_token stop;
-};
-
-bool IsLoopback(const std::string& address) {
-  return absl::StartsWith(address, "127.") || absl::StartsWith(address, "localhost:") ||
-         absl::StartsWith(address, "[::1]:");
+  return Invalid("the server's address is ", Quoted(address),
+                 "; it must be host:port or unix:PATH");
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
-                                           const ClientOptions& options) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  // Despite its name, this is how long gRPC gives one attempt to connect.
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                   static_cast<int>(options.connect_timeout.count()));
-  // gRPC would leave a restarted server untried for up to two minutes, even by a new client.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // An http_proxy in the environment cannot reach this host's loopback.
-  if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+Effect WriteIf(std::optional<uint64_t> if_version) {
+  return if_version ? Effect::kGuardedWrite : Effect::kWrite;
 }
 
-// A reply that this client cannot read is not the caller's mistake.
-template <typename T>
-absl::StatusOr<T> Understood(absl::StatusOr<T> decoded) {
-  if (decoded.ok()) return decoded;
-  return absl::InternalError(absl::StrCat("malformed reply: ", decoded.status().message()));
+// The server refuses a Put that goes to no resident tensor.
+Effect EffectOfPut(const Destination& destination) {
+  return std::max(internal::EffectOf(destination), Effect::kReads);
 }
 
 }  // namespace
 
-class Client::Connection {
+// Runs tasks, on the caller's thread or in the background.
+class Client::Runner {
  public:
-  Connection(std::string address, const ClientOptions& options)
-      : address_(std::move(address)), channel_(OpenChannel(address_, options)), stub_(channel_) {}
+  Runner(const std::string& address, ClientOptions options)
+      : servers_(address, std::move(options)) {}
 
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
-                                const Request& request, const Budget& budget) {
-    Response response;
-    WF_RETURN_IF_ERROR(Run(budget, [&](grpc::ClientContext& context) {
-      return (stub_.*method)(&context, request, &response);
-    }));
-    return response;
+  internal::Servers& servers() { return servers_; }
+
+  // `body` is a function from a Call to a Task.
+  template <typename Body>
+  auto Wait(CallOptions options, Body body) {
+    internal::EventQueue queue;
+    Call call(queue, std::move(options));
+    return body(call).Run([&] { queue.Advance(); });
   }
 
-  // The same for a request that may be too large, which gRPC refuses without naming the flag.
-  template <typename Method, typename Request>
-  auto CallWithinLimit(Method method, const Request& request, const Budget& budget) {
-    auto response = Call(method, request, budget);
-    if (absl::IsResourceExhausted(response.status())) {
-      const absl::Status size = CheckSize(request.ByteSizeLong(), budget);
-      if (absl::IsResourceExhausted(size)) response = size;
-    }
-    return response;
+  template <typename Body>
+  auto Start(CallOptions options, Body body) {
+    std::call_once(started_, [this] { background_.emplace(); });
+    return background_->Start(std::move(options), std::move(body));
   }
 
-  // Refuses `bytes` of data that the server would refuse, before they are copied and sent.
-  absl::Status CheckUpload(size_t bytes, const Budget& budget) {
-    return bytes <= trusted_bytes_ ? absl::OkStatus() : CheckSize(bytes, budget);
+  // The body that tries function(call, server, arguments...) as `effect` allows. It owns the
+  // arguments.
+  template <typename Function, typename... Arguments>
+  auto Routed(Effect effect, Function function, Arguments... arguments) {
+    return [this, effect, function, ... arguments = std::move(arguments)](Call& call) {
+      return internal::Route(servers_, call, effect,
+                             [&](Server& server) { return function(call, server, arguments...); });
+    };
   }
 
-  absl::Status Health(const Budget& budget) {
-    constexpr int kServing = 1;
-    const google::protobuf::StringValue whole_server;
-    google::protobuf::Int32Value state;
-    WF_RETURN_IF_ERROR(Run(budget, [&](grpc::ClientContext& context) {
-      const auto done = std::make_shared<std::promise<grpc::Status>>();
-      HealthStub(channel_).UnaryCall(
-          &context, "/grpc.health.v1.Health/Check", {}, &whole_server, &state,
-          [done](grpc::Status status) { done->set_value(std::move(status)); });
-      return done->get_future().get();
-    }));
-    if (state.value() == kServing) return absl::OkStatus();
-    return absl::UnavailableError(
-        absl::StrCat("the server at ", Quoted(address_), " is not serving"));
+  template <typename Function, typename... Arguments>
+  auto Run(CallOptions options, Effect effect, Function function, const Arguments&... arguments) {
+    return Wait(std::move(options), Routed(effect, function, std::cref(arguments)...));
   }
 
  private:
-  template <typename Invoke>
-  absl::Status Run(const Budget& budget, const Invoke& invoke) {
-    grpc::ClientContext context;
-    context.set_deadline(budget.deadline);
-    const std::stop_callback cancel(budget.stop, [&] { context.TryCancel(); });
-    // gRPC rounds a deadline up to the next millisecond, in which a quick call would still run.
-    const grpc::Status status = Clock::now() < budget.deadline
-                                    ? invoke(context)
-                                    : grpc::Status(grpc::DEADLINE_EXCEEDED, "the timeout is spent");
-
-    absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-    if (absl::IsDeadlineExceeded(result)) {
-      return Within(absl::StrCat("no answer from ", Quoted(address_), " in time"), result);
-    }
-    if (absl::IsUnavailable(result) && channel_->GetState(false) != GRPC_CHANNEL_READY) {
-      return Within(absl::StrCat("cannot reach a server at ", Quoted(address_)), result);
-    }
-    return result;
-  }
-
-  absl::Status CheckSize(size_t bytes, const Budget& budget) {
-    WF_ASSIGN_OR_RETURN(const v1::GetInfoResponse info,
-                        Call(&Stub::GetInfo, v1::GetInfoRequest(), budget));
-    trusted_bytes_ = info.max_message_bytes();
-    return codec::CheckMessageSize("request", bytes, info.max_message_bytes());
-  }
-
-  const std::string address_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  Stub stub_;
-  // Larger uploads ask for the limit again, since a restart may have raised it.
-  std::atomic<size_t> trusted_bytes_ = kSmallRequestBytes;
+  internal::Servers servers_;
+  std::once_flag started_;
+  std::optional<internal::Background> background_;  // Last, since its calls use the servers.
 };
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, ClientOptions options) {
-  // gRPC would quietly try port 443.
-  if (!absl::StrContains(address, ':') || address.front() == ':' || address.back() == ':') {
-    return Invalid("the server's address is ", Quoted(address),
-                   "; it must be host:port or unix:PATH");
-  }
-  return Client(std::make_shared<Connection>(address, options));
-}
-
-absl::StatusOr<Reply> Client::Reduce(std::vector<TensorView> inputs, const ReduceSpec& spec,
-                                     CallOptions call) const {
-  const Budget budget(std::move(call));
-  size_t bytes = 0;
-  for (size_t k = 0; k < std::min<size_t>(inputs.size(), kMaxInputs); ++k) {
-    WF_ASSIGN_OR_RETURN(inputs[k], Within(InputName(k), codec::TrimToFootprint(inputs[k])));
-    bytes += inputs[k].bytes.size();
-  }
-  WF_RETURN_IF_ERROR(connection_->CheckUpload(bytes, budget));
-  WF_ASSIGN_OR_RETURN(const v1::ReduceRequest request, codec::Encode(inputs, spec));
-  WF_ASSIGN_OR_RETURN(v1::ReduceResponse response,
-                      connection_->CallWithinLimit(&Stub::Reduce, request, budget));
-  if (response.results_size() != request.spec().reductions_size()) {
-    return absl::InternalError("malformed reply: it needs one result for each reduction");
-  }
-  return Understood(codec::Decode(std::move(response)));
+  WF_RETURN_IF_ERROR(CheckAddress(address));
+  for (const std::string& replica : options.replicas) WF_RETURN_IF_ERROR(CheckAddress(replica));
+  return Client(std::make_shared<Runner>(address, std::move(options)));
 }
 
 absl::StatusOr<Tensor> Client::Reduce(std::string op, TensorView x, const ReduceOptions& options,
                                       CallOptions call) const {
-  return Reduce(std::move(op), std::vector{std::move(x)}, options, std::move(call));
+  return Reduce(std::move(op), Inputs(std::move(x)), options, std::move(call));
 }
 
-absl::StatusOr<Tensor> Client::Reduce(std::string op, std::vector<TensorView> inputs,
-                                      const ReduceOptions& options, CallOptions call) const {
-  const ReduceSpec spec = {.reductions = {{.op = std::move(op)}},
-                           .axes = options.axes.list(),
-                           .keepdims = options.keepdims};
-  WF_ASSIGN_OR_RETURN(Reply reply, Reduce(std::move(inputs), spec, std::move(call)));
+absl::StatusOr<Tensor> Client::Reduce(std::string op, Inputs inputs, const ReduceOptions& options,
+                                      CallOptions call) const {
+  const ReduceRequest request = {.inputs = std::move(inputs).list(),
+                                 .spec = {.reductions = {{.op = std::move(op)}},
+                                          .axes = options.axes.list(),
+                                          .keepdims = options.keepdims}};
+  WF_ASSIGN_OR_RETURN(Reply reply, Reduce(request, std::move(call)));
   return std::move(reply.results.front().tensor);
 }
 
+absl::StatusOr<Reply> Client::Reduce(Inputs inputs, const ReduceSpec& spec,
+                                     CallOptions call) const {
+  return Reduce(ReduceRequest{std::move(inputs).list(), spec}, std::move(call));
+}
+
+absl::StatusOr<Reply> Client::Reduce(const ReduceRequest& request, CallOptions call) const {
+  return ReduceFrom(request, {}, std::move(call));
+}
+
+absl::StatusOr<Reply> Client::ReduceFrom(const ReduceRequest& request,
+                                         const std::vector<Source>& sources,
+                                         CallOptions call) const {
+  return runner_->Run(std::move(call), internal::EffectOf(request), internal::Reduce, request,
+                      std::span(sources));
+}
+
+absl::StatusOr<BatchReply> Client::Batch(std::span<const ReduceRequest> steps,
+                                         CallOptions call) const {
+  return runner_->Wait(std::move(call), [&](Call& running) {
+    return internal::Batch(running, runner_->servers(), steps);
+  });
+}
+
+absl::StatusOr<TensorInfo> Client::Put(const Operand& tensor, const Destination& destination,
+                                       CallOptions call) const {
+  return runner_->Run(std::move(call), EffectOfPut(destination), internal::Put, tensor, destination,
+                      static_cast<const Source*>(nullptr));
+}
+
+absl::StatusOr<TensorInfo> Client::PutFrom(const Streamed& tensor, const Source& source,
+                                           const Destination& destination, CallOptions call) const {
+  return runner_->Run(std::move(call), EffectOfPut(destination), internal::Put, Operand(tensor),
+                      destination, &source);
+}
+
+absl::StatusOr<Tensor> Client::Get(const ResidentView& tensor, CallOptions call) const {
+  return runner_->Run(std::move(call), Effect::kReads, internal::Get, tensor);
+}
+
+absl::Status Client::GetInto(const ResidentView& tensor, const Sink& sink, CallOptions call) const {
+  return runner_->Run(std::move(call), Effect::kReads, internal::GetInto, tensor, sink);
+}
+
+absl::StatusOr<TensorInfo> Client::Stat(const std::string& name, CallOptions call) const {
+  return runner_->Run(std::move(call), Effect::kReads, internal::Stat, name);
+}
+
+absl::StatusOr<std::vector<TensorInfo>> Client::List(const std::string& prefix,
+                                                     CallOptions call) const {
+  return runner_->Run(std::move(call), Effect::kReads, internal::List, prefix);
+}
+
+absl::Status Client::Drop(const ResidentView& tensor, std::optional<uint64_t> if_version,
+                          CallOptions call) const {
+  return runner_->Run(std::move(call), WriteIf(if_version), internal::Drop, tensor, if_version);
+}
+
+absl::StatusOr<TensorInfo> Client::Reshape(const ResidentView& tensor, const Shape& shape,
+                                           std::optional<uint64_t> if_version,
+                                           CallOptions call) const {
+  return runner_->Run(std::move(call), WriteIf(if_version), internal::Reshape, tensor, shape,
+                      if_version);
+}
+
+absl::StatusOr<int64_t> Client::RegisterRegion(const std::string& name, CallOptions call) const {
+  // Registering twice is the same as registering once.
+  return runner_->Run(std::move(call), Effect::kReads, internal::RegisterRegion, name);
+}
+
+absl::Status Client::UnregisterRegion(const std::string& name, CallOptions call) const {
+  return runner_->Run(std::move(call), Effect::kWrite, internal::UnregisterRegion, name);
+}
+
+std::future<absl::StatusOr<Reply>> Client::ReduceAsync(ReduceRequest request,
+                                                       CallOptions call) const {
+  const Effect effect = internal::EffectOf(request);
+  return runner_->Start(
+      std::move(call),
+      runner_->Routed(effect, internal::Reduce, std::move(request), std::span<const Source>()));
+}
+
+std::future<absl::StatusOr<BatchReply>> Client::BatchAsync(std::vector<ReduceRequest> steps,
+                                                           CallOptions call) const {
+  return runner_->Start(std::move(call),
+                        [&servers = runner_->servers(), steps = std::move(steps)](Call& running) {
+                          return internal::Batch(running, servers, steps);
+                        });
+}
+
+std::future<absl::StatusOr<TensorInfo>> Client::PutAsync(Operand tensor, Destination destination,
+                                                         CallOptions call) const {
+  const Effect effect = EffectOfPut(destination);
+  return runner_->Start(std::move(call), runner_->Routed(effect, internal::Put, std::move(tensor),
+                                                         std::move(destination), nullptr));
+}
+
+std::future<absl::StatusOr<Tensor>> Client::GetAsync(ResidentView tensor, CallOptions call) const {
+  return runner_->Start(std::move(call),
+                        runner_->Routed(Effect::kReads, internal::Get, std::move(tensor)));
+}
+
 absl::StatusOr<Explanation> Client::Explain(const ExplainSpec& spec, CallOptions call) const {
-  const Budget budget(std::move(call));
-  WF_ASSIGN_OR_RETURN(const v1::ExplainRequest request, codec::Encode(spec));
-  WF_ASSIGN_OR_RETURN(const v1::ExplainResponse response,
-                      connection_->CallWithinLimit(&Stub::Explain, request, budget));
-  return Understood(codec::Decode(response));
+  // A kernel is compiled for the server that holds the data.
+  const Effect effect = spec.compile ? Effect::kReads : Effect::kNone;
+  return runner_->Run(std::move(call), effect, internal::Explain, spec);
 }
 
 absl::StatusOr<ServerInfo> Client::Info(CallOptions call) const {
-  WF_ASSIGN_OR_RETURN(
-      const v1::GetInfoResponse response,
-      connection_->Call(&Stub::GetInfo, v1::GetInfoRequest(), Budget(std::move(call))));
-  return codec::Decode(response);
+  return runner_->Run(std::move(call), Effect::kReads, internal::Info);
 }
 
 absl::Status Client::Health(CallOptions call) const {
-  return connection_->Health(Budget(std::move(call)));
+  // Never retried: the question is how the server is now.
+  return runner_->Wait(std::move(call), [&](Call& running) {
+    return internal::Health(running, runner_->servers().list.front());
+  });
 }
 
 }  // namespace warpfold

@@ -1,92 +1,108 @@
-// The C++ client.
+// The C++ client. docs/cpp.md is its manual.
 //
 //   auto client = warpfold::Client::Connect("127.0.0.1:50051");
 //   auto sums = client->Reduce("sum", warpfold::View(floats, {2, 3}), {.axes = 1});
 //   auto values = warpfold::ToVector<float>(*sums);
 #pragma once
 
-#include <chrono>
 #include <cstdint>
-#include <initializer_list>
+#include <future>
 #include <memory>
 #include <optional>
-#include <stop_token>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/cpp/options.h"
+#include "client/cpp/resident.h"
 #include "client/cpp/view.h"
 #include "common/reply.h"
-#include "common/spec.h"
-#include "common/tensor.h"
+#include "common/request.h"
 
 namespace warpfold {
 
-struct ClientOptions {
-  // How long to wait for a host that neither accepts nor refuses the connection.
-  std::chrono::milliseconds connect_timeout = std::chrono::seconds(5);
-};
+// How each step of a batch ended.
+using BatchReply = std::vector<absl::StatusOr<Reply>>;
 
-struct CallOptions {
-  std::optional<std::chrono::duration<double>> timeout;  // Then DEADLINE_EXCEEDED.
-  std::stop_token stop;                                  // Ends the call with CANCELLED.
-};
-
-// The axes to reduce, written as `1`, `{0, -1}` or `Axes::None()`. The default is all of them.
-class Axes {
- public:
-  Axes() = default;
-  // NOLINTBEGIN(google-explicit-constructor): these conversions are the purpose of the class.
-  Axes(int64_t axis) : list_(std::vector{axis}) {}
-  Axes(std::initializer_list<int64_t> axes) : list_(axes) {}
-  Axes(std::vector<int64_t> axes) : list_(std::move(axes)) {}
-  // NOLINTEND(google-explicit-constructor)
-
-  static Axes None() { return std::vector<int64_t>(); }
-
-  const std::optional<std::vector<int64_t>>& list() const { return list_; }
-
- private:
-  std::optional<std::vector<int64_t>> list_;
-};
-
-struct ReduceOptions {
-  Axes axes;
-  bool keepdims = false;
-};
-
-// Safe to share between threads. Copies share one connection. Every call blocks until it ends.
+// Safe to share between threads. Copies share their connections. Tensors of any size travel inline
+// or in chunks, as suits them. A call is retried only if it reads, or writes with if_version.
 class Client {
  public:
   // `address` is "host:port" or "unix:PATH". The connection is made by the first call and remade
   // when it breaks; while the server is out of reach, calls fail with UNAVAILABLE.
   static absl::StatusOr<Client> Connect(const std::string& address, ClientOptions options = {});
 
-  // Computes all of `spec`'s reductions in one pass over `inputs`, which are x, y and z. Of each
-  // input, only the bytes from its lowest element to its highest are sent.
-  absl::StatusOr<Reply> Reduce(std::vector<TensorView> inputs, const ReduceSpec& spec,
-                               CallOptions call = {}) const;
-
   // One operation of the catalogue, with its default options.
   absl::StatusOr<Tensor> Reduce(std::string op, TensorView x, const ReduceOptions& options = {},
                                 CallOptions call = {}) const;
-  absl::StatusOr<Tensor> Reduce(std::string op, std::vector<TensorView> inputs,
-                                const ReduceOptions& options = {}, CallOptions call = {}) const;
+  absl::StatusOr<Tensor> Reduce(std::string op, Inputs inputs, const ReduceOptions& options = {},
+                                CallOptions call = {}) const;
+
+  // Computes all of `spec`'s reductions in one pass.
+  absl::StatusOr<Reply> Reduce(Inputs inputs, const ReduceSpec& spec, CallOptions call = {}) const;
+
+  // Also destinations, partial states, shards and running states.
+  absl::StatusOr<Reply> Reduce(const ReduceRequest& request, CallOptions call = {}) const;
+
+  // There is one source for each Streamed operand, in order: inputs, then states.
+  absl::StatusOr<Reply> ReduceFrom(const ReduceRequest& request, const std::vector<Source>& sources,
+                                   CallOptions call = {}) const;
+
+  // Runs any number of steps, in order, in as few messages as they fit. Steps that are linked by a
+  // StepResult, and those between them, must fit one message, and so must their results.
+  absl::StatusOr<BatchReply> Batch(std::span<const ReduceRequest> steps,
+                                   CallOptions call = {}) const;
+
+  // Stores `tensor`, or writes, adds or appends it to a resident one.
+  absl::StatusOr<TensorInfo> Put(const Operand& tensor,
+                                 const Destination& destination = StoreAs(""),
+                                 CallOptions call = {}) const;
+  absl::StatusOr<TensorInfo> PutFrom(const Streamed& tensor, const Source& source,
+                                     const Destination& destination, CallOptions call = {}) const;
+
+  // The elements are dense and row-major.
+  absl::StatusOr<Tensor> Get(const ResidentView& tensor, CallOptions call = {}) const;
+  absl::Status GetInto(const ResidentView& tensor, const Sink& sink, CallOptions call = {}) const;
+
+  absl::StatusOr<TensorInfo> Stat(const std::string& name, CallOptions call = {}) const;
+  absl::StatusOr<std::vector<TensorInfo>> List(const std::string& prefix = "",
+                                               CallOptions call = {}) const;
+  absl::Status Drop(const ResidentView& tensor, std::optional<uint64_t> if_version = {},
+                    CallOptions call = {}) const;
+  absl::StatusOr<TensorInfo> Reshape(const ResidentView& tensor, const Shape& shape,
+                                     std::optional<uint64_t> if_version = {},
+                                     CallOptions call = {}) const;
+
+  // For a POSIX shared memory object of the caller's own; SharedMemory does all of it. Gives the
+  // region's size.
+  absl::StatusOr<int64_t> RegisterRegion(const std::string& name, CallOptions call = {}) const;
+  absl::Status UnregisterRegion(const std::string& name, CallOptions call = {}) const;
+
+  // These return at once. The bytes of a TensorView must last until the future is ready. All calls
+  // share one thread, which also runs `progress`: that must be quick, and must not own a Client.
+  // Destroying the last copy of a client cancels its calls, and waits for their futures.
+  std::future<absl::StatusOr<Reply>> ReduceAsync(ReduceRequest request,
+                                                 CallOptions call = {}) const;
+  std::future<absl::StatusOr<BatchReply>> BatchAsync(std::vector<ReduceRequest> steps,
+                                                     CallOptions call = {}) const;
+  std::future<absl::StatusOr<TensorInfo>> PutAsync(Operand tensor, Destination destination,
+                                                   CallOptions call = {}) const;
+  std::future<absl::StatusOr<Tensor>> GetAsync(ResidentView tensor, CallOptions call = {}) const;
 
   absl::StatusOr<Explanation> Explain(const ExplainSpec& spec, CallOptions call = {}) const;
 
+  // These two ask the first server. Health is UNAVAILABLE while it starts or stops.
   absl::StatusOr<ServerInfo> Info(CallOptions call = {}) const;
-
-  // OK if the server is ready for work, and UNAVAILABLE while it starts or stops.
   absl::Status Health(CallOptions call = {}) const;
 
  private:
-  class Connection;
-  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+  class Runner;
+  explicit Client(std::shared_ptr<Runner> runner) : runner_(std::move(runner)) {}
 
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Runner> runner_;
 };
 
 }  // namespace warpfold

@@ -10,6 +10,7 @@
 #include "client/cli/request.h"
 #include "client/cli/usage.h"
 #include "client/cli/view.h"
+#include "client/cpp/resident.h"
 #include "tests/client/cli/fixtures.h"
 
 namespace warpfold::cli {
@@ -86,7 +87,7 @@ TEST(ViewTest, SlicesAsNumPyDoes) {
            {"-99:99, 99:-99:-2", {{4, 3}, {5, -2}, 4}},
            {"3:1", {{0, 5}}},
            {"::9223372036854775807, ::-9223372036854775808", {{1, 1}, {5, 1}, 4}}}) {
-    ASSERT_OK_AND_ASSIGN(const Layout layout, ApplyView(Layout{{4, 5}}, view));
+    ASSERT_OK_AND_ASSIGN(const Layout layout, Slice(Layout{{4, 5}}, view));
     EXPECT_EQ(layout, expected) << view;
   }
 }
@@ -109,7 +110,7 @@ TEST(ViewTest, NamesEachMistake) {
                                     {"1:2:3:4", "not an index"},
                                     {"[0, 2]", "not an index"},
                                     {"", "not an index"}}) {
-    EXPECT_TRUE(IsInvalid(ApplyView(Layout{{4, 5}}, view), words));
+    EXPECT_TRUE(IsInvalid(Slice(Layout{{4, 5}}, view), words));
   }
 }
 

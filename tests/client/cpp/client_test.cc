@@ -79,8 +79,7 @@ TEST_F(ClientTest, TheShortFormSpellsOutItsAxes) {
   EXPECT_THAT(sent({.axes = {0}}).axes().list(), ElementsAre(0));
   EXPECT_THAT(sent({.axes = {0, -1}}).axes().list(), ElementsAre(0, -1));
   EXPECT_TRUE(EqualsJson(sent({.axes = Axes::None(), .keepdims = true}),
-                         R"({"reductions": [{"op": "sum"}], "axes": {}, "keepdims": true,
-                             "tuning": {}})"));
+                         R"({"reductions": [{"op": "sum"}], "axes": {}, "keepdims": true})"));
 }
 
 TEST_F(ClientTest, RefusesBadInputsWithoutSendingThem) {
@@ -89,15 +88,6 @@ TEST_F(ClientTest, RefusesBadInputsWithoutSendingThem) {
   EXPECT_TRUE(IsInvalid(client.Reduce("sum", {good, good, good, good}), "4 inputs"));
   EXPECT_TRUE(IsInvalid(client.Reduce("sum", std::vector<TensorView>()), "0 inputs"));
   EXPECT_FALSE(service.last_request.has_x());
-}
-
-TEST_F(ClientTest, AnOversizedRequestNamesTheLimitAndItsFlag) {
-  // The first is refused by the server, and the others before they are sent.
-  for (const size_t bytes : {kLimit + 1, 8 << 20, kLimit + 1}) {
-    EXPECT_TRUE(Fails(client.Reduce("sum", View(std::vector<uint8_t>(bytes))),
-                      StatusCode::kResourceExhausted, "1000 (--max-message-bytes)"));
-  }
-  EXPECT_OK(client.Reduce("sum", View(numbers)));
 }
 
 TEST_F(ClientTest, ABrokenReplyIsAnInternalError) {

@@ -1,0 +1,99 @@
+#include "client/cpp/internal/routing.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <utility>
+#include <variant>
+
+namespace warpfold::internal {
+namespace {
+
+bool IsHeldByServer(const Operand& operand) {
+  return std::holds_alternative<ResidentView>(operand) ||
+         std::holds_alternative<SharedView>(operand);
+}
+
+Effect EffectOnRunningState(const ReduceRequest& request) {
+  const RunningState& running = *request.running;
+  if (request.inputs.empty() && request.states.empty() && !running.reset && !running.ttl_seconds) {
+    return Effect::kReads;
+  }
+  // A state that was made and then reset may again count as one that does not exist.
+  const bool guarded = running.if_version && !(running.reset && *running.if_version == 0);
+  return guarded ? Effect::kGuardedWrite : Effect::kWrite;
+}
+
+// Jitter keeps the clients of a restarted server from all coming back at once.
+Clock::duration Backoff(size_t round) {
+  using std::chrono::milliseconds;
+  const milliseconds usual =
+      std::min(milliseconds(50 << std::min<size_t>(round, 6)), milliseconds(2000));
+  std::random_device random;
+  const double jitter = std::uniform_real_distribution(0.8, 1.2)(random);
+  return std::chrono::duration_cast<Clock::duration>(usual * jitter);
+}
+
+}  // namespace
+
+Effect EffectOf(const Destination& destination) {
+  if (!destination.resident()) return Effect::kNone;
+  // A name that the server picks is new each time, whatever the condition.
+  const bool guarded = destination.if_version && !destination.target.name.empty();
+  return guarded ? Effect::kGuardedWrite : Effect::kWrite;
+}
+
+Effect EffectOf(const ReduceRequest& request) {
+  Effect effect = request.running ? EffectOnRunningState(request) : Effect::kNone;
+  if (std::ranges::any_of(request.inputs, IsHeldByServer) ||
+      std::ranges::any_of(request.states, IsHeldByServer)) {
+    effect = std::max(effect, Effect::kReads);
+  }
+  for (const Destination& destination : request.destinations) {
+    effect = std::max(effect, EffectOf(destination));
+  }
+  return effect;
+}
+
+Servers::Servers(const std::string& first, ClientOptions client_options)
+    : options(std::move(client_options)) {
+  list.emplace_back(first, options);
+  for (const std::string& address : options.replicas) list.emplace_back(address, options);
+}
+
+Attempts::Attempts(Servers& servers, Call& call, Effect effect)
+    : servers_(servers),
+      call_(call),
+      effect_(effect),
+      choices_(effect == Effect::kNone ? servers.list.size() : 1),
+      first_(choices_ > 1 ? servers.turn++ : 0) {}
+
+Server& Attempts::Begin() {
+  Server& server = servers_.list[(first_ + count_++) % choices_];
+  connecting_since_ = server.connected() ? std::nullopt : std::optional(Clock::now());
+  return server;
+}
+
+Task<absl::Status> Attempts::Recover(absl::Status failure) {
+  const bool refused = absl::IsFailedPrecondition(failure) || absl::IsNotFound(failure);
+  if (refused && effect_ == Effect::kGuardedWrite && count_ > 1) {
+    co_return Within("on a retry, so the first try may have made the change", failure);
+  }
+  if (!absl::IsUnavailable(failure) || effect_ == Effect::kWrite || call_.committed()) {
+    co_return failure;
+  }
+  if (connecting_since_) spent_connecting_ += Clock::now() - *connecting_since_;
+  if (count_ % choices_ != 0) co_return absl::OkStatus();
+
+  const size_t round = count_ / choices_ - 1;
+  const Clock::time_point next = Clock::now() + Backoff(round);
+  // A host that does not answer at all would take a whole connect_timeout in every round.
+  const bool silent = spent_connecting_ > servers_.options.connect_timeout / 2;
+  if (std::cmp_greater_equal(round, servers_.options.retries) || next >= call_.deadline() ||
+      silent) {
+    co_return failure;
+  }
+  co_return co_await call_.SleepUntil(next);
+}
+
+}  // namespace warpfold::internal

@@ -1,0 +1,110 @@
+#include "client/cpp/internal/sizes.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <variant>
+
+namespace warpfold::internal {
+namespace {
+
+// Sizes are worked out in doubles, which an unchecked layout cannot overflow. The cap leaves room
+// to add many of them.
+int64_t Capped(double bytes) { return static_cast<int64_t>(std::clamp(bytes, 0.0, 0x1p40)); }
+
+// Null if only the server knows it.
+const Shape* ShapeOf(const Operand& operand) {
+  return std::visit(
+      [](const auto& tensor) -> const Shape* {
+        if constexpr (requires { tensor.layout; }) {
+          return &tensor.layout.shape;
+        } else if constexpr (requires { tensor.view; }) {
+          return tensor.view ? &tensor.view->shape : nullptr;
+        } else {
+          return &tensor.shape;
+        }
+      },
+      operand);
+}
+
+double ElementsPerResult(const ReduceRequest& request) {
+  if (!request.spec.axes) return 1;
+  // The broadcast extents, last axis first.
+  std::array<int64_t, kMaxRank> extents;
+  extents.fill(1);
+  int64_t rank = 0;
+  for (const Operand& input : request.inputs) {
+    const Shape* shape = ShapeOf(input);
+    if (shape == nullptr || shape->size() > kMaxRank) return 1;
+    rank = std::max<int64_t>(rank, std::ssize(*shape));
+    for (size_t k = 0; k < shape->size(); ++k) {
+      extents[k] = std::max(extents[k], shape->rbegin()[static_cast<int64_t>(k)]);
+    }
+  }
+  for (const int64_t axis : *request.spec.axes) {
+    if (axis >= -rank && axis < rank) extents[axis < 0 ? -1 - axis : rank - 1 - axis] = 1;
+  }
+  double elements = 1;
+  for (int64_t k = 0; k < rank; ++k)
+    elements = std::min(elements * static_cast<double>(extents[k]), 0x1p40);
+  return elements;
+}
+
+}  // namespace
+
+int64_t InlineBytes(const TensorView& view) {
+  const Layout& layout = view.layout;
+  const bool dense = layout.strides.size() != layout.shape.size();
+  double elements = 1;
+  for (size_t k = 0; k < layout.shape.size() && k < kMaxRank; ++k) {
+    const auto extent = static_cast<double>(layout.shape[k]);
+    if (extent <= 0) {
+      elements = 0;
+      break;
+    }
+    elements = dense ? elements * extent
+                     : elements + (extent - 1) * std::abs(static_cast<double>(layout.strides[k]));
+  }
+  constexpr double kFixedBytes = 24;
+  constexpr double kBytesPerAxis = 12;
+  return Capped(elements * SizeOf(view.dtype) + kFixedBytes +
+                kBytesPerAxis * static_cast<double>(layout.shape.size()));
+}
+
+int64_t InlineBytes(const ReduceRequest& request) {
+  int64_t bytes = 0;
+  for (const auto* operands : {&request.inputs, &request.states}) {
+    for (const Operand& operand : *operands) {
+      if (const auto* view = std::get_if<TensorView>(&operand)) bytes += InlineBytes(*view);
+    }
+  }
+  return bytes;
+}
+
+int64_t ReplyBytes(const ReduceRequest& request) {
+  constexpr double kReportBytes = 160;
+  constexpr double kResultBytes = 64;
+  constexpr double kInfoBytes = 384;
+  // Only the server knows a result's type, and what a state holds.
+  const double data = ElementsPerResult(request) * (request.partial ? 32 : 8);
+  double bytes = kReportBytes + (request.running ? kInfoBytes : 0);
+  for (size_t k = 0; k < request.spec.reductions.size(); ++k) {
+    const size_t result = request.partial ? 0 : k;
+    const bool returned = result >= request.destinations.size() ||
+                          request.destinations[result].kind == Destination::kReturn;
+    bytes += kResultBytes + static_cast<double>(request.spec.reductions[k].label.size()) +
+             (returned ? data : kInfoBytes);
+  }
+  return Capped(bytes);
+}
+
+bool FitsOneMessage(const ReduceRequest& request, int64_t room) {
+  const auto streamed = [](const Operand& operand) {
+    return std::holds_alternative<Streamed>(operand);
+  };
+  return InlineBytes(request) <= room && ReplyBytes(request) <= room &&
+         std::ranges::none_of(request.inputs, streamed) &&
+         std::ranges::none_of(request.states, streamed);
+}
+
+}  // namespace warpfold::internal

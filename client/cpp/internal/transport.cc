@@ -1,0 +1,295 @@
+#include "client/cpp/internal/transport.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/alarm.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/security/credentials.h>
+
+#include <algorithm>
+#include <array>
+#include <future>
+
+#include "absl/strings/match.h"
+#include "common/text.h"
+
+namespace warpfold::internal {
+namespace {
+
+// The tag of an operation on a completion queue.
+struct Event {
+  std::coroutine_handle<> waiter;
+  bool ok = false;
+};
+
+// Awaiting it gives whether the operation succeeded. `start` is given the tag only once the task is
+// suspended, since another thread may then resume the task, and destroy this object, at once.
+template <typename Start>
+struct Operation : Event {
+  explicit Operation(Start function) : start(function) {}
+
+  bool await_ready() const { return false; }
+  bool await_resume() const { return ok; }
+  void await_suspend(std::coroutine_handle<> task) {
+    waiter = task;
+    Start on_stack = start;
+    on_stack(static_cast<Event*>(this));
+  }
+
+  Start start;
+};
+
+bool IsLoopback(const std::string& address) {
+  return absl::StartsWith(address, "127.") || absl::StartsWith(address, "localhost:") ||
+         absl::StartsWith(address, "[::1]:");
+}
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
+                                           const ClientOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Despite its name, this is how long gRPC gives one attempt to connect.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                   static_cast<int>(options.connect_timeout.count()));
+  // gRPC would leave a restarted server untried for up to two minutes, even by a new client.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // An http_proxy in the environment cannot reach this host's loopback.
+  if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+absl::Status FromGrpc(const grpc::Status& status, const Server& server) {
+  absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  if (absl::IsDeadlineExceeded(result)) {
+    return Within(absl::StrCat("no answer from ", Quoted(server.address), " in time"), result);
+  }
+  if (absl::IsUnavailable(result) && !server.connected()) {
+    return Within(absl::StrCat("cannot reach a server at ", Quoted(server.address)), result);
+  }
+  return result;
+}
+
+absl::Status Serialize(const Message& message, grpc::ByteBuffer& bytes) {
+  bool owned = false;
+  if (grpc::SerializationTraits<Message>::Serialize(message, &bytes, &owned).ok()) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError("the request cannot be serialized");
+}
+
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+  const bool parsed = grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok();
+  return parsed ? absl::OkStatus() : Malformed("it cannot be parsed");
+}
+
+// The context of one round trip, under its call's deadline and stop token.
+class Context {
+ public:
+  explicit Context(const Call& call) : cancel_(call.stop(), Cancel{&context_}) {
+    context_.set_deadline(call.deadline());
+  }
+
+  grpc::ClientContext* get() { return &context_; }
+
+ private:
+  struct Cancel {
+    void operator()() const { context->TryCancel(); }
+    grpc::ClientContext* context;
+  };
+
+  grpc::ClientContext context_;
+  std::stop_callback<Cancel> cancel_;
+};
+
+// Lends a caller's bytes to gRPC, and on destruction waits until it has let go of them. gRPC can
+// hold a message beyond the end of its write, but not beyond the end of its call.
+class Loan {
+ public:
+  ~Loan() {
+    const std::future<void> returned = lent_->get_future();
+    lent_.reset();
+    returned.wait();  // Destroying a promise makes its future ready.
+  }
+
+  std::shared_ptr<const void> Extend() const { return lent_; }
+
+ private:
+  std::shared_ptr<std::promise<void>> lent_ = std::make_shared<std::promise<void>>();
+};
+
+// All of a message with one Chunk that comes before the chunk's data.
+grpc::Slice ChunkHeader(uint32_t field, uint32_t tensor, uint32_t size) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr uint32_t kLengthDelimited = 2;
+  constexpr uint32_t kTensorTag = 1 << 3;
+  constexpr uint32_t kDataTag = 2 << 3 | kLengthDelimited;
+  const auto length = static_cast<uint32_t>(2 + CodedOutputStream::VarintSize32(tensor) +
+                                            CodedOutputStream::VarintSize32(size) + size);
+  std::array<uint8_t, 30> header;
+  uint8_t* end = header.data();
+  for (const uint32_t number :
+       {field << 3 | kLengthDelimited, length, kTensorTag, tensor, kDataTag, size}) {
+    end = CodedOutputStream::WriteVarint32ToArray(number, end);
+  }
+  return {header.data(), static_cast<size_t>(end - header.data())};
+}
+
+grpc::Slice Borrow(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
+  using Owner = std::shared_ptr<const void>;
+  // gRPC only reads through this pointer.
+  return {const_cast<std::byte*>(bytes.data()), bytes.size(),
+          [](void* held) { delete static_cast<Owner*>(held); }, new Owner(std::move(owner))};
+}
+
+}  // namespace
+
+absl::Status Malformed(absl::string_view why) {
+  return absl::InternalError(absl::StrCat("malformed reply: ", why));
+}
+
+EventQueue::EventQueue() : queue_(std::make_unique<grpc::CompletionQueue>()) {}
+
+EventQueue::~EventQueue() {
+  Close();
+  while (Advance()) continue;
+}
+
+bool EventQueue::Advance() {
+  void* tag = nullptr;
+  bool ok = false;
+  if (!queue_->Next(&tag, &ok)) return false;
+  auto* event = static_cast<Event*>(tag);
+  event->ok = ok;
+  event->waiter.resume();
+  return true;
+}
+
+void EventQueue::Close() { queue_->Shutdown(); }
+
+Server::Server(std::string target, const ClientOptions& options)
+    : address(std::move(target)), channel(OpenChannel(address, options)) {}
+
+bool Server::connected() const { return channel->GetState(false) == GRPC_CHANNEL_READY; }
+
+Call::Call(EventQueue& queue, CallOptions options, const std::stop_token& closing)
+    : queue_(queue),
+      progress_(std::move(options.progress)),
+      from_caller_(options.stop, Forward{&stop_}),
+      from_client_(closing, Forward{&stop_}) {
+  constexpr std::chrono::duration<double> kForever = std::chrono::years(100);
+  if (options.timeout && *options.timeout < kForever) {
+    deadline_ = Clock::now() + std::chrono::ceil<Clock::duration>(std::max(*options.timeout, {}));
+  }
+}
+
+absl::Status Call::Check(const Server& server) const {
+  if (stop_.stop_requested()) return absl::CancelledError("the call was cancelled");
+  // gRPC rounds a deadline up to the next millisecond, in which a quick call would still run.
+  if (Clock::now() < deadline_) return absl::OkStatus();
+  return FromGrpc({grpc::DEADLINE_EXCEEDED, "the timeout is spent"}, server);
+}
+
+Task<absl::Status> Call::SleepUntil(Clock::time_point time) {
+  grpc::Alarm alarm;
+  const auto cancel = [&alarm] { alarm.Cancel(); };
+  std::optional<std::stop_callback<decltype(cancel)>> wake;
+  const bool rung = co_await Operation([&](Event* tag) {
+    alarm.Set(queue_.get(), time, tag);
+    wake.emplace(stop(), cancel);
+  });
+  co_return rung ? absl::OkStatus() : absl::CancelledError("the call was cancelled");
+}
+
+Task<absl::Status> Unary(Call& call, Server& server, const char* method, const Message& request,
+                         Message& response) {
+  WF_CO_RETURN_IF_ERROR(call.Check(server));
+  grpc::ByteBuffer sent;
+  WF_CO_RETURN_IF_ERROR(Serialize(request, sent));
+  Context context(call);
+  const auto reader = grpc::GenericStub(server.channel)
+                          .PrepareUnaryCall(context.get(), method, sent, call.queue().get());
+  reader->StartCall();
+  grpc::ByteBuffer received;
+  grpc::Status status;
+  co_await Operation([&](Event* tag) { reader->Finish(&received, &status, tag); });
+  co_return status.ok() ? Parse(received, response) : FromGrpc(status, server);
+}
+
+struct Stream::Parts {
+  explicit Parts(const Call& call) : context(call) {}
+
+  Loan loan;  // First, so that it waits after the call is gone.
+  Context context;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream;
+  bool finished = false;
+};
+
+Stream::Stream(Call& call, Server& server)
+    : call_(call), server_(server), parts_(std::make_unique<Parts>(call)) {}
+
+Stream::~Stream() {
+  if (!parts_->finished) parts_->context.get()->TryCancel();
+}
+
+Task<absl::Status> Stream::Open(const char* method, const Message& first, More more) {
+  WF_CO_RETURN_IF_ERROR(call_.Check(server_));
+  parts_->stream = grpc::GenericStub(server_.channel)
+                       .PrepareCall(parts_->context.get(), method, call_.queue().get());
+  const bool ok = co_await Operation([this](Event* tag) { parts_->stream->StartCall(tag); });
+  if (!ok) co_return co_await EndEarly();
+  co_return co_await Write(first, more);
+}
+
+Task<absl::Status> Stream::Write(const Message& message, More more) {
+  grpc::ByteBuffer bytes;
+  WF_CO_RETURN_IF_ERROR(Serialize(message, bytes));
+  grpc::WriteOptions options;
+  if (more == kLast) options.set_last_message();
+  const bool ok =
+      co_await Operation([&](Event* tag) { parts_->stream->Write(bytes, options, tag); });
+  // The server may have answered the last message already. If not, the next Read says why.
+  if (ok || more == kLast) co_return absl::OkStatus();
+  co_return co_await EndEarly();
+}
+
+Task<absl::Status> Stream::WriteChunk(int field, int tensor, std::span<const std::byte> bytes,
+                                      std::shared_ptr<const void> owner) {
+  if (owner == nullptr) owner = parts_->loan.Extend();
+  std::array<grpc::Slice, 2> slices;
+  slices[0] = ChunkHeader(field, tensor, bytes.size());
+  slices[1] = Borrow(bytes, std::move(owner));
+  const grpc::ByteBuffer message(slices.data(), slices.size());
+  const bool ok = co_await Operation([&](Event* tag) { parts_->stream->Write(message, tag); });
+  if (ok) co_return absl::OkStatus();
+  co_return co_await EndEarly();
+}
+
+Task<absl::Status> Stream::Read(Message& message) {
+  grpc::ByteBuffer bytes;
+  const bool ok = co_await Operation([&](Event* tag) { parts_->stream->Read(&bytes, tag); });
+  if (ok) co_return Parse(bytes, message);
+  co_return co_await EndEarly();
+}
+
+Task<absl::Status> Stream::Finish() {
+  // gRPC holds the status back while a message is unread.
+  for (bool more = true; more;) {
+    grpc::ByteBuffer unread;
+    more = co_await Operation([&](Event* tag) { parts_->stream->Read(&unread, tag); });
+  }
+  grpc::Status status;
+  co_await Operation([&](Event* tag) { parts_->stream->Finish(&status, tag); });
+  parts_->finished = true;
+  co_return FromGrpc(status, server_);
+}
+
+Task<absl::Status> Stream::EndEarly() {
+  WF_CO_RETURN_IF_ERROR(co_await Finish());
+  co_return Malformed("it ends too soon");
+}
+
+}  // namespace warpfold::internal
