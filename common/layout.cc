@@ -6,12 +6,6 @@
 #include "common/status.h"
 
 namespace warpfold {
-namespace {
-
-// Leaves room to turn any count or position into bytes, and to add two of them, in an int64_t.
-constexpr int64_t kMaxElements = int64_t{1} << 58;
-
-}  // namespace
 
 std::string ShapeToString(std::span<const int64_t> shape) {
   return absl::StrCat("(", absl::StrJoin(shape, ", "), ")");

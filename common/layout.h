@@ -13,6 +13,9 @@ namespace warpfold {
 
 inline constexpr int kMaxRank = 32;
 
+// Leaves room to turn any count or position into bytes, and to add two of them, in an int64_t.
+inline constexpr int64_t kMaxElements = int64_t{1} << 58;
+
 using Shape = std::vector<int64_t>;
 
 enum class Order { kRowMajor, kColumnMajor };

@@ -70,6 +70,24 @@ void DeclareFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 58));
   flag("max-message-bytes", flags.rpc.max_message_bytes, "Largest request or reply")
       ->check(CLI::Range(1, std::numeric_limits<int>::max()));
+  const auto size_flag = [&](const std::string& name, int64_t& bytes, const char* help) {
+    flag(name, bytes, help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+        ->check(CLI::Range(int64_t{0}, int64_t{1} << 58));
+  };
+  size_flag("device-memory", flags.engine.device_memory,
+            "Each device's share of its memory, as in 40GiB; 0 follows what is free");
+  size_flag("resident-bytes", flags.engine.resident_bytes,
+            "Each device's budget for resident tensors; 0 means 3/4 of the share");
+  size_flag("working-bytes", flags.engine.working_bytes,
+            "Each device's budget for states, results and copies; 0 means 1/4 of the share");
+  app.add_flag("--allow-shared-memory", flags.engine.allow_shared_memory,
+               "Lets callers have the server read POSIX shared memory")
+      ->envname("WARPFOLD_ALLOW_SHARED_MEMORY");
+  flag("shared-memory-prefix", flags.engine.shared_memory_prefix,
+       "What the names of those regions must start with")
+      ->check(
+          [](const std::string& prefix) { return prefix.empty() ? "it must not be empty" : ""; });
   flag("precompile", flags.precompile, "File of Explain requests, in JSON, to compile first");
   flag("shutdown-grace", flags.rpc.shutdown_grace_seconds, "Seconds for open calls after SIGTERM")
       ->check(CLI::Range(0, 86400));

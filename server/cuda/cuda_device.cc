@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "server/cuda/context.h"
 #include "server/cuda/cuda_compiler.h"
 #include "server/cuda/stream.h"
@@ -51,83 +52,43 @@ std::vector<uint64_t> Parameters(const Task& task, const kernel::Geometry& geome
   return words;
 }
 
-class CudaLease : public Lease {
+class CudaBuffer : public Buffer {
  public:
-  CudaLease(Context& context, cuda::StreamPool::Borrowed stream)
-      : context_(context), stream_(std::move(stream)) {}
+  CudaBuffer(const Context& context, Context::Memory memory)
+      : context_(context), memory_(std::move(memory)) {}
+  ~CudaBuffer() override { context_.MakeCurrent().IgnoreError(); }
 
-  ~CudaLease() override {
-    buffers_.clear();
-    cuda::TheDriver().cuStreamSynchronize(stream_->handle());
-  }
-
-  absl::StatusOr<Address> Upload(std::span<const std::byte> host) override {
-    WF_ASSIGN_OR_RETURN(const Address address, Allocate(host.size()));
-    WF_RETURN_IF_ERROR(stream_->Upload(host, address));
-    return address;
-  }
-
-  absl::StatusOr<Address> Allocate(size_t bytes) override {
-    WF_ASSIGN_OR_RETURN(Context::Memory memory,
-                        context_.Allocate(static_cast<int64_t>(bytes), stream_->handle()));
-    return cuda::AddressOf(buffers_.emplace_back(std::move(memory)));
-  }
-
-  absl::Status Run(const Kernel& kernel, const Task& task, std::span<const Address> inputs,
-                   std::span<const Address> outputs, std::stop_token stop) override {
-    if (stop.stop_requested()) return absl::CancelledError("the call ended before its kernel ran");
-    const cuda::Launch launch = cuda::ChooseLaunch(task, context_.target());
-    kernel::Call call = {task.plan.origin[kIndexOperand], task.plan.count};
-    if (launch.config.split) {
-      WF_ASSIGN_OR_RETURN(call.partials, Allocate(launch.partial_bytes));
-      WF_ASSIGN_OR_RETURN(call.tickets, stream_->Tickets(launch.geometry.batches));
-    }
-    std::vector<uint64_t> words = Parameters(task, launch.geometry, call, inputs, outputs);
-    void* parameter = words.data();
-
-    WF_RETURN_IF_ERROR(stream_->Record(Stream::kKernelStart));
-    WF_RETURN_IF_ERROR(WF_CUDA(cuLaunchKernel, static_cast<const CudaKernel&>(kernel).function,
-                               launch.blocks, 1, 1, launch.config.threads, 1, 1, 0,
-                               stream_->handle(), &parameter, nullptr));
-    return stream_->Record(Stream::kKernelEnd);
-  }
-
-  absl::Status Download(Address source, std::span<std::byte> host) override {
-    WF_RETURN_IF_ERROR(stream_->WaitFor(Stream::kKernelEnd));
-    Stopwatch stopwatch;
-    WF_RETURN_IF_ERROR(stream_->Download(source, host));
-    seconds_.download += stopwatch.Lap();
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<StageTimes> Finish() override {
-    WF_RETURN_IF_ERROR(WF_CUDA(cuStreamSynchronize, stream_->handle()));
-    WF_ASSIGN_OR_RETURN(seconds_.upload,
-                        stream_->SecondsBetween(Stream::kStart, Stream::kKernelStart));
-    WF_ASSIGN_OR_RETURN(seconds_.kernel,
-                        stream_->SecondsBetween(Stream::kKernelStart, Stream::kKernelEnd));
-    return seconds_;
-  }
+  Address address() const override { return cuda::AddressOf(memory_); }
 
  private:
-  Context& context_;
-  cuda::StreamPool::Borrowed stream_;
-  std::vector<Context::Memory> buffers_;
-  StageTimes seconds_;
+  const Context& context_;
+  Context::Memory memory_;
 };
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(std::unique_ptr<Context> context, std::vector<std::unique_ptr<Stream>> streams)
-      : context_(std::move(context)), compiler_(context_->target()), streams_(std::move(streams)) {}
+  CudaDevice(std::unique_ptr<Context> context, cuda::OwnedStream allocations,
+             std::vector<std::unique_ptr<Stream>> streams, int64_t free_bytes)
+      : context_(std::move(context)),
+        compiler_(context_->target()),
+        allocations_(std::move(allocations)),
+        streams_(std::move(streams)),
+        free_bytes_(free_bytes) {}
 
-  ~CudaDevice() override { context_->MakeCurrent().IgnoreError(); }
+  ~CudaDevice() override {
+    context_->MakeCurrent().IgnoreError();
+    cuda::TheDriver().cuStreamSynchronize(allocations_.get());
+  }
 
   const DeviceInfo& info() const override { return context_->info(); }
   const Compiler& compiler() const override { return compiler_; }
   DeviceUsage usage() const override {
     return {streams_.size(), streams_.in_use(), context_->memory_in_use()};
   }
+
+  // The rest is for kernels' code and scratch, and for gaps in the pool.
+  int64_t usable_bytes() const override { return free_bytes_ / 10 * 9; }
+  bool reads_host_memory() const override { return false; }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     WF_ASSIGN_OR_RETURN(const cuda::Binary binary, compiler_.Compile(task));
@@ -144,27 +105,90 @@ class CudaDevice : public Device {
     return kernel;
   }
 
-  absl::StatusOr<std::unique_ptr<Lease>> Acquire() override {
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
     WF_RETURN_IF_ERROR(context_->MakeCurrent());
-    cuda::StreamPool::Borrowed stream = streams_.Borrow();
-    WF_RETURN_IF_ERROR(stream->Record(Stream::kStart));
-    return std::make_unique<CudaLease>(*context_, std::move(stream));
+    WF_ASSIGN_OR_RETURN(Context::Memory memory, context_->Allocate(bytes, allocations_.get()));
+    WF_RETURN_IF_ERROR(WF_CUDA(cuStreamSynchronize, allocations_.get()));
+    return std::make_unique<CudaBuffer>(*context_, std::move(memory));
+  }
+
+  absl::Status Upload(std::span<const std::byte> host, Address to) override {
+    return OnStream([&](Stream& stream) { return stream.Upload(host, to); });
+  }
+
+  absl::Status Download(Address from, std::span<std::byte> host) override {
+    return OnStream([&](Stream& stream) { return stream.Download(from, host); });
+  }
+
+  absl::Status Copy(Address from, Address to, int64_t bytes) override {
+    return OnStream([&](Stream& stream) {
+      return WF_CUDA(cuMemcpyDtoDAsync, to, from, bytes, stream.handle());
+    });
+  }
+
+  absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
+                                 std::span<const Address> inputs, std::span<const Address> outputs,
+                                 std::stop_token stop) override {
+    const cuda::Launch launch = cuda::ChooseLaunch(task, context_->target());
+    StageTimes seconds;
+    Stopwatch stopwatch;
+    WF_RETURN_IF_ERROR(OnStream([&](Stream& stream) {
+      seconds.queue = stopwatch.Lap();
+      if (stop.stop_requested())
+        return absl::CancelledError("the call ended before its kernel ran");
+      kernel::Call call = {task.plan.origin[kIndexOperand], task.plan.count};
+      Context::Memory partials(nullptr, {});
+      if (launch.config.split) {
+        WF_ASSIGN_OR_RETURN(partials, context_->Allocate(launch.partial_bytes, stream.handle()));
+        call.partials = static_cast<kernel::Word>(cuda::AddressOf(partials));
+        WF_ASSIGN_OR_RETURN(call.tickets, stream.Tickets(launch.geometry.batches));
+      }
+      std::vector<uint64_t> words = Parameters(task, launch.geometry, call, inputs, outputs);
+      void* parameter = words.data();
+
+      WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelStart));
+      WF_RETURN_IF_ERROR(WF_CUDA(cuLaunchKernel, static_cast<const CudaKernel&>(kernel).function,
+                                 launch.blocks, 1, 1, launch.config.threads, 1, 1, 0,
+                                 stream.handle(), &parameter, nullptr));
+      WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelEnd));
+      WF_ASSIGN_OR_RETURN(seconds.kernel, stream.KernelSeconds());
+      return absl::OkStatus();
+    }));
+    return seconds;
   }
 
  private:
+  // Waits for whatever `enqueue` starts, even if it then fails: the caller may free the memory.
+  absl::Status OnStream(absl::FunctionRef<absl::Status(Stream&)> enqueue) {
+    WF_RETURN_IF_ERROR(context_->MakeCurrent());
+    const cuda::StreamPool::Borrowed stream = streams_.Borrow();
+    absl::Status status = enqueue(*stream);
+    status.Update(WF_CUDA(cuStreamSynchronize, stream->handle()));
+    return status;
+  }
+
   const std::unique_ptr<Context> context_;
   const CudaCompiler compiler_;
+  // Buffers come and go on a stream that does nothing else, so waiting for it is immediate, and
+  // makes them usable on all the others.
+  const cuda::OwnedStream allocations_;
   cuda::StreamPool streams_;
+  const int64_t free_bytes_;
 };
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, int stream_count) {
   WF_ASSIGN_OR_RETURN(std::unique_ptr<Context> context, Context::Open(ordinal));
   WF_RETURN_IF_ERROR(cuda::CheckArch(context->target().arch));
+  WF_ASSIGN_OR_RETURN(cuda::OwnedStream allocations, cuda::MakeStream());
   std::vector<std::unique_ptr<Stream>> streams(stream_count);
   for (std::unique_ptr<Stream>& stream : streams) {
     WF_ASSIGN_OR_RETURN(stream, Stream::Create(*context));
   }
-  return std::make_unique<CudaDevice>(std::move(context), std::move(streams));
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  WF_RETURN_IF_ERROR(WF_CUDA(cuMemGetInfo, &free_bytes, &total_bytes));
+  return std::make_unique<CudaDevice>(std::move(context), std::move(allocations),
+                                      std::move(streams), free_bytes);
 }
 
 }  // namespace

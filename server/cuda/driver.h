@@ -24,7 +24,7 @@ namespace warpfold::cuda {
   X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemHostAlloc)        \
   X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                  \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute)             \
-  X(cuLaunchKernel)
+  X(cuLaunchKernel) X(cuMemcpyDtoDAsync) X(cuMemGetInfo)
 // clang-format on
 
 struct Driver {

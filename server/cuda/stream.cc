@@ -19,10 +19,14 @@ size_t PieceAt(size_t start, size_t total) { return std::min(kStagingBytes, tota
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Stream>> Stream::Create(Context& context) {
+absl::StatusOr<OwnedStream> MakeStream() {
   CUstream handle = nullptr;
   WF_RETURN_IF_ERROR(WF_CUDA(cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING));
-  OwnedStream stream(handle);
+  return OwnedStream(handle);
+}
+
+absl::StatusOr<std::unique_ptr<Stream>> Stream::Create(Context& context) {
+  WF_ASSIGN_OR_RETURN(OwnedStream stream, MakeStream());
   std::array<Staging, 2> staging;
   for (Staging& buffer : staging) {
     void* memory = nullptr;
@@ -30,7 +34,7 @@ absl::StatusOr<std::unique_ptr<Stream>> Stream::Create(Context& context) {
     buffer.memory.reset(memory);
     WF_ASSIGN_OR_RETURN(buffer.copied, MakeEvent(CU_EVENT_DISABLE_TIMING));
   }
-  std::array<OwnedEvent, 3> marks;
+  std::array<OwnedEvent, 2> marks;
   for (OwnedEvent& mark : marks) {
     WF_ASSIGN_OR_RETURN(mark, MakeEvent(CU_EVENT_DEFAULT));
   }
@@ -39,7 +43,7 @@ absl::StatusOr<std::unique_ptr<Stream>> Stream::Create(Context& context) {
 }
 
 Stream::Stream(Context& context, OwnedStream stream, std::array<Staging, 2> staging,
-               std::array<OwnedEvent, 3> marks)
+               std::array<OwnedEvent, 2> marks)
     : context_(context),
       stream_(std::move(stream)),
       staging_(std::move(staging)),
@@ -99,12 +103,11 @@ absl::Status Stream::Record(Mark mark) {
   return WF_CUDA(cuEventRecord, marks_[mark].get(), handle());
 }
 
-absl::Status Stream::WaitFor(Mark mark) { return WF_CUDA(cuEventSynchronize, marks_[mark].get()); }
-
-absl::StatusOr<double> Stream::SecondsBetween(Mark from, Mark to) {
+absl::StatusOr<double> Stream::KernelSeconds() {
+  WF_RETURN_IF_ERROR(WF_CUDA(cuEventSynchronize, marks_[kKernelEnd].get()));
   float milliseconds = 0;
-  WF_RETURN_IF_ERROR(
-      WF_CUDA(cuEventElapsedTime, &milliseconds, marks_[from].get(), marks_[to].get()));
+  WF_RETURN_IF_ERROR(WF_CUDA(cuEventElapsedTime, &milliseconds, marks_[kKernelStart].get(),
+                             marks_[kKernelEnd].get()));
   return milliseconds / 1e3;
 }
 

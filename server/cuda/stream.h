@@ -14,11 +14,13 @@
 
 namespace warpfold::cuda {
 
+absl::StatusOr<OwnedStream> MakeStream();
+
 // A non-blocking stream. For one thread at a time, with the context current.
 class Stream {
  public:
-  // Points in a request that are timed on the device.
-  enum Mark { kStart, kKernelStart, kKernelEnd };
+  // Points that are timed on the device.
+  enum Mark { kKernelStart, kKernelEnd };
 
   static absl::StatusOr<std::unique_ptr<Stream>> Create(Context& context);
   ~Stream();
@@ -34,8 +36,9 @@ class Stream {
   absl::StatusOr<Address> Tickets(int64_t count);
 
   absl::Status Record(Mark mark);
-  absl::Status WaitFor(Mark mark);
-  absl::StatusOr<double> SecondsBetween(Mark from, Mark to);
+
+  // Waits for the second mark, and gives the time between the two.
+  absl::StatusOr<double> KernelSeconds();
 
  private:
   struct Staging {
@@ -44,13 +47,13 @@ class Stream {
   };
 
   Stream(Context& context, OwnedStream stream, std::array<Staging, 2> staging,
-         std::array<OwnedEvent, 3> marks);
+         std::array<OwnedEvent, 2> marks);
 
   Context& context_;
   OwnedStream stream_;
   std::array<Staging, 2> staging_;
   size_t uploads_ = 0;
-  std::array<OwnedEvent, 3> marks_;
+  std::array<OwnedEvent, 2> marks_;
   Context::Memory tickets_;
   int64_t ticket_count_ = 0;
 };

@@ -66,29 +66,16 @@ class Kernel {
 // A place in a device's memory.
 using Address = uint64_t;
 
-// One request's hold on a stream of a device. Its steps run in order, and may still be running when
-// a call returns. Destruction waits for them, then frees the buffers. Use it from one thread.
-class Lease {
+// Device memory, aligned for any load, whose first contents are arbitrary. It must not outlive the
+// device, or be destroyed while a call uses it.
+class Buffer {
  public:
-  virtual ~Lease() = default;
-
-  // `host` must stay valid and unchanged until the lease ends: a device may read it in place.
-  virtual absl::StatusOr<Address> Upload(std::span<const std::byte> host) = 0;
-  virtual absl::StatusOr<Address> Allocate(size_t bytes) = 0;
-
-  // `kernel` is this device's, for a task with the same key, and must outlive the lease. There is
-  // an address from Upload or Allocate for each of the fold's inputs and outputs.
-  virtual absl::Status Run(const Kernel& kernel, const Task& task, std::span<const Address> inputs,
-                           std::span<const Address> outputs, std::stop_token stop) = 0;
-
-  // Returns when `host` is filled.
-  virtual absl::Status Download(Address source, std::span<std::byte> host) = 0;
-
-  // Waits for every step, and gives the time spent on uploads, the kernel and downloads.
-  virtual absl::StatusOr<StageTimes> Finish() = 0;
+  virtual ~Buffer() = default;
+  virtual Address address() const = 0;
 };
 
-// Safe to share between threads.
+// Safe to share between threads. Each copy and each kernel takes one of the usage().streams streams
+// if it needs one, and has ended when its call returns, so those of different threads overlap.
 class Device {
  public:
   virtual ~Device() = default;
@@ -97,11 +84,27 @@ class Device {
   virtual const Compiler& compiler() const = 0;
   virtual DeviceUsage usage() const = 0;
 
+  // How much of the memory that was free at the start can go to buffers.
+  virtual int64_t usable_bytes() const = 0;
+
+  // Whether any host pointer, however aligned, is an Address for kernels too.
+  virtual bool reads_host_memory() const = 0;
+
   // Compiles and loads. Slow.
   virtual absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) = 0;
 
-  // Waits for one of the usage().streams streams to be free.
-  virtual absl::StatusOr<std::unique_ptr<Lease>> Acquire() = 0;
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) = 0;
+  virtual absl::Status Upload(std::span<const std::byte> host, Address to) = 0;
+  virtual absl::Status Download(Address from, std::span<std::byte> host) = 0;
+  virtual absl::Status Copy(Address from, Address to, int64_t bytes) = 0;
+
+  // `kernel` is this device's, for a task with the same key. There is an address, a multiple of 16,
+  // for each of the fold's inputs and outputs. When no axis is reduced, an output may be the very
+  // elements of an input. Gives the time spent in the queue and in the kernel.
+  virtual absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
+                                         std::span<const Address> inputs,
+                                         std::span<const Address> outputs,
+                                         std::stop_token stop) = 0;
 };
 
 class Stopwatch {

@@ -5,13 +5,23 @@
 
 namespace warpfold {
 
+std::shared_ptr<const Kernel> KernelCache::Touch(const std::string& key) {
+  const auto found = by_key_.find(key);
+  if (found == by_key_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  metrics_.RecordCache(CacheEvent::kHit);
+  return found->second->kernel;
+}
+
+std::shared_ptr<const Kernel> KernelCache::Find(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  return Touch(key);
+}
+
 void KernelCache::Get(const std::string& key, std::function<Outcome()> compile, Callback done) {
   std::unique_lock lock(mutex_);
-  if (const auto found = by_key_.find(key); found != by_key_.end()) {
-    entries_.splice(entries_.begin(), entries_, found->second);
-    const Outcome kernel = found->second->kernel;
+  if (const std::shared_ptr<const Kernel> kernel = Touch(key)) {
     lock.unlock();
-    metrics_.RecordCache(CacheEvent::kHit);
     done(kernel, true);
     return;
   }

@@ -28,6 +28,9 @@ class KernelCache {
   KernelCache(int64_t capacity, WorkerPool& compilers, Metrics& metrics)
       : capacity_(capacity), compilers_(compilers), metrics_(metrics) {}
 
+  // Null if the kernel is not in the cache.
+  std::shared_ptr<const Kernel> Find(const std::string& key);
+
   // Never waits. On a hit `done` is called at once. Otherwise it is called when `compile` has run,
   // which it does once however many callers want the key meanwhile. Failures are not kept.
   void Get(const std::string& key, std::function<Outcome()> compile, Callback done);
@@ -38,6 +41,7 @@ class KernelCache {
     std::shared_ptr<const Kernel> kernel;
   };
 
+  std::shared_ptr<const Kernel> Touch(const std::string& key);  // Needs the mutex.
   void Complete(const std::string& key, const Outcome& outcome);
 
   const int64_t capacity_;

@@ -1,2 +1,21 @@
-add_library(warpfold_engine SHARED engine.cc explain.cc request.cc)
+add_library(
+  warpfold_engine SHARED
+  accumulator.cc
+  array.cc
+  destination.cc
+  engine.cc
+  explain.cc
+  intake.cc
+  operand.cc
+  recipe.cc
+  reduction.cc
+  regions.cc
+  request.cc
+  runner.cc
+  slabs.cc
+  state_format.cc
+  station.cc
+  store.cc
+  tensors.cc
+  writes.cc)
 target_link_libraries(warpfold_engine PUBLIC warpfold_device)

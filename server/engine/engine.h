@@ -1,63 +1,89 @@
-// Runs requests: checks them, places them on a device, gets their kernel, and moves their data.
+// Runs requests: checks them, places them on a device, gets their kernels, and moves their data.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/reply.h"
-#include "common/spec.h"
-#include "common/tensor.h"
+#include "common/request.h"
+#include "server/engine/options.h"
+#include "server/engine/transfer.h"
 
 namespace warpfold {
 
-class Compiler;
 class Device;
 class Metrics;
+struct Resources;
 
-struct EngineOptions {
-  int64_t kernel_cache_entries = 1024;           // --kernel-cache
-  int64_t max_elements = int64_t{1} << 40;       // --max-elements
-  int64_t max_result_bytes = int64_t{64} << 20;  // --max-message-bytes
-
-  // Makes a compiler for an architecture that none of the devices has, for Explain.
-  std::function<absl::StatusOr<std::unique_ptr<Compiler>>(const std::string& arch)> make_compiler;
+// A reply whose results are still on their device: the tensors in it have no bytes.
+struct StreamedReply {
+  Reply reply;
+  std::vector<Outflow> results;  // One for each result. Empty where it was not returned.
 };
 
-// Safe to share between threads. The calls that take a callback never wait for a compiler or a
-// device: they call it exactly once, on the caller's thread or on one of the engine's.
+struct Download {
+  TensorInfo info;
+  Shape shape;  // Of the view.
+  Outflow elements;
+};
+
+// Safe to share between threads. Each call does its work on the caller's thread. Those that take a
+// stop token may wait for a compiler, a device, the caller or another call's write; after a stop
+// they end with CANCELLED, unless they are about to finish. The others are quick.
 class Engine {
  public:
-  template <typename T>
-  using Callback = std::function<void(absl::StatusOr<T>)>;
-
   // `devices` must not be empty. `metrics` must outlive the engine.
   Engine(std::vector<std::unique_ptr<Device>> devices, Metrics& metrics,
          EngineOptions options = {});
 
-  // Finishes the requests that it has taken.
+  // No call may be running.
   ~Engine();
 
-  // The bytes of `inputs` must stay valid until `done` is called. After a stop is requested the
-  // request ends with CANCELLED, unless it is already on a GPU or about to finish.
-  void Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec, std::stop_token stop,
-              Callback<Reply> done);
-  void Explain(const ExplainSpec& spec, Callback<Explanation> done);
-
-  // The same, waiting for the answer.
+  // Refuses, before any work, to return more than `max_result_bytes`.
+  absl::StatusOr<Reply> Reduce(const ReduceRequest& request, std::stop_token stop = {});
   absl::StatusOr<Reply> Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec);
-  absl::StatusOr<Explanation> Explain(const ExplainSpec& spec);
 
+  absl::StatusOr<StreamedReply> ReduceStream(const ReduceRequest& request, Inflow& inflow,
+                                             std::stop_token stop = {});
+
+  // A step that is an error, such as one that could not be decoded, ends with that error. The
+  // steps' returned results share one `max_result_bytes`.
+  absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Batch(
+      std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop = {});
+
+  absl::StatusOr<Explanation> Explain(const ExplainSpec& spec, std::stop_token stop = {});
+
+  absl::StatusOr<TensorInfo> Put(const Operand& tensor, const Destination& destination,
+                                 Inflow& inflow, std::stop_token stop = {});
+  absl::StatusOr<Download> Get(const ResidentView& tensor, std::stop_token stop = {});
+  absl::Status Drop(const ResidentView& tensor, std::optional<uint64_t> if_version = {},
+                    std::stop_token stop = {});
+  absl::StatusOr<TensorInfo> Reshape(const ResidentView& tensor, const Shape& shape,
+                                     std::optional<uint64_t> if_version = {},
+                                     std::stop_token stop = {});
+  absl::StatusOr<TensorInfo> Stat(const std::string& name) const;
+
+  // The first `most` names, in order, that start with `prefix` and sort after `after`.
+  std::vector<TensorInfo> List(const std::string& prefix, const std::string& after,
+                               size_t most) const;
+
+  // Gives the region's size.
+  absl::StatusOr<int64_t> RegisterRegion(const std::string& name);
+  absl::Status UnregisterRegion(const std::string& name);
+
+  // With the use of their budgets at this moment.
   std::vector<DeviceInfo> Devices() const;
   static std::vector<OperationInfo> Operations();
+  const EngineOptions& options() const;
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<Resources> resources_;
 };
 
 }  // namespace warpfold

@@ -1,11 +1,17 @@
 #include "server/engine/explain.h"
 
+#include <future>
+#include <memory>
+#include <vector>
+
 #include "common/status.h"
+#include "common/text.h"
+#include "server/engine/request.h"
 
 namespace warpfold {
+namespace {
 
-absl::StatusOr<Explanation> ExplainRequest(const ExplainSpec& spec, const Request& request,
-                                           const Compiler& compiler) {
+Explanation Describe(const ExplainSpec& spec, const Request& request, const Compiler& compiler) {
   const Task& task = request.task;
   Explanation explanation = {.equation = Equation(spec.inputs, request.problem),
                              .arch = compiler.arch(),
@@ -32,9 +38,49 @@ absl::StatusOr<Explanation> ExplainRequest(const ExplainSpec& spec, const Reques
   explanation.blocks_per_output = outline.blocks_per_output;
   explanation.kernel = outline.KernelName();
   explanation.arguments = compiler.Arguments(task);
-  if (spec.listing != Listing::kNone) {
-    WF_ASSIGN_OR_RETURN(explanation.listing, compiler.List(task, spec.listing));
+  return explanation;
+}
+
+// On the compilers' threads, which bound how many compilations run at once.
+absl::StatusOr<std::string> List(WorkerPool& compilers, const Compiler& compiler, const Task& task,
+                                 Listing listing) {
+  const auto text = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
+  compilers.Post([&, text] { text->set_value(compiler.List(task, listing)); });
+  return text->get_future().get();
+}
+
+}  // namespace
+
+absl::StatusOr<Explanation> ExplainRequest(Resources& resources, Runner& runner,
+                                           const ExplainSpec& spec) {
+  WF_ASSIGN_OR_RETURN(const Request request, Prepare(spec.inputs, spec.reduce, resources.options));
+  const std::string& arch =
+      spec.arch.empty() ? resources.stations.front().device().info().arch : spec.arch;
+  std::vector<Station*> stations;
+  for (Station& station : resources.stations) {
+    if (station.device().info().arch == arch) stations.push_back(&station);
   }
+  std::unique_ptr<Compiler> foreign;
+  if (stations.empty()) {
+    if (spec.compile || !resources.options.make_compiler) {
+      return Invalid("arch is ", Quoted(arch),
+                     " but this server has no such device to compile for");
+    }
+    WF_ASSIGN_OR_RETURN(foreign, resources.options.make_compiler(arch));
+  }
+  const Compiler& compiler = foreign ? *foreign : stations.front()->device().compiler();
+  Explanation explanation = Describe(spec, request, compiler);
+  if (request.problem.outputs == 0) return explanation;
+
+  if (spec.listing != Listing::kNone) {
+    WF_ASSIGN_OR_RETURN(explanation.listing,
+                        List(resources.compilers, compiler, request.task, spec.listing));
+  }
+  if (spec.compile) {
+    for (Station* station : stations)
+      WF_RETURN_IF_ERROR(runner.Fetch(*station, request.task).status());
+  }
+  explanation.compiled = spec.compile;
   return explanation;
 }
 

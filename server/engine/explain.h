@@ -3,13 +3,13 @@
 
 #include "common/reply.h"
 #include "common/spec.h"
-#include "server/device/device.h"
-#include "server/engine/request.h"
+#include "server/engine/resources.h"
+#include "server/engine/runner.h"
 
 namespace warpfold {
 
 // With a listing this may take as long as a compilation.
-absl::StatusOr<Explanation> ExplainRequest(const ExplainSpec& spec, const Request& request,
-                                           const Compiler& compiler);
+absl::StatusOr<Explanation> ExplainRequest(Resources& resources, Runner& runner,
+                                           const ExplainSpec& spec);
 
 }  // namespace warpfold

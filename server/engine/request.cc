@@ -5,6 +5,9 @@
 #include <utility>
 
 #include "common/status.h"
+#include "common/text.h"
+#include "server/engine/destination.h"
+#include "server/engine/operand.h"
 #include "server/fold/fusion.h"
 
 namespace warpfold {
@@ -35,16 +38,100 @@ absl::Status CheckTuning(const Tuning& tuning, int64_t outputs) {
 
 }  // namespace
 
+absl::Status CheckRequest(const ReduceRequest& request) {
+  if (request.inputs.size() > kMaxInputs) {
+    return Invalid("the request has ", request.inputs.size(),
+                   " inputs; give x, and at most y and z too");
+  }
+  if (request.inputs.empty() && request.states.empty() && !request.running) {
+    return Invalid("x: not given; a request needs it, or states to merge, or a running state");
+  }
+  if (request.inputs.empty() && request.shard) return Invalid("shard needs x");
+  if (request.states.size() > kMaxStates) {
+    return absl::ResourceExhaustedError(absl::StrCat("the request has ", request.states.size(),
+                                                     " states; the limit is ", kMaxStates));
+  }
+  if (std::ranges::any_of(request.states, IsOpenEnded)) {
+    return Invalid("states: a streamed state needs its length");
+  }
+
+  const std::vector<Destination>& destinations = request.destinations;
+  const size_t results = request.partial ? 1 : request.spec.reductions.size();
+  if (!destinations.empty() && destinations.size() != results) {
+    return Invalid("destinations has ", destinations.size(), " entries; give one for each of the ",
+                   results, " results, or none");
+  }
+  if (request.spec.order == Order::kColumnMajor && !request.partial &&
+      std::ranges::any_of(destinations, &Destination::resident)) {
+    return Invalid(
+        "order is column-major, but resident tensors are row-major; "
+        "write into a transposed view instead");
+  }
+  if (!request.running) return absl::OkStatus();
+
+  const std::string& name = request.running->name;
+  WF_RETURN_IF_ERROR(Within("running", CheckTensorName(name)));
+  if (std::ranges::any_of(destinations,
+                          [&](const Destination& d) { return d.target.name == name; })) {
+    return Invalid(Quoted(name), " is the running state, so no result may go to it");
+  }
+  return Within("running", CheckTimeToLive(request.running->ttl_seconds));
+}
+
+absl::Status CheckOpenEnded(std::span<const Operand> inputs, std::span<const TensorType> types) {
+  size_t rank = 0;
+  for (const TensorType& type : types) rank = std::max(rank, type.layout.shape.size());
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const Shape& shape = types[k].layout.shape;
+    if (IsOpenEnded(inputs[k]) && shape.size() < rank) {
+      return Invalid(InputName(k), " has an unknown first extent, so it needs all ", rank, " axes");
+    }
+    if (!IsOpenEnded(inputs[k]) && shape.size() == rank && shape[0] != 1) {
+      return Invalid("an input's first extent is unknown but ", InputName(k), " has ", shape[0],
+                     " rows; give that number for both");
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool WritesRunningState(const ReduceRequest& request) {
+  return !request.inputs.empty() || !request.states.empty() || request.running->reset ||
+         request.running->ttl_seconds;
+}
+
+absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_operands) {
+  Store::Needs needs;
+  WF_RETURN_IF_ERROR(Within("destinations", AddNeeds(request.destinations, needs)));
+  if (request.running) {
+    needs[request.running->name] = WritesRunningState(request) ? Use::kReplace : Use::kRead;
+  }
+  if (with_operands) {
+    for (const Operand& input : request.inputs) AddNeed(input, needs);
+    for (const Operand& state : request.states) AddNeed(state, needs);
+  }
+  return needs;
+}
+
+absl::Status CheckElements(const Shape& shape, const EngineOptions& limits) {
+  WF_ASSIGN_OR_RETURN(const int64_t elements, ElementCount(shape));
+  if (elements <= limits.max_elements) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("shape ", ShapeToString(shape), " has ",
+                                                   elements, " elements; the limit is ",
+                                                   limits.max_elements, " (--max-elements)"));
+}
+
+absl::Status CheckLimits(const Problem& problem, const Tuning& tuning,
+                         const EngineOptions& limits) {
+  WF_RETURN_IF_ERROR(CheckTuning(tuning, problem.outputs));
+  return CheckElements(problem.shape, limits);
+}
+
 absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const ReduceSpec& spec,
                                 const EngineOptions& limits) {
   WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(inputs, spec));
-  WF_RETURN_IF_ERROR(CheckTuning(spec.tuning, problem.outputs));
-  if (const int64_t visited = problem.outputs * problem.length; visited > limits.max_elements) {
-    return absl::ResourceExhaustedError(absl::StrCat("shape ", ShapeToString(problem.shape),
-                                                     " has ", visited, " elements; the limit is ",
-                                                     limits.max_elements, " (--max-elements)"));
-  }
+  WF_RETURN_IF_ERROR(CheckLimits(problem, spec.tuning, limits));
 
+  // Only an input's footprint is uploaded.
   std::vector<TensorType> trimmed(inputs.begin(), inputs.end());
   std::vector<DType> dtypes;
   for (TensorType& input : trimmed) {
@@ -59,62 +146,6 @@ absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const Reduce
   for (const Reduction& reduction : spec.reductions)
     request.labels.push_back(fold::LabelOf(reduction));
   return request;
-}
-
-absl::StatusOr<std::vector<std::span<const std::byte>>> Footprints(
-    std::span<const TensorView> inputs) {
-  std::vector<std::span<const std::byte>> footprints;
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    const auto& [dtype, layout, bytes] = inputs[k];
-    WF_ASSIGN_OR_RETURN(const Footprint span,
-                        Within(InputName(k), CheckBounds(dtype, layout, bytes.size())));
-    footprints.push_back(
-        bytes.subspan(span.begin * SizeOf(dtype), (span.end - span.begin) * SizeOf(dtype)));
-  }
-  return footprints;
-}
-
-absl::Status CheckResultSize(const Request& request, const EngineOptions& limits) {
-  int64_t bytes_each = 0;
-  for (const fold::Output& output : request.task.fold.outputs()) bytes_each += SizeOf(output.dtype);
-  if (request.problem.outputs <= limits.max_result_bytes / bytes_each) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("results of shape ", ShapeToString(request.problem.result.shape), " take ",
-                   bytes_each, " bytes an element; the limit is ", limits.max_result_bytes,
-                   " bytes in all (--max-message-bytes)"));
-}
-
-std::vector<Result> BlankResults(const Request& request) {
-  std::vector<Result> results;
-  for (size_t k = 0; k < request.labels.size(); ++k) {
-    const DType dtype = request.task.fold.outputs()[k].dtype;
-    results.push_back({request.labels[k],
-                       {dtype, request.problem.result,
-                        std::string(request.problem.outputs * SizeOf(dtype), '\0')}});
-  }
-  return results;
-}
-
-absl::StatusOr<Reply> Run(Device& device, const Kernel& kernel, const Request& request,
-                          std::span<const std::span<const std::byte>> inputs,
-                          std::stop_token stop) {
-  Reply reply = {BlankResults(request)};
-  WF_ASSIGN_OR_RETURN(const std::unique_ptr<Lease> lease, device.Acquire());
-  std::vector<Address> sources;
-  std::vector<Address> destinations;
-  for (const Result& result : reply.results) {
-    WF_ASSIGN_OR_RETURN(destinations.emplace_back(), lease->Allocate(result.tensor.bytes.size()));
-  }
-  for (const std::span<const std::byte> input : inputs) {
-    WF_ASSIGN_OR_RETURN(sources.emplace_back(), lease->Upload(input));
-  }
-  WF_RETURN_IF_ERROR(lease->Run(kernel, request.task, sources, destinations, stop));
-  for (size_t k = 0; k < destinations.size(); ++k) {
-    const std::span host(reply.results[k].tensor.bytes);
-    WF_RETURN_IF_ERROR(lease->Download(destinations[k], std::as_writable_bytes(host)));
-  }
-  WF_ASSIGN_OR_RETURN(reply.execution.seconds, lease->Finish());
-  return reply;
 }
 
 }  // namespace warpfold

@@ -224,4 +224,23 @@ Fold Fold::Merging() const {
   return {graph, draft};
 }
 
+Fold Fold::Joining() const {
+  Graph graph;
+  Draft draft = Unfinished().Reopen(graph);
+  draft.inputs.clear();
+  for (const int operand : {0, 1}) {
+    for (const Field& field : draft.fields) draft.inputs.push_back({field.type, operand});
+  }
+  const std::vector<Node> nodes(graph.nodes().begin(), graph.nodes().end());
+  Rewriter from_inputs(nodes, graph, [&](NodeId id, const Node& node) -> std::optional<NodeId> {
+    if (graph.UniformValue(id)) return id;
+    if (node.op != Op::kLeft && node.op != Op::kRight) return std::nullopt;
+    const int first = node.op == Op::kLeft ? 0 : static_cast<int>(draft.fields.size());
+    return graph.Leaf(Op::kInput, node.type, first + node.slot);
+  });
+  for (Field& field : draft.fields) field.take = from_inputs(field.combine);
+  for (Group& group : draft.groups) group.tiled = false;
+  return {graph, draft};
+}
+
 }  // namespace warpfold::fold

@@ -75,6 +75,10 @@ class Fold {
   // with the strides of operand 0.
   Fold Merging() const;
 
+  // The fold whose element is a pair of partial states, and whose outputs are their joined state.
+  // It has one input for each field with the strides of operand 0, then the same with operand 1.
+  Fold Joining() const;
+
   const std::vector<Input>& inputs() const { return draft_.inputs; }
   const std::vector<Field>& fields() const { return draft_.fields; }
   const std::vector<Output>& outputs() const { return draft_.outputs; }

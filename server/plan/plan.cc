@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
+#include <numeric>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include "common/status.h"
 
@@ -28,6 +30,57 @@ absl::StatusOr<std::vector<bool>> ReducedAxes(const Shape& shape,
   return reduced;
 }
 
+// The shape of the tensor that the inputs are a block of, or as much of it as indices depend on.
+absl::StatusOr<Shape> WholeShape(const Problem& problem, const Shard& shard) {
+  const size_t rank = problem.shape.size();
+  const bool given = !shard.whole_shape.empty();
+  if (shard.origin.size() != rank || (given && shard.whole_shape.size() != rank)) {
+    return Invalid("origin and whole_shape need one entry for each axis of shape ",
+                   ShapeToString(problem.shape));
+  }
+  WF_RETURN_IF_ERROR(Within("whole_shape", ElementCount(shard.whole_shape).status()));
+  Shape whole = given ? shard.whole_shape : problem.shape;
+  const auto first_reduced =
+      static_cast<size_t>(std::ranges::find(problem.reduced, true) - problem.reduced.begin());
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const int64_t start = shard.origin[axis];
+    const bool open_ended = !given && (axis == first_reduced || !problem.reduced[axis]);
+    if (start < 0 || start > (open_ended ? kMaxElements : whole[axis] - problem.shape[axis])) {
+      return Invalid("a block of shape ", ShapeToString(problem.shape), " at origin ",
+                     ShapeToString(shard.origin),
+                     given ? " leaves whole_shape " + ShapeToString(whole)
+                           : " needs whole_shape, and must lie within it");
+    }
+    if (open_ended) whole[axis] += start;
+  }
+  WF_RETURN_IF_ERROR(ElementCount(whole).status());
+  return whole;
+}
+
+std::vector<int64_t> IndexStrides(const Shape& whole, const std::vector<bool>& reduced) {
+  std::vector<int64_t> strides(whole.size());
+  int64_t stride = 1;
+  for (size_t axis = whole.size(); axis-- > 0;) {
+    if (reduced[axis]) strides[axis] = std::exchange(stride, stride * whole[axis]);
+  }
+  return strides;
+}
+
+// Fills in all that follows from `shape` and `reduced`.
+void Measure(Problem& problem, bool keepdims) {
+  problem.outputs = problem.length = 1;
+  for (size_t axis = 0; axis < problem.shape.size(); ++axis) {
+    const bool reduced = problem.reduced[axis];
+    (reduced ? problem.length : problem.outputs) *= problem.shape[axis];
+    if (!reduced || keepdims) problem.result.shape.push_back(reduced ? 1 : problem.shape[axis]);
+  }
+}
+
+int64_t IndexAt(const Problem& problem, std::span<const int64_t> position) {
+  return std::inner_product(position.begin(), position.end(), problem.index_strides.begin(),
+                            problem.first_index);
+}
+
 // One loop for each axis, in the caller's order.
 std::vector<Loop> AxisLoops(std::span<const TensorType> inputs, const Problem& problem,
                             bool indexed) {
@@ -43,13 +96,11 @@ std::vector<Loop> AxisLoops(std::span<const TensorType> inputs, const Problem& p
   const std::vector<int64_t> result_strides = StridesOf(problem.result);
   const bool keepdims = result_strides.size() == rank;
   auto result_stride = result_strides.rbegin();
-  int64_t index_stride = indexed ? 1 : 0;
   for (size_t axis = rank; axis-- > 0;) {
     Loop& loop = loops[axis];
     loop.extent = problem.shape[axis];
     if (problem.reduced[axis]) {
-      loop.strides[kIndexOperand] = index_stride;
-      index_stride *= loop.extent;
+      if (indexed) loop.strides[kIndexOperand] = problem.index_strides[axis];
       if (keepdims) ++result_stride;
     } else {
       loop.strides[kResultOperand] = *result_stride++;
@@ -100,7 +151,8 @@ std::vector<Loop> Canonical(std::vector<Loop> loops, int primary) {
 
 }  // namespace
 
-absl::StatusOr<Problem> MakeProblem(std::span<const TensorType> inputs, const ReduceSpec& spec) {
+absl::StatusOr<Problem> MakeProblem(std::span<const TensorType> inputs, const ReduceSpec& spec,
+                                    const std::optional<Shard>& shard) {
   if (inputs.empty() || inputs.size() > kMaxInputs) {
     return Invalid("the request has ", inputs.size(), " inputs; give x, and at most y and z too");
   }
@@ -112,17 +164,34 @@ absl::StatusOr<Problem> MakeProblem(std::span<const TensorType> inputs, const Re
   WF_RETURN_IF_ERROR(Within("the inputs broadcast together", ElementCount(problem.shape).status()));
   WF_ASSIGN_OR_RETURN(problem.reduced, ReducedAxes(problem.shape, spec.axes));
 
-  problem.outputs = problem.length = 1;
-  for (size_t axis = 0; axis < problem.shape.size(); ++axis) {
-    const bool reduced = problem.reduced[axis];
-    (reduced ? problem.length : problem.outputs) *= problem.shape[axis];
-    if (!reduced || spec.keepdims)
-      problem.result.shape.push_back(reduced ? 1 : problem.shape[axis]);
-  }
+  Measure(problem, spec.keepdims);
   if (spec.order == Order::kColumnMajor) {
     problem.result.strides = DenseStrides(problem.result.shape, spec.order);
   }
+  if (shard) {
+    WF_ASSIGN_OR_RETURN(const Shape whole, Within("shard", WholeShape(problem, *shard)));
+    problem.index_strides = IndexStrides(whole, problem.reduced);
+    problem.first_index = IndexAt(problem, shard->origin);
+  } else {
+    problem.index_strides = IndexStrides(problem.shape, problem.reduced);
+  }
   return problem;
+}
+
+Problem Elementwise(Layout result) {
+  Problem problem = {.shape = result.shape, .reduced = std::vector<bool>(result.shape.size())};
+  Measure(problem, /*keepdims=*/false);
+  problem.result = std::move(result);
+  return problem;
+}
+
+Problem BlockOf(const Problem& whole, std::span<const int64_t> origin, const Shape& shape) {
+  Problem block = {.shape = shape,
+                   .reduced = whole.reduced,
+                   .first_index = IndexAt(whole, origin),
+                   .index_strides = whole.index_strides};
+  Measure(block, /*keepdims=*/false);
+  return block;
 }
 
 std::string Equation(std::span<const TensorType> inputs, const Problem& problem) {
@@ -146,6 +215,8 @@ Plan MakePlan(std::span<const TensorType> inputs, const Problem& problem, bool i
                .outputs = problem.outputs,
                .length = problem.length,
                .count = problem.length};
+  plan.origin[kIndexOperand] = indexed ? problem.first_index : 0;
+  plan.origin[kResultOperand] = problem.result.offset;
   // With nothing to read, the inputs' strides were never checked and must not be used.
   if (problem.outputs == 0 || problem.length == 0) {
     plan.kept = {{problem.outputs}};

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/spec.h"
+#include "common/request.h"
 #include "common/tensor.h"
 
 namespace warpfold {
@@ -39,9 +39,21 @@ struct Problem {
   Layout result;
   int64_t outputs = 0;
   int64_t length = 0;  // Elements for each output.
+
+  // The index `i` of the first element, and its step along each axis: 0 along those that are kept.
+  int64_t first_index = 0;
+  std::vector<int64_t> index_strides;
 };
 
-absl::StatusOr<Problem> MakeProblem(std::span<const TensorType> inputs, const ReduceSpec& spec);
+// With a `shard`, indices count from the start of the whole.
+absl::StatusOr<Problem> MakeProblem(std::span<const TensorType> inputs, const ReduceSpec& spec,
+                                    const std::optional<Shard>& shard = std::nullopt);
+
+// One output, laid out as `result`, for each element.
+Problem Elementwise(Layout result);
+
+// The block of `whole` that has `shape` and starts at `origin`, with dense results of its own.
+Problem BlockOf(const Problem& whole, std::span<const int64_t> origin, const Shape& shape);
 
 // As in einsum: "ij,j->i".
 std::string Equation(std::span<const TensorType> inputs, const Problem& problem);
@@ -51,7 +63,7 @@ struct Plan {
   // The index never falls along a loop.
   std::vector<Loop> kept;
   std::vector<Loop> reduced;
-  Positions origin = {};  // A shard adds the index of its first element to origin[kIndexOperand].
+  Positions origin = {};
   int inputs = 0;
   int primary = 0;  // The input with the most bytes to read.
   int64_t outputs = 0;

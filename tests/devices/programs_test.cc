@@ -125,21 +125,24 @@ absl::StatusOr<std::vector<std::string>> RunAlone(Device& device, const fold::Fo
   task.plan.kept.insert(task.plan.kept.begin(), {1, {int64_t{1} << 40}});
 
   WF_ASSIGN_OR_RETURN(const auto kernel, device.Load(task));
-  WF_ASSIGN_OR_RETURN(const auto lease, device.Acquire());
+  std::vector<std::unique_ptr<Buffer>> buffers;
   std::vector<Address> sources;
   std::vector<Address> destinations;
   std::vector<std::string> outputs;
   for (const std::string& input : inputs) {
-    WF_ASSIGN_OR_RETURN(sources.emplace_back(), lease->Upload(std::as_bytes(std::span(input))));
+    WF_ASSIGN_OR_RETURN(buffers.emplace_back(), device.Allocate(std::ssize(input)));
+    sources.push_back(buffers.back()->address());
+    WF_RETURN_IF_ERROR(device.Upload(std::as_bytes(std::span(input)), sources.back()));
   }
   for (const fold::Output& output : fold.outputs()) {
     outputs.emplace_back(problem.outputs * SizeOf(output.dtype), '\0');
-    WF_ASSIGN_OR_RETURN(destinations.emplace_back(), lease->Allocate(outputs.back().size()));
+    WF_ASSIGN_OR_RETURN(buffers.emplace_back(), device.Allocate(std::ssize(outputs.back())));
+    destinations.push_back(buffers.back()->address());
   }
-  WF_RETURN_IF_ERROR(lease->Run(*kernel, task, sources, destinations, {}));
+  WF_RETURN_IF_ERROR(device.Run(*kernel, task, sources, destinations, {}).status());
   for (size_t k = 0; k < outputs.size(); ++k) {
     WF_RETURN_IF_ERROR(
-        lease->Download(destinations[k], std::as_writable_bytes(std::span(outputs[k]))));
+        device.Download(destinations[k], std::as_writable_bytes(std::span(outputs[k]))));
   }
   return outputs;
 }

@@ -29,7 +29,25 @@ class HookedDevice : public Device {
   const DeviceInfo& info() const override { return cpu_->info(); }
   const Compiler& compiler() const override { return cpu_->compiler(); }
   DeviceUsage usage() const override { return cpu_->usage(); }
-  absl::StatusOr<std::unique_ptr<Lease>> Acquire() override { return cpu_->Acquire(); }
+  int64_t usable_bytes() const override { return cpu_->usable_bytes(); }
+  bool reads_host_memory() const override { return true; }
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    return cpu_->Allocate(bytes);
+  }
+  absl::Status Upload(std::span<const std::byte> host, Address to) override {
+    return cpu_->Upload(host, to);
+  }
+  absl::Status Download(Address from, std::span<std::byte> host) override {
+    return cpu_->Download(from, host);
+  }
+  absl::Status Copy(Address from, Address to, int64_t bytes) override {
+    return cpu_->Copy(from, to, bytes);
+  }
+  absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
+                                 std::span<const Address> inputs, std::span<const Address> outputs,
+                                 std::stop_token stop) override {
+    return cpu_->Run(kernel, task, inputs, outputs, stop);
+  }
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     if (hook_) WF_RETURN_IF_ERROR(hook_(task));
     return cpu_->Load(task);
@@ -50,12 +68,8 @@ class EngineTest : public testing::Test {
 
   std::future<absl::Status> Start(const TensorView& x, const ReduceSpec& spec,
                                   std::stop_token stop = {}) {
-    const auto promise = std::make_shared<std::promise<absl::Status>>();
-    std::future<absl::Status> status = promise->get_future();
-    engine.Reduce({x}, spec, std::move(stop), [promise](const absl::StatusOr<Reply>& reply) {
-      promise->set_value(reply.status());
-    });
-    return status;
+    return std::async(std::launch::async,
+                      [=, this] { return engine.Reduce(ReduceRequest{{x}, spec}, stop).status(); });
   }
 
   std::function<absl::Status(const Task&)> before_compiling;
@@ -87,6 +101,24 @@ TEST_F(EngineTest, ACompilationHoldsUpNoOtherCall) {
   EXPECT_OK(engine.Reduce({Six()}, kSum));
   release.count_down();
   for (std::future<absl::Status>& status : waiting) EXPECT_OK(status.get());
+}
+
+TEST_F(EngineTest, AStopEndsTheWaitForACompilationWhoseKernelIsStillKept) {
+  std::latch started(1);
+  std::latch release(1);
+  before_compiling = [&](const Task&) {
+    started.count_down();
+    release.wait();
+    return absl::OkStatus();
+  };
+  std::stop_source stop;
+  std::future<absl::Status> impatient = Start(Six(), kSum, stop.get_token());
+  started.wait();
+  stop.request_stop();
+  EXPECT_TRUE(Fails(impatient.get(), absl::StatusCode::kCancelled, "before it ran"));
+  release.count_down();
+  EXPECT_OK(engine.Reduce({Six()}, kSum));
+  EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_kernel_cache_misses_total 1\n"));
 }
 
 TEST_F(EngineTest, AFailedCompilationFailsOnlyItsCall) {

@@ -137,6 +137,30 @@ CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstre
   });
 }
 
+// The source is read and the target written in two steps, which nothing can come between.
+CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
+    if (source < target + size && target < source + size) {
+      return Error(CUDA_ERROR_INVALID_VALUE, "the source and the target overlap");
+    }
+    const auto bytes = std::make_shared<std::string>();
+    Result read = QueueTransfer(context, stream, source, size, [=](void* device) {
+      bytes->assign(static_cast<const char*>(device), size);
+    });
+    if (!read.ok()) return read;
+    return QueueTransfer(context, stream, target, size,
+                         [=](void* device) { std::memcpy(device, bytes->data(), size); });
+  });
+}
+
+CUresult cuMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
+  return WithContext(__func__, [&](Context& context) -> Result {
+    *free_bytes = context.memory.available();
+    *total_bytes = size_t{LockedDriver().settings.memory_mib} << 20;
+    return {};
+  });
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t size, CUstream handle) {
   return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
     return QueueTransfer(context, stream, target, size,

@@ -65,6 +65,8 @@ class DeviceMemory {
   Result Retire(uintptr_t address);
   void Free(uintptr_t address);
 
+  size_t available() const { return available_; }
+
   // Whether one allocation that the host may still name holds all the bytes.
   bool IsReserved(uintptr_t address, size_t size) const;
 

@@ -1,0 +1,68 @@
+// The state of a reduction whose elements come in several parts, in a device's memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "server/engine/recipe.h"
+#include "server/engine/runner.h"
+#include "server/engine/state_format.h"
+
+namespace warpfold {
+
+// A partial state as callers hold it: a u8 array, of which the header has been read.
+struct PackedState {
+  static absl::StatusOr<PackedState> Open(Runner& runner, Station& station, const Array& bytes);
+
+  // Refuses a state of other reductions, input types or shape than `wanted`, or of the wrong size.
+  absl::Status Check(const StateHeader& wanted, const Recipe& recipe) const;
+
+  Array bytes;  // Dense, from its base on.
+  StateHeader header;
+  int64_t header_bytes = 0;
+};
+
+absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const Recipe& recipe);
+
+// It has one state for each output, in row-major order. The arguments must outlive it.
+class Accumulator {
+ public:
+  Accumulator(Runner& runner, Station& station, const Recipe& recipe)
+      : runner_(runner), station_(station), recipe_(recipe) {}
+
+  // Makes room for so many outputs, keeping the states that there are.
+  absl::Status Reserve(int64_t outputs);
+
+  // Folds the elements of `problem` into the outputs from `first` on. Those are either the next
+  // ones that have no state yet, or all have one.
+  absl::Status Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
+                    const Tuning& tuning);
+
+  // Joins a checked state, for all the outputs, to this one.
+  absl::Status Absorb(const PackedState& state);
+
+  // Gives so many outputs the state of no elements.
+  absl::Status Reset(int64_t outputs);
+
+  // `results` has an array for each reduction. `count` is how many elements each output has taken.
+  absl::Status Finish(std::span<const Array> results, int64_t count);
+
+  // `into` has PackedSize bytes.
+  absl::Status Pack(const StateHeader& header, const Array& into);
+
+ private:
+  using Fields = std::vector<Array>;
+
+  absl::StatusOr<Fields> Allocate(int64_t outputs) const;
+  absl::Status Join(int64_t first, const Fields& others);
+
+  Runner& runner_;
+  Station& station_;
+  const Recipe& recipe_;
+  Fields fields_;
+  Fields scratch_;
+  int64_t filled_ = 0;  // Outputs that have a state.
+};
+
+}  // namespace warpfold

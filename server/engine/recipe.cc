@@ -1,0 +1,100 @@
+#include "server/engine/recipe.h"
+
+#include <array>
+#include <utility>
+
+#include "common/status.h"
+#include "server/fold/fusion.h"
+
+namespace warpfold {
+namespace {
+
+// Together these bound the book's memory.
+constexpr size_t kMostRecipes = 256;
+constexpr size_t kLongestKey = 4096;
+
+// The length keeps any two lists of texts apart, whatever is in them.
+void Append(std::string& out, const char* name, const std::string& text) {
+  if (!text.empty()) absl::StrAppend(&out, name, text.size(), ":", text, " ");
+}
+
+void Append(std::string& out, const char* name, const std::optional<Scalar>& number) {
+  constexpr std::array kKinds = {"i", "u", "f"};
+  if (number) absl::StrAppend(&out, name, kKinds[number->index()], ToString(*number), " ");
+}
+
+void AppendMeaning(std::string& out, const Reduction& reduction) {
+  Append(out, "op=", reduction.op);
+  if (reduction.fold) {
+    out += "fold ";
+    for (const FieldSpec& field : reduction.fold->state) {
+      absl::StrAppend(&out, Name(field.type), " ");
+      Append(out, "name=", field.name);
+      Append(out, "identity=", field.identity);
+      Append(out, "take=", field.map);
+      Append(out, "combine=", field.combine);
+    }
+    Append(out, "finish=", reduction.fold->finish);
+  }
+  Append(out, "map=", reduction.map);
+  Append(out, "where=", reduction.where);
+  if (reduction.skip_nan) out += "skip_nan ";
+  for (const auto& [name, value] : reduction.params) {
+    Append(out, "param=", name);
+    Append(out, "=", value);
+  }
+  Append(out, "p=", reduction.p);
+  Append(out, "eps=", reduction.eps);
+  if (reduction.ties == Ties::kLast) out += "last ";
+  out += ';';
+}
+
+std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> inputs) {
+  std::string key;
+  for (const DType type : inputs) absl::StrAppend(&key, Name(type), " ");
+  for (const Reduction& reduction : reductions) {
+    AppendMeaning(key, reduction);
+    Append(key, "label=", reduction.label);
+    Append(key, "initial=", reduction.initial);
+    Append(key, "ddof=", reduction.ddof);
+    if (reduction.out_dtype) absl::StrAppend(&key, "out=", Name(*reduction.out_dtype), " ");
+    if (reduction.ties) key += "ties ";
+    key += ';';
+  }
+  return key;
+}
+
+}  // namespace
+
+Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions) : whole_(std::move(whole)) {
+  for (const Reduction& reduction : reductions) {
+    labels_.push_back(fold::LabelOf(reduction));
+    AppendMeaning(signature_, reduction);
+  }
+}
+
+const Recipe::Steps& Recipe::steps() const {
+  std::call_once(made_steps_,
+                 [this] { steps_ = {whole_.Unfinished(), whole_.Joining(), whole_.Merging()}; });
+  return *steps_;
+}
+
+absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Reduction> reductions,
+                                                              std::span<const DType> inputs) {
+  std::string key = KeyOf(reductions, inputs);
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = recipes_.find(key); found != recipes_.end()) return found->second;
+  }
+  WF_ASSIGN_OR_RETURN(fold::Fold whole, fold::Fuse(reductions, inputs));
+  auto recipe = std::make_shared<const Recipe>(std::move(whole), reductions);
+  if (key.size() <= kLongestKey) {
+    const std::lock_guard lock(mutex_);
+    // A recipe that is in demand is soon back, and costs far less than its kernel.
+    if (recipes_.size() == kMostRecipes) recipes_.clear();
+    recipes_.emplace(std::move(key), recipe);
+  }
+  return recipe;
+}
+
+}  // namespace warpfold

@@ -1,0 +1,81 @@
+// One call's copies and kernels, and the account of where its time went.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <vector>
+
+#include "server/device/kernel_cache.h"
+#include "server/engine/array.h"
+#include "server/engine/recipe.h"
+
+namespace warpfold {
+
+// A fold over arrays. Inputs that share an operand have one layout. So do the outputs, and it
+// takes the place of the problem's.
+struct Job {
+  const fold::Fold& fold;
+  std::span<const Array> inputs;
+  std::span<const Array> outputs;
+  Problem problem;
+  Tuning tuning;
+  std::optional<int64_t> count;  // `n`, if the elements are states.
+};
+
+// A job that needs no more memory and no compiler.
+struct Pass {
+  Task task;
+  Station* station = nullptr;
+  std::shared_ptr<const Kernel> kernel;  // Null if there are no outputs.
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+  std::vector<std::shared_ptr<Block>> blocks;
+};
+
+// For one thread at a time.
+class Runner {
+ public:
+  Runner(KernelCache& kernels, RecipeBook& recipes, std::stop_token stop)
+      : kernels_(kernels), recipes_(recipes), stop_(std::move(stop)) {}
+
+  // Waits for the kernel if it has to be compiled. A stop ends the wait, but not the compilation.
+  absl::StatusOr<std::shared_ptr<const Kernel>> Fetch(Station& station, const Task& task);
+
+  // The job runs where its outputs are. Inputs that are elsewhere are copied there.
+  absl::StatusOr<Pass> Prepare(Job job);
+  absl::Status Run(Job job);
+
+  // Takes no notice of a stop, which would leave a write half done.
+  absl::Status RunToTheEnd(const Pass& pass) { return Run(pass, {}); }
+
+  // `to` = `from`, bit for bit, and `to` += `from`. They have one type; `from` is broadcast.
+  absl::StatusOr<Pass> PrepareAssign(const Array& from, const Array& to);
+  absl::StatusOr<Pass> PrepareAdd(const Array& from, const Array& to);
+
+  // Copies any array into a dense one of its type and shape, on any device.
+  absl::Status Copy(const Array& from, const Array& to);
+
+  // `array` itself if the station's kernels can read it, and otherwise a copy of its footprint.
+  absl::StatusOr<Array> Bring(Station& station, const Array& array);
+
+  // The free function, with its time counted.
+  absl::Status Move(Place from, Place to, int64_t bytes);
+
+  const std::stop_token& stop() const { return stop_; }
+
+  // Names the call's first kernel, and adds up the times of all.
+  Execution& execution() { return execution_; }
+
+ private:
+  absl::Status Run(const Pass& pass, std::stop_token stop);
+
+  KernelCache& kernels_;
+  RecipeBook& recipes_;
+  const std::stop_token stop_;
+  Execution execution_ = {.strategy = "none"};
+};
+
+}  // namespace warpfold

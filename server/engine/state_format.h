@@ -1,0 +1,43 @@
+// The bytes of a partial state. Users store them, so every later release must read version 1.
+//
+// All numbers are little-endian i64:
+//
+//   "WARPFOLD", version, size of the header, count of elements taken for each output,
+//   number of inputs and the name of each one's type in 8 bytes padded with zeros,
+//   rank and extents of the results, length and text of the recipe's signature.
+//
+// Then comes each field of the fold's state, as a dense row-major array with one element for each
+// output. The header and each field are padded with zeros to a multiple of 16 bytes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/layout.h"
+#include "server/fold/fold.h"
+
+namespace warpfold {
+
+struct StateHeader {
+  // Enough of a state's start to tell how long its header is.
+  static constexpr int64_t kPrefixBytes = 24;
+  static absl::StatusOr<int64_t> SizeFromPrefix(std::string_view prefix);
+
+  static absl::StatusOr<StateHeader> Parse(std::string_view header);
+  std::string Serialize() const;
+
+  int64_t count = 0;
+  std::vector<DType> inputs;
+  Shape shape;
+  std::string signature;
+};
+
+// Where each field starts, and then where the state ends.
+absl::StatusOr<std::vector<int64_t>> FieldOffsets(int64_t header_bytes, const Shape& shape,
+                                                  std::span<const fold::Field> fields);
+
+}  // namespace warpfold
