@@ -306,13 +306,6 @@ absl::Status Encode(const Operand& tensor, const Destination& destination,
   return Encode(tensor, *message.mutable_tensor());
 }
 
-absl::StatusOr<v1::ReduceRequest> Encode(std::span<const TensorView> inputs,
-                                         const ReduceSpec& spec) {
-  v1::ReduceRequest message;
-  WF_RETURN_IF_ERROR(Encode(ReduceRequest{{inputs.begin(), inputs.end()}, spec}, message));
-  return message;
-}
-
 absl::StatusOr<v1::ExplainRequest> Encode(const ExplainSpec& spec) {
   WF_RETURN_IF_ERROR(CheckInputCount(spec.inputs.size(), true));
   v1::ExplainRequest message;

@@ -36,8 +36,6 @@ struct PutCall {
 absl::Status Encode(const ReduceRequest& request, v1::ReduceRequest& message);
 absl::Status Encode(std::span<const ReduceRequest> steps, v1::BatchRequest& message);
 absl::Status Encode(const Operand& tensor, const Destination& destination, v1::PutRequest& message);
-absl::StatusOr<v1::ReduceRequest> Encode(std::span<const TensorView> inputs,
-                                         const ReduceSpec& spec);
 absl::StatusOr<v1::ExplainRequest> Encode(const ExplainSpec& spec);
 
 absl::StatusOr<ReduceCall> Decode(const v1::ReduceRequest& message);

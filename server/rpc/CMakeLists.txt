@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 
-add_library(warpfold_rpc SHARED call.cc precompile.cc rpc_server.cc service.cc)
+add_library(warpfold_rpc SHARED call.cc handlers.cc precompile.cc rpc_server.cc service.cc
+                                thread_pool.cc wire.cc)
 warpfold_generate(warpfold_rpc health.proto)
 target_link_libraries(
   warpfold_rpc

@@ -2,7 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include <new>
 #include <string>
+#include <utility>
 
 namespace warpfold {
 namespace {
@@ -28,10 +30,32 @@ spdlog::level::level_enum LevelOf(absl::StatusCode code) {
 
 }  // namespace
 
+void Call::Start(Pace pace, Handler handler) {
+  absl::Status status = gate_.Enter();
+  if (status.ok() && pace == Pace::kQuick) {
+    status = Run(handler);
+  } else if (status.ok()) {
+    status =
+        gate_.threads_.Start({.work = [this, handler = std::move(handler)] { return Run(handler); },
+                              .report = [this](const absl::Status& outcome) { End(outcome); }});
+    if (status.ok()) return;
+  }
+  End(status);
+}
+
+// A failed allocation ends its own call, and not the server with everyone's resident tensors.
+absl::Status Call::Run(const Handler& handler) {
+  try {
+    return handler(stop_.get_token());
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the server is out of memory");
+  }
+}
+
 void Call::End(const absl::Status& status) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
   const absl::StatusCode code = CodeSeenByCaller(status);
-  const std::string message(status.message());
+  const std::string message(status.message().substr(0, kLongestStatusMessage));
 
   // Before the answer leaves, so that a caller who has it finds it counted.
   gate_.metrics_.RecordRequest(method_, code, elapsed.count());
@@ -40,28 +64,14 @@ void Call::End(const absl::Status& status) {
                 absl::StatusCodeToString(code), elapsed.count() * 1e3, message.empty() ? "" : ": ",
                 message);
   }
-  Finish({static_cast<grpc::StatusCode>(code), message.substr(0, kLongestStatusMessage)});
+  Answer({static_cast<grpc::StatusCode>(code), message});
 }
 
 absl::StatusCode Call::CodeSeenByCaller(const absl::Status& status) const {
-  if (!stop_.stop_requested()) return status.code();
+  // A read or a write can fail before OnCancel is called.
+  if (!stop_.stop_requested() && !context_.IsCancelled()) return status.code();
   const bool expired = std::chrono::system_clock::now() + kDeadlineSkew >= context_.deadline();
   return expired ? absl::StatusCode::kDeadlineExceeded : absl::StatusCode::kCancelled;
-}
-
-void Call::OnDone() {
-  gate_.Leave();
-  delete this;
-}
-
-grpc::ServerUnaryReactor* CallGate::Handle(Method method,
-                                           const grpc::CallbackServerContext& context,
-                                           absl::FunctionRef<absl::Status(Call&)> start) {
-  auto* call = new Call(*this, method, context);
-  absl::Status status = Enter();
-  if (status.ok()) status = start(*call);
-  if (!status.ok()) call->End(status);
-  return call;
 }
 
 int64_t CallGate::Close(std::chrono::seconds grace) {

@@ -7,53 +7,21 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <stop_token>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/metrics/metrics.h"
+#include "server/rpc/thread_pool.h"
 
 namespace warpfold {
-
-class CallGate;
-
-// One unary call. It and its messages live at least until End, and then it deletes itself.
-class Call final : public grpc::ServerUnaryReactor {
- public:
-  // Stops when the caller cancels, disconnects or passes its deadline, or the server gives up.
-  std::stop_token stop_token() const { return stop_.get_token(); }
-
-  // Answers the caller. Call it exactly once, from any thread.
-  void End(const absl::Status& status);
-
- private:
-  friend class CallGate;
-
-  Call(CallGate& gate, Method method, const grpc::CallbackServerContext& context)
-      : gate_(gate), method_(method), context_(context) {}
-
-  void OnCancel() override { stop_.request_stop(); }
-  void OnDone() override;
-
-  absl::StatusCode CodeSeenByCaller(const absl::Status& status) const;
-
-  CallGate& gate_;
-  const Method method_;
-  const grpc::CallbackServerContext& context_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::stop_source stop_;
-};
 
 // Lets calls in until it is closed. Safe to share between threads; must outlive its calls.
 class CallGate {
  public:
-  explicit CallGate(Metrics& metrics) : metrics_(metrics) {}
-
-  // Runs `start` at once, unless the gate is closed. If `start` returns an error, that ends the
-  // call; if it returns OK, it has seen to it that Call::End is called.
-  grpc::ServerUnaryReactor* Handle(Method method, const grpc::CallbackServerContext& context,
-                                   absl::FunctionRef<absl::Status(Call&)> start);
+  // At most `max_calls` may be waiting or working at once.
+  CallGate(Metrics& metrics, int max_calls) : metrics_(metrics), threads_(max_calls) {}
 
   // Refuses new calls with UNAVAILABLE, waits up to `grace` for the others, and returns how many
   // are still open.
@@ -70,6 +38,55 @@ class CallGate {
   std::condition_variable idle_;
   int64_t open_calls_ = 0;  // Guarded by mutex_.
   bool closed_ = false;     // Guarded by mutex_.
+  ThreadPool threads_;
 };
+
+// Whether a handler can run on one of gRPC's threads, which must never wait.
+enum class Pace { kQuick, kMayWait };
+
+// One call of any kind. Make it with `new`: it deletes itself when gRPC is done with it.
+class Call {
+ public:
+  // The token stops when the caller cancels, disconnects or passes its deadline, or the server
+  // gives up.
+  using Handler = std::function<absl::Status(std::stop_token)>;
+
+  Call(CallGate& gate, Method method, const grpc::CallbackServerContext& context)
+      : gate_(gate), method_(method), context_(context) {}
+  virtual ~Call() { gate_.Leave(); }
+
+  // Runs `handler`, unless the gate is closed or full, and answers with its status. Call it once.
+  void Start(Pace pace, Handler handler);
+
+ protected:
+  void Stop() { stop_.request_stop(); }
+
+ private:
+  virtual void Answer(grpc::Status status) = 0;
+
+  absl::Status Run(const Handler& handler);
+  void End(const absl::Status& status);
+  absl::StatusCode CodeSeenByCaller(const absl::Status& status) const;
+
+  CallGate& gate_;
+  const Method method_;
+  const grpc::CallbackServerContext& context_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::stop_source stop_;
+};
+
+// A Call as one of gRPC's kinds of reactor.
+template <typename Reactor>
+class CallAs : public Reactor, public Call {
+ public:
+  using Call::Call;
+
+ private:
+  void Answer(grpc::Status status) override { Reactor::Finish(std::move(status)); }
+  void OnCancel() override { Stop(); }
+  void OnDone() override { delete this; }
+};
+
+using UnaryCall = CallAs<grpc::ServerUnaryReactor>;
 
 }  // namespace warpfold

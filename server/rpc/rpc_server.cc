@@ -73,17 +73,13 @@ void EnableStandardServices() {
 struct RpcServer::Parts {
   Parts(Engine& engine, Metrics& metrics, const RpcOptions& options)
       : grace(options.shutdown_grace_seconds),
-        gate(metrics),
-        service(engine, gate,
-                {.version = options.version,
-                 .devices = engine.Devices(),
-                 .operations = Engine::Operations(),
-                 .max_message_bytes = options.max_message_bytes}) {}
+        gate(metrics, options.max_calls),
+        service(MakeService(engine, gate, options)) {}
 
   std::chrono::seconds grace;
   std::string address;
   CallGate gate;
-  Service service;
+  std::unique_ptr<grpc::Service> service;
   std::unique_ptr<grpc::Server> server;
 };
 
@@ -100,14 +96,13 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
   // Otherwise a second server would share the port, and take half of the first one's callers.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
-  builder.RegisterService(&parts->service);
+  builder.RegisterService(parts->service.get());
   parts->server = builder.BuildAndStart();
   if (parts->server == nullptr) {
     return absl::UnavailableError(
         absl::StrCat(failure, ": the address is in use, or is not one that this user can bind"));
   }
-  parts->server->GetHealthCheckService()->SetServingStatus(v1::WarpfoldService::service_full_name(),
-                                                           true);
+  parts->server->GetHealthCheckService()->SetServingStatus(kServiceName, true);
   parts->address = WithPort(options.listen, port);
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
 }

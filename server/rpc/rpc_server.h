@@ -14,6 +14,7 @@ class Metrics;
 struct RpcOptions {
   std::string listen = "127.0.0.1:50051";  // "host:port" or "unix:PATH". Port 0 picks a free one.
   int max_message_bytes = 64 << 20;
+  int max_calls = 512;  // At once, not counting the quick ones: GetInfo, Stat and List.
   int shutdown_grace_seconds = 10;
   std::string version;
 };

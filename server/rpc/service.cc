@@ -1,70 +1,130 @@
 #include "server/rpc/service.h"
 
-#include <memory>
+#include <google/protobuf/arena.h>
+
+#include <stop_token>
 #include <utility>
 
 #include "common/status.h"
-#include "proto/message_size.h"
-#include "proto/reply_codec.h"
-#include "proto/request_codec.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/stream.h"
+#include "server/rpc/wire.h"
+#include "warpfold/v1/service.grpc.pb.h"
 
 namespace warpfold {
+namespace {
 
-Service::Service(Engine& engine, CallGate& gate, const ServerInfo& info)
-    : engine_(engine), gate_(gate), info_(codec::Encode(info)) {}
+using Api = v1::WarpfoldService;
+using Bytes = grpc::ByteBuffer;
+using Context = grpc::CallbackServerContext;
 
-template <typename Response>
-absl::Status Service::Send(Response message, Response& response) const {
-  WF_RETURN_IF_ERROR(
-      codec::CheckMessageSize("reply", message.ByteSizeLong(), info_.max_message_bytes()));
-  response = std::move(message);
-  return absl::OkStatus();
-}
+// Every method takes and gives unparsed bytes; wire.h says why.
+// clang-format off
+using RawService =
+    Api::WithRawCallbackMethod_Reduce<
+    Api::WithRawCallbackMethod_ReduceStream<
+    Api::WithRawCallbackMethod_Batch<
+    Api::WithRawCallbackMethod_Explain<
+    Api::WithRawCallbackMethod_GetInfo<
+    Api::WithRawCallbackMethod_Put<
+    Api::WithRawCallbackMethod_Get<
+    Api::WithRawCallbackMethod_Stat<
+    Api::WithRawCallbackMethod_List<
+    Api::WithRawCallbackMethod_Drop<
+    Api::WithRawCallbackMethod_Reshape<
+    Api::WithRawCallbackMethod_RegisterRegion<
+    Api::WithRawCallbackMethod_UnregisterRegion<
+    Api::Service>>>>>>>>>>>>>;
+// clang-format on
 
-grpc::ServerUnaryReactor* Service::Reduce(grpc::CallbackServerContext* context,
-                                          const v1::ReduceRequest* request,
-                                          v1::ReduceResponse* response) {
-  return gate_.Handle(Method::kReduce, *context, [&](Call& call) {
-    // The callback shares the decoded request because it owns the elements of listed inputs.
-    const auto decoded = std::make_shared<codec::ReduceCall>();
-    WF_ASSIGN_OR_RETURN(*decoded, codec::Decode(*request));
-    std::vector<TensorView> views;
-    for (const Operand& input : decoded->request.inputs) {
-      if (!std::holds_alternative<TensorView>(input)) return Invalid("only inline inputs work");
-      views.push_back(std::get<TensorView>(input));
-    }
-    engine_.Reduce(views, decoded->request.spec, call.stop_token(),
-                   [this, &call, decoded, response](absl::StatusOr<Reply> reply) {
-                     if (!reply.ok()) return call.End(reply.status());
-                     v1::ReduceResponse message;
-                     codec::Encode(*std::move(reply), decoded->result_form, message);
-                     call.End(Send(std::move(message), *response));
-                   });
-    return absl::OkStatus();
-  });
-}
+class Service final : public RawService {
+ public:
+  Service(Engine& engine, CallGate& gate, const RpcOptions& options)
+      : gate_(gate), handlers_(engine, options) {}
 
-grpc::ServerUnaryReactor* Service::Explain(grpc::CallbackServerContext* context,
-                                           const v1::ExplainRequest* request,
-                                           v1::ExplainResponse* response) {
-  return gate_.Handle(Method::kExplain, *context, [&](Call& call) {
-    WF_ASSIGN_OR_RETURN(const ExplainSpec spec, codec::Decode(*request));
-    engine_.Explain(spec, [this, &call, response](const absl::StatusOr<Explanation>& explanation) {
-      if (!explanation.ok()) return call.End(explanation.status());
-      call.End(Send(codec::Encode(*explanation), *response));
+  UnaryCall* Reduce(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kReduce, &Handlers::Reduce, context, in, out);
+  }
+  UnaryCall* Batch(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kBatch, &Handlers::Batch, context, in, out);
+  }
+  UnaryCall* Explain(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kExplain, &Handlers::Explain, context, in, out);
+  }
+  UnaryCall* GetInfo(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kGetInfo, &Handlers::GetInfo, context, in, out);
+  }
+  UnaryCall* Stat(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kStat, &Handlers::Stat, context, in, out);
+  }
+  UnaryCall* List(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kList, &Handlers::List, context, in, out);
+  }
+  UnaryCall* Drop(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kDrop, &Handlers::Drop, context, in, out);
+  }
+  UnaryCall* Reshape(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kReshape, &Handlers::Reshape, context, in, out);
+  }
+  UnaryCall* RegisterRegion(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kRegisterRegion, &Handlers::RegisterRegion, context, in, out);
+  }
+  UnaryCall* UnregisterRegion(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(Method::kUnregisterRegion, &Handlers::UnregisterRegion, context, in, out);
+  }
+  DuplexCall* ReduceStream(Context* context) override {
+    return Duplex(Method::kReduceStream, &Handlers::ReduceStream, context);
+  }
+  DuplexCall* Put(Context* context) override {
+    return Duplex(Method::kPut, &Handlers::Put, context);
+  }
+  DownloadCall* Get(Context* context, const Bytes* in) override {
+    auto* call = new DownloadCall(gate_, Method::kGet, *context);
+    call->Start([=, this](std::stop_token stop) {
+      v1::GetRequest request;
+      WF_RETURN_IF_ERROR(wire::Parse(*in, request));
+      return handlers_.Get(request, *call, std::move(stop));
     });
-    return absl::OkStatus();
-  });
-}
+    return call;
+  }
 
-grpc::ServerUnaryReactor* Service::GetInfo(grpc::CallbackServerContext* context,
-                                           const v1::GetInfoRequest* /*request*/,
-                                           v1::GetInfoResponse* response) {
-  return gate_.Handle(Method::kGetInfo, *context, [&](Call& call) {
-    *response = info_;  // However low the limit: this is how a client learns it.
-    call.End(absl::OkStatus());
-    return absl::OkStatus();
-  });
+ private:
+  // `Stop` is std::stop_token if the handler may wait, and nothing if it is quick.
+  template <typename Request, typename Response, typename... Stop>
+  UnaryCall* Unary(Method method,
+                   absl::Status (Handlers::*handler)(const Request&, Response&, Stop...) const,
+                   Context* context, const Bytes* in, Bytes* out) {
+    constexpr Pace kPace = sizeof...(Stop) == 0 ? Pace::kQuick : Pace::kMayWait;
+    auto* call = new UnaryCall(gate_, method, *context);
+    call->Start(kPace, [=, this]([[maybe_unused]] const std::stop_token& stop) {
+      google::protobuf::Arena arena;  // A batch has tens of thousands of small parts.
+      Request& request = *Request::default_instance().New(&arena);
+      Response& response = *Response::default_instance().New(&arena);
+      WF_RETURN_IF_ERROR(wire::Parse(*in, request));
+      WF_RETURN_IF_ERROR((handlers_.*handler)(request, response, Stop(stop)...));
+      return wire::Serialize(response, *out);
+    });
+    return call;
+  }
+
+  DuplexCall* Duplex(Method method,
+                     absl::Status (Handlers::*handler)(DuplexCall&, std::stop_token) const,
+                     Context* context) {
+    auto* call = new DuplexCall(gate_, method, *context);
+    call->Start(
+        [=, this](std::stop_token stop) { return (handlers_.*handler)(*call, std::move(stop)); });
+    return call;
+  }
+
+  CallGate& gate_;
+  const Handlers handlers_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeService(Engine& engine, CallGate& gate,
+                                           const RpcOptions& options) {
+  return std::make_unique<Service>(engine, gate, options);
 }
 
 }  // namespace warpfold

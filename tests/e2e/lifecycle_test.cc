@@ -122,20 +122,11 @@ TEST_F(Lifecycle, TakesOverAUnixSocketOnlyFromADeadServer) {
   EXPECT_TRUE(Eventually([&] { return old_client.Health().ok(); }));
 }
 
-TEST_F(Lifecycle, LimitsNameTheirFlags) {
-  Serve({.flags = {"--max-message-bytes=4000", "--max-elements=10000"}});
-  const auto copies = [&](int64_t count) {
-    return client->Reduce("sum", View(kData, {count}, {0}), {.axes = Axes::None()});
-  };
-  constexpr StatusCode kExhausted = StatusCode::kResourceExhausted;
-  EXPECT_TRUE(Fails(client->Reduce("sum", View(std::vector<float>(1000))), kExhausted,
-                    "--max-message-bytes"));
-  EXPECT_TRUE(Fails(copies(2000), kExhausted, "--max-message-bytes"));
-  // The result alone would just fit.
-  EXPECT_TRUE(Fails(copies(1000), kExhausted, "4000 (--max-message-bytes)"));
-  EXPECT_TRUE(
-      Fails(client->Reduce("sum", View(kData, {10001}, {0})), kExhausted, "--max-elements"));
-  EXPECT_OK(copies(900));
+TEST_F(Lifecycle, BoundsTheElementsOfARequest) {
+  Serve({.flags = {"--max-elements=10000"}});
+  EXPECT_OK(client->Reduce("sum", View(kData, {10000}, {0})));
+  EXPECT_TRUE(Fails(client->Reduce("sum", View(kData, {10001}, {0})),
+                    StatusCode::kResourceExhausted, "--max-elements"));
 }
 
 TEST_F(Lifecycle, BoundsTheKernelCache) {

@@ -53,6 +53,7 @@ class ServerProcess {
   // The body of GET /metrics.
   absl::StatusOr<std::string> Scrape() const;
 
+  pid_t pid() const { return pid_; }
   void Signal(int number) const;
 
   // The exit code, or 128 plus the signal that killed it, or -1 if it does not exit.

@@ -1,8 +1,6 @@
 // A real server as plain generated stubs and grpcurl see it.
 
-#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
 
 #include <memory>
 #include <string>
@@ -10,7 +8,7 @@
 
 #include "tests/e2e/served_test.h"
 #include "tests/rpc/json.h"
-#include "warpfold/v1/service.grpc.pb.h"
+#include "tests/rpc/stubs.h"
 
 namespace warpfold::test {
 namespace {
@@ -43,6 +41,13 @@ class RawStream {
     return {slice.begin(), slice.end()};
   }
 
+  absl::Status Finish() {
+    grpc::Status status;
+    stream_->Finish(&status, this);
+    Await();
+    return ToStatus(status);
+  }
+
  private:
   bool Await() {
     void* tag = nullptr;
@@ -59,29 +64,23 @@ class Stubs : public ServedTest {
  protected:
   void SetUp() override {
     Serve({.flags = {"--shutdown-grace=3600"}});
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    channel =
-        grpc::CreateCustomChannel(server->address(), grpc::InsecureChannelCredentials(), arguments);
+    stubs.emplace(server->address());
   }
 
   // The first result of a request.
-  absl::StatusOr<v1::Tensor> Reduce(const std::string& json) const {
-    grpc::ClientContext context;
-    v1::ReduceResponse response;
-    const grpc::Status status = v1::WarpfoldService::Stub(channel).Reduce(
-        &context, FromJson<v1::ReduceRequest>(json), &response);
-    if (status.ok()) return response.results(0).tensor();
-    return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  absl::StatusOr<v1::Tensor> Reduce(const std::string& json) {
+    WF_ASSIGN_OR_RETURN(const v1::ReduceResponse response,
+                        stubs->Call(&Stub::Reduce, FromJson<v1::ReduceRequest>(json)));
+    return response.results(0).tensor();
   }
 
   std::string Reflect(const std::string& request) const {
-    return RawStream(channel, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-                     request)
+    return RawStream(stubs->channel(),
+                     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", request)
         .Read();
   }
 
-  std::shared_ptr<grpc::Channel> channel;
+  std::optional<PlainStubs> stubs;
 };
 
 TEST_F(Stubs, AListGetsAListBack) {
@@ -126,6 +125,18 @@ TEST_F(Stubs, TheServerChecksWhatTheClientLibraryWould) {
   EXPECT_OK(sum_of(R"({"dtype": "DTYPE_U8", "shape": [3], "data": "AQkC"})"));
 }
 
+TEST_F(Stubs, EveryMethodSaysWhenAMessageIsMalformed) {
+  const auto* service = v1::ReduceRequest::descriptor()->file()->service(0);
+  ASSERT_GT(service->method_count(), 0);
+  for (int k = 0; k < service->method_count(); ++k) {
+    const auto* method = service->method(k);
+    RawStream call(stubs->channel(), absl::StrCat("/", service->full_name(), "/", method->name()),
+                   "\xff");
+    EXPECT_TRUE(
+        IsInvalid(call.Finish(), absl::StrCat("not a valid ", method->input_type()->full_name())));
+  }
+}
+
 TEST_F(Stubs, ReflectionListsAndDescribesTheServices) {
   constexpr int kFileContainingSymbol = 4;
   constexpr int kListServices = 7;
@@ -141,7 +152,7 @@ TEST_F(Stubs, ReflectionListsAndDescribesTheServices) {
 TEST_F(Stubs, AHealthWatcherHearsOfShutdownAndDoesNotHoldItUp) {
   const std::string serving = "\x08\x01";
   const std::string not_serving = "\x08\x02";
-  RawStream watcher(channel, "/grpc.health.v1.Health/Watch",
+  RawStream watcher(stubs->channel(), "/grpc.health.v1.Health/Watch",
                     StringField(1, "warpfold.v1.WarpfoldService"));
   EXPECT_EQ(watcher.Read(), serving);
   server->Signal(SIGTERM);

@@ -1,13 +1,17 @@
 #include "server/rpc/call.h"
 
+#include <atomic>
 #include <future>
 #include <latch>
+#include <new>
 #include <string>
+#include <thread>
 
-#include "client/cpp/client.h"
+#include "server/rpc/thread_pool.h"
+#include "tests/e2e/server_process.h"
 #include "tests/rpc/local_server.h"
+#include "tests/rpc/stubs.h"
 #include "tests/support/status.h"
-#include "warpfold/v1/service.grpc.pb.h"
 
 namespace warpfold::test {
 namespace {
@@ -15,72 +19,151 @@ namespace {
 using absl::StatusCode;
 using testing::HasSubstr;
 
-// Lets one call in and hands it, still open, to the test.
-class HoldingService : public v1::WarpfoldService::CallbackService {
- public:
-  explicit HoldingService(CallGate& gate) : gate_(gate) {}
+// Runs `work` on the pool, and gives its thread once the pool has reported.
+std::future<std::thread::id> RunOn(ThreadPool& pool, std::function<void()> work = [] {}) {
+  const auto done = std::make_shared<std::promise<std::thread::id>>();
+  EXPECT_OK(pool.Start({.work = [work] { return work(), absl::OkStatus(); },
+                        .report = [done](auto) { done->set_value(std::this_thread::get_id()); }}));
+  return done->get_future();
+}
 
-  grpc::ServerUnaryReactor* GetInfo(grpc::CallbackServerContext* context, const v1::GetInfoRequest*,
-                                    v1::GetInfoResponse*) override {
-    return gate_.Handle(Method::kGetInfo, *context, [&](Call& call) {
-      held_.set_value(&call);
-      return absl::OkStatus();
-    });
+TEST(ThreadPool, GrowsToItsBoundAndThenRefuses) {
+  std::latch together(4);
+  ThreadPool pool(3);
+  for (int k = 0; k < 3; ++k) RunOn(pool, [&] { together.arrive_and_wait(); });
+  EXPECT_TRUE(
+      Fails(pool.Start({}), StatusCode::kResourceExhausted, "3 calls at once (--max-calls)"));
+  together.count_down();
+}
+
+TEST(ThreadPool, HasRoomAsSoonAsAJobIsReported) {
+  ThreadPool pool(1);
+  const std::thread::id first = RunOn(pool).get();
+  for (int k = 0; k < 1000; ++k) ASSERT_EQ(RunOn(pool).get(), first);
+}
+
+TEST(ThreadPool, ReusesTheThreadThatWasLastBusy) {
+  std::latch go(1);
+  ThreadPool pool(2);
+  auto slow = RunOn(pool, [&] { go.wait(); });
+  const std::thread::id quick = RunOn(pool).get();
+  go.count_down();
+  const std::thread::id last = slow.get();
+  EXPECT_NE(last, quick);
+  EXPECT_EQ(RunOn(pool).get(), last);
+}
+
+TEST(ThreadPool, LetsIdleThreadsGoAndStartsOthers) {
+  ThreadPool pool(4, std::chrono::milliseconds(1));
+  for (int round = 0; round < 3; ++round) {
+    std::latch together(4);
+    for (int k = 0; k < 4; ++k) RunOn(pool, [&] { together.arrive_and_wait(); });
+    ASSERT_TRUE(Eventually([&] { return pool.threads() == 0; }));
+    EXPECT_TRUE(together.try_wait());
+  }
+}
+
+TEST(ThreadPool, FinishesItsJobsBeforeItIsDestroyed) {
+  std::atomic<int> done = 0;
+  {
+    ThreadPool pool(64);
+    for (int k = 0; k < 64; ++k) RunOn(pool, [&] { ++done; });
+  }
+  EXPECT_EQ(done, 64);
+}
+
+// Explain runs the test's handler, and GetInfo a quick one.
+class GatedService : public v1::WarpfoldService::CallbackService {
+ public:
+  GatedService(CallGate& gate, const Call::Handler& handler) : gate_(gate), handler_(handler) {}
+
+  UnaryCall* Explain(grpc::CallbackServerContext* context, const v1::ExplainRequest*,
+                     v1::ExplainResponse*) override {
+    auto* call = new UnaryCall(gate_, Method::kExplain, *context);
+    call->Start(Pace::kMayWait, handler_);
+    return call;
   }
 
-  Call& WaitForCall() { return *held_.get_future().get(); }
+  UnaryCall* GetInfo(grpc::CallbackServerContext* context, const v1::GetInfoRequest*,
+                     v1::GetInfoResponse*) override {
+    auto* call = new UnaryCall(gate_, Method::kGetInfo, *context);
+    call->Start(Pace::kQuick, [](auto) { return absl::OkStatus(); });
+    return call;
+  }
 
  private:
   CallGate& gate_;
-  std::promise<Call*> held_;
+  const Call::Handler& handler_;
 };
 
 class CallTest : public testing::Test {
  protected:
-  std::future<absl::Status> Ask(const CallOptions& options = {}) {
-    return std::async(std::launch::async,
-                      [this, options] { return client.Info(options).status(); });
+  absl::Status Ask() { return stubs.Call(&Stub::Explain, {}).status(); }
+  absl::Status AskQuickly() { return stubs.Call(&Stub::GetInfo, {}).status(); }
+
+  // Returns once a call is in its handler, where it stays until `release` is counted down.
+  std::future<absl::Status> HoldACall() {
+    auto answer = std::async(std::launch::async, [this] {
+      v1::ExplainResponse response;
+      return ToStatus(stubs->Explain(&held_context, {}, &response));
+    });
+    entered.wait();
+    return answer;
   }
 
+  std::latch entered{1};
+  std::latch release{1};
+  Call::Handler handler = [this](const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [this] { release.count_down(); });
+    entered.count_down();
+    release.wait();
+    return absl::OkStatus();
+  };
   Metrics metrics;
-  CallGate gate{metrics};
-  HoldingService service{gate};
+  CallGate gate{metrics, 1};
+  GatedService service{gate, handler};
   LocalServer server{service};
-  Client client = *Client::Connect(server.address());
+  PlainStubs stubs{server.address()};
+  grpc::ClientContext held_context;
 };
 
 TEST_F(CallTest, CancellingStopsTheWorkAndCountsAsCancelled) {
-  std::stop_source caller;
-  std::future<absl::Status> answer = Ask({.stop = caller.get_token()});
-  Call& call = service.WaitForCall();
-  EXPECT_FALSE(call.stop_token().stop_requested());
-
-  std::latch stopped(1);
-  const std::stop_callback on_stop(call.stop_token(), [&] { stopped.count_down(); });
-  caller.request_stop();
-  stopped.wait();
-  call.End(absl::OkStatus());
-
+  std::future<absl::Status> answer = HoldACall();
+  held_context.TryCancel();
   EXPECT_EQ(answer.get().code(), StatusCode::kCancelled);
-  EXPECT_THAT(metrics.Text(), HasSubstr(R"(requests_total{code="CANCELLED",method="GetInfo"} 1)"));
+  EXPECT_EQ(gate.Close(std::chrono::minutes(2)), 0);
+  EXPECT_THAT(metrics.Text(), HasSubstr(R"(requests_total{code="CANCELLED",method="Explain"} 1)"));
 }
 
 TEST_F(CallTest, AClosedGateRefusesNewCallsAndLetsOpenOnesFinish) {
-  std::future<absl::Status> answer = Ask();
-  Call& call = service.WaitForCall();
-
+  std::future<absl::Status> answer = HoldACall();
   EXPECT_EQ(gate.Close(std::chrono::seconds(0)), 1);
-  EXPECT_TRUE(Fails(client.Info(), StatusCode::kUnavailable, "shutting down"));
+  EXPECT_TRUE(Fails(Ask(), StatusCode::kUnavailable, "shutting down"));
+  EXPECT_TRUE(Fails(AskQuickly(), StatusCode::kUnavailable, "shutting down"));
 
-  call.End(absl::OkStatus());
+  release.count_down();
   EXPECT_EQ(gate.Close(std::chrono::minutes(2)), 0);
   EXPECT_OK(answer.get());
 }
 
+TEST_F(CallTest, AFullGateRefusesAndCountsAllButQuickCalls) {
+  std::future<absl::Status> answer = HoldACall();
+  EXPECT_TRUE(Fails(Ask(), StatusCode::kResourceExhausted, "--max-calls"));
+  EXPECT_THAT(metrics.Text(), HasSubstr(R"({code="RESOURCE_EXHAUSTED",method="Explain"} 1)"));
+  EXPECT_OK(AskQuickly());
+  release.count_down();
+  EXPECT_OK(answer.get());
+}
+
 TEST_F(CallTest, AVeryLongMessageStillReachesTheCallerWithItsCode) {
-  std::future<absl::Status> answer = Ask();
-  service.WaitForCall().End(absl::InvalidArgumentError("the cause" + std::string(100'000, '%')));
-  EXPECT_TRUE(IsInvalid(answer.get(), "the cause"));
+  handler = [](auto) { return Invalid("the cause", std::string(100'000, '%')); };
+  EXPECT_TRUE(IsInvalid(Ask(), "the cause"));
+}
+
+TEST_F(CallTest, AFailedAllocationEndsOnlyItsCall) {
+  handler = [](auto) -> absl::Status { throw std::bad_alloc(); };
+  EXPECT_TRUE(Fails(Ask(), StatusCode::kResourceExhausted, "out of memory"));
+  EXPECT_OK(AskQuickly());
 }
 
 }  // namespace

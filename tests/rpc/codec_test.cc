@@ -9,6 +9,7 @@
 #include "proto/enums.h"
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
+#include "server/rpc/wire.h"
 #include "tests/rpc/json.h"
 #include "tests/support/status.h"
 
@@ -119,11 +120,111 @@ TEST(Requests, EveryFieldSurvivesTheRoundTrip) {
   EXPECT_TRUE(EqualsJson(*codec::Encode(decoded), json));
 }
 
+TEST(Requests, EverySourceAndDestinationSurvivesTheRoundTrip) {
+  const std::array<uint8_t, 3> state = {1, 9, 2};
+  const ReduceRequest request = {
+      .inputs = {ResidentView{"a", Layout{{2}, {-1}, 1}, 7},
+                 SharedView{"r", DType::kI8, {{4}, {2}, 1}, 3},
+                 Streamed{DType::kF16, {kUnknownExtent, 5}}},
+      .destinations = {{},
+                       {Destination::kDiscard},
+                       {Destination::kStore, {"s"}, 0, "cuda:1", 1.5, 9},
+                       {Destination::kWrite, {"w", Layout{}}, 4},
+                       {Destination::kAdd, {"p", {}, 5}},
+                       {Destination::kAppend, {"q"}}},
+      .partial = true,
+      .states = {View(state), StepResult{2, 1, Layout{{6}}}, StepResult{}},
+      .shard = Shard{{1, 2}, {10, 20}},
+      .running = RunningState{"total", true, 0.0, 0}};
+  const std::string json = R"({
+    "x": {"resident": {"name": "a", "view": {"shape": [2], "strides": [-1], "offset": 1}, "id": 7}},
+    "y": {"dtype": "DTYPE_I8", "shape": [4], "strides": [2], "offset": 1,
+          "shared": {"region": "r", "byte_offset": 3}},
+    "z": {"dtype": "DTYPE_F16", "shape": [-1, 5], "streamed": {}},
+    "spec": {},
+    "destinations": [
+      {}, {"discard": {}},
+      {"store": {"name": "s", "device": "cuda:1", "ttl_seconds": 1.5, "capacity_rows": 9},
+       "if_version": 0},
+      {"write": {"name": "w", "view": {}}, "if_version": 4},
+      {"add": {"name": "p", "id": 5}}, {"append": {"name": "q"}}],
+    "partial": true,
+    "states": [{"dtype": "DTYPE_U8", "shape": [3], "data": "AQkC"},
+               {"step": {"step": 2, "result": 1, "view": {"shape": [6]}}}, {"step": {}}],
+    "shard": {"origin": [1, 2], "whole_shape": [10, 20]},
+    "running": {"name": "total", "reset": true, "ttl_seconds": 0, "if_version": 0}})";
+
+  const auto message = Encoded<v1::ReduceRequest>(request);
+  EXPECT_TRUE(EqualsJson(message, json));
+  ASSERT_OK_AND_ASSIGN(const codec::ReduceCall call, codec::Decode(message));
+  EXPECT_TRUE(EqualsJson(Encoded<v1::ReduceRequest>(call.request), json));
+}
+
+TEST(Requests, APutSurvivesTheRoundTrip) {
+  const std::string json = R"({"tensor": {"dtype": "DTYPE_F32", "shape": [2], "streamed": {}},
+                               "destination": {"append": {"name": "t"}, "if_version": 3}})";
+  ASSERT_OK_AND_ASSIGN(const codec::PutCall put, codec::Decode(FromJson<v1::PutRequest>(json)));
+  EXPECT_TRUE(EqualsJson(Encoded<v1::PutRequest>(put.tensor, put.destination), json));
+}
+
+TEST(Requests, WithoutXNeedAStateAndGetBytesBack) {
+  for (const char* json : {R"({"running": {"name": "r"}})", R"({"states": [{"values": [1]}]})"}) {
+    ASSERT_OK_AND_ASSIGN(const codec::ReduceCall call,
+                         codec::Decode(FromJson<v1::ReduceRequest>(json)));
+    EXPECT_THAT(call.request.inputs, IsEmpty());
+    EXPECT_EQ(call.result_form, codec::Form::kBytes);
+  }
+  EXPECT_TRUE(IsInvalid(codec::Decode(FromJson<v1::ReduceRequest>(R"({"y": {}, "running": {}})")),
+                        "x: not given"));
+}
+
+TEST(Requests, FieldsThatAStorageWouldIgnoreAreRefused) {
+  EXPECT_TRUE(IsInvalid(DecodeTensor(R"({"resident": {}, "shape": [2]})"), "resident.view"));
+  EXPECT_TRUE(IsInvalid(DecodeTensor(R"({"step": {}, "dtype": 1})"), "step.view"));
+  EXPECT_TRUE(IsInvalid(DecodeTensor(R"({"resident": {}, "values": [1]})"), "only one of"));
+  EXPECT_TRUE(IsInvalid(DecodeTensor(R"({"streamed": {}, "dtype": 1, "offset": 1})"), "dense"));
+  EXPECT_TRUE(IsInvalid(DecodeTensor(R"({"streamed": {}})"), "dtype: not given"));
+  EXPECT_TRUE(IsInvalid(DecodeTensor(R"({"shared": {}})"), "dtype: not given"));
+}
+
+TEST(Requests, LongRepeatedFieldsAreRefusedByName) {
+  const auto with = [](int count, auto add) {
+    auto message = FromJson<v1::ReduceRequest>(R"({"x": {}})");
+    for (int k = 0; k < count; ++k) add(message);
+    return codec::Decode(message).status();
+  };
+  EXPECT_OK(with(kMaxStates, [](auto& m) { m.add_states(); }));
+  EXPECT_TRUE(IsInvalid(with(4097, [](auto& m) { m.add_states(); }), "states has 4097"));
+  EXPECT_TRUE(IsInvalid(with(4097, [](auto& m) { m.add_destinations(); }), "destinations has"));
+  EXPECT_TRUE(
+      IsInvalid(with(4097, [](auto& m) { m.mutable_spec()->add_reductions(); }), "reductions has"));
+  EXPECT_TRUE(IsInvalid(with(33, [](auto& m) { m.mutable_shard()->add_origin(0); }),
+                        "shard: origin has 33"));
+
+  v1::BatchRequest batch;
+  for (int k = 0; k < kMaxBatchSteps; ++k) batch.add_steps();
+  EXPECT_OK(codec::Decode(batch));
+  batch.add_steps();
+  EXPECT_TRUE(IsInvalid(codec::Decode(batch), "steps has 4097"));
+}
+
+TEST(Requests, NamesMustBeUtf8) {
+  const std::string bad = "\xff";
+  for (const ReduceRequest& request :
+       {ReduceRequest{{ResidentView{bad}}}, ReduceRequest{{SharedView{bad}}},
+        ReduceRequest{.running = RunningState{bad}},
+        ReduceRequest{{StepResult{}}, {}, {{Destination::kStore, {bad}}}}}) {
+    v1::BatchRequest message;
+    EXPECT_TRUE(IsInvalid(codec::Encode(std::span(&request, 1), message), R"(steps[0]: '\)"));
+  }
+}
+
 TEST(Requests, NoAxesDiffersFromAnEmptyListOnTheWire) {
   const std::array<float, 1> data = {1};
   const auto across_the_wire = [&](const ReduceSpec& spec) {
+    const auto sent = Encoded<v1::ReduceRequest>(ReduceRequest{{View(data)}, spec});
     v1::ReduceRequest received;
-    received.ParseFromString(codec::Encode(std::vector{View(data)}, spec)->SerializeAsString());
+    received.ParseFromString(sent.SerializeAsString());
     return codec::Decode(received)->request.spec.axes;
   };
   EXPECT_EQ(across_the_wire({}), std::nullopt);
@@ -132,15 +233,14 @@ TEST(Requests, NoAxesDiffersFromAnEmptyListOnTheWire) {
 
 TEST(Requests, InputBytesAreBorrowedFromTheMessage) {
   const std::vector<float> data(100);
-  ASSERT_OK_AND_ASSIGN(const v1::ReduceRequest message, codec::Encode(std::vector{View(data)}, {}));
+  const auto message = Encoded<v1::ReduceRequest>(ReduceRequest{{View(data)}});
   ASSERT_OK_AND_ASSIGN(const codec::ReduceCall call, codec::Decode(message));
   EXPECT_EQ(static_cast<const void*>(std::get<TensorView>(call.request.inputs[0]).bytes.data()),
             message.x().data().data());
 }
 
 TEST(Requests, AnEmptyTensorSentAsBytesGetsBytesBack) {
-  ASSERT_OK_AND_ASSIGN(const v1::ReduceRequest message,
-                       codec::Encode(std::vector{View(std::vector<float>())}, {}));
+  const auto message = Encoded<v1::ReduceRequest>(ReduceRequest{{View(std::vector<float>())}});
   EXPECT_EQ(codec::Decode(message)->result_form, codec::Form::kBytes);
 }
 
@@ -263,6 +363,40 @@ TEST(Replies, AReplySurvivesTheRoundTripWithoutACopy) {
     "seconds": {"queue": 1, "compile": 2, "upload": 3, "kernel": 4, "download": 5}})"));
 }
 
+TEST(Replies, ABatchSurvivesTheRoundTrip) {
+  const std::string json = R"({"steps": [
+    {"code": 10, "message": "step 7 failed"},
+    {"response": {
+      "results": [
+        {"label": "back", "tensor": {"dtype": "DTYPE_U8", "shape": [3], "data": "AQkC"}},
+        {"label": "discarded"},
+        {"label": "stored", "resident": {"name": "t", "dtype": "DTYPE_F32", "shape": [2, 3],
+          "device": "cpu", "version": 5, "id": 4, "capacity_rows": 8, "bytes": 96}}],
+      "execution": {"seconds": {}},
+      "running": {"name": "r", "dtype": "DTYPE_U8", "ttl_seconds": 0}}}]})";
+  ASSERT_OK_AND_ASSIGN(auto steps, codec::Decode(FromJson<v1::BatchResponse>(json)));
+  EXPECT_EQ(steps[0].status(), absl::AbortedError("step 7 failed"));
+  EXPECT_FALSE(steps[1]->results[1].returned);
+  EXPECT_EQ(steps[1]->results[2].resident->version, 5);
+  const std::vector forms(2, codec::Form::kBytes);
+  EXPECT_TRUE(EqualsJson(Encoded<v1::BatchResponse>(std::move(steps), forms), json));
+}
+
+TEST(Replies, AStreamedResultHasATypeAndNoBytes) {
+  const auto decode = [](const std::string& json, codec::Form form) {
+    auto message = FromJson<v1::Tensor>(json);
+    return codec::DecodeResult(message, form);
+  };
+  const std::string json = R"({"dtype": 12, "shape": [2, 3], "strides": [1, 2], "streamed": {}})";
+  ASSERT_OK_AND_ASSIGN(const Tensor tensor, decode(json, codec::Form::kStreamed));
+  EXPECT_TRUE(EqualsJson(Encoded<v1::Tensor>(tensor, codec::Form::kStreamed), json));
+
+  EXPECT_TRUE(IsInvalid(decode(json, codec::Form::kBytes), "the data has only 0"));
+  EXPECT_TRUE(IsInvalid(decode(R"({"dtype": 12, "shape": [2], "strides": [9], "streamed": {}})",
+                               codec::Form::kStreamed),
+                        "reaches element 9"));
+}
+
 TEST(Replies, AnExplanationSurvivesTheRoundTrip) {
   const std::string json = R"({
     "equation": "ij->i", "results": [{"label": "sum", "type": {"dtype": "DTYPE_F32", "shape": [2]}}],
@@ -277,13 +411,90 @@ TEST(Replies, AnExplanationSurvivesTheRoundTrip) {
 
 TEST(Replies, InfoSurvivesTheRoundTripLessTypesOfNewerServers) {
   const auto info = [](const char* dtypes) {
-    return absl::StrCat(R"({"version": "1.2", "max_message_bytes": 9,
-      "devices": [{"name": "cpu", "model": "m", "arch": "a", "memory_bytes": 7, "processors": 2}],
+    return absl::StrCat(R"({"version": "1.2", "max_message_bytes": 9, "shared_memory_prefix": "w-",
+      "devices": [{"name": "cpu", "model": "m", "arch": "a", "memory_bytes": 7, "processors": 2,
+                   "resident_limit_bytes": 5, "resident_bytes": 4, "working_limit_bytes": 3}],
       "operations": [{"name": "var", "summary": "s", "inputs": 1, "options": ["ddof"], "dtypes": )",
                         dtypes, "}]}");
   };
   const ServerInfo decoded = codec::Decode(FromJson<v1::GetInfoResponse>(info("[12, 99]")));
   EXPECT_TRUE(EqualsJson(codec::Encode(decoded), info(R"(["DTYPE_F32"])")));
+}
+
+// `bytes` as the network might deliver them.
+grpc::ByteBuffer InSlices(const std::string& bytes, size_t slice_bytes) {
+  std::vector<grpc::Slice> slices;
+  for (size_t at = 0; at < bytes.size(); at += slice_bytes) {
+    slices.emplace_back(bytes.substr(at, slice_bytes));
+  }
+  return {slices.data(), slices.size()};
+}
+
+// Whether Open and protobuf's own parser agree about `bytes`.
+testing::AssertionResult OpensAsItParses(const std::string& bytes, size_t slice_bytes) {
+  grpc::ByteBuffer buffer = InSlices(bytes, slice_bytes);
+  const absl::StatusOr<wire::Envelope> opened = wire::Open(buffer, *v1::PutRequest::descriptor());
+  v1::PutRequest parsed;
+  if (parsed.ParseFromString(bytes) != opened.ok()) {
+    return testing::AssertionFailure() << "Open gave " << opened.status();
+  }
+  if (!opened.ok()) return testing::AssertionSuccess();
+  std::string data;
+  for (const auto piece : opened->pieces) {
+    data.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+  }
+  return testing::AssertionResult(opened->header ==
+                                      (parsed.has_tensor() || parsed.has_destination()) &&
+                                  opened->tensor.has_value() == parsed.has_chunk() &&
+                                  opened->tensor.value_or(0) == parsed.chunk().tensor() &&
+                                  data == parsed.chunk().data() && opened->end == parsed.end());
+}
+
+TEST(Wire, AnEnvelopeIsWhatProtobufWouldParseHoweverItIsCutOrCutShort) {
+  const auto serialized = [](const char* json) {
+    return FromJson<v1::PutRequest>(json).SerializeAsString();
+  };
+  const std::string unknown_fields =
+      "\x78\x05\x79"
+      "12345678\x7d"
+      "1234\x7a\x02"
+      "12";
+  // Messages that are joined merge.
+  const std::string bytes =
+      serialized(R"({"chunk": {"tensor": -2, "data": "b2xk"}})") + unknown_fields +
+      serialized(R"({"chunk": {"data": "dGhlIGxhc3QgZGF0YSB3aW5z"}, "end": true})") +
+      serialized(R"({"destination": {}})");
+  for (size_t size = 0; size <= bytes.size(); ++size) {
+    for (const size_t slice_bytes : {1, 2, 7, 1000}) {
+      EXPECT_TRUE(OpensAsItParses(bytes.substr(0, size), slice_bytes))
+          << size << " " << slice_bytes;
+    }
+  }
+}
+
+TEST(Wire, AChunkIsNotCopied) {
+  v1::ReduceStreamRequest message;
+  message.mutable_chunk()->set_data(std::string(1000, 'x'));
+  const grpc::Slice slice(message.SerializeAsString());
+  grpc::ByteBuffer buffer(&slice, 1);
+  ASSERT_OK_AND_ASSIGN(const wire::Envelope envelope, wire::Open(buffer, *message.descriptor()));
+  ASSERT_EQ(envelope.pieces.size(), 1);
+  EXPECT_EQ(static_cast<const void*>(envelope.pieces[0].data()), slice.end() - 1000);
+}
+
+TEST(Wire, TooManyPartsAreRefusedBeforeAnyIsBuilt) {
+  std::string empty_steps;
+  for (int k = 0; k <= wire::kMaxParts; ++k) empty_steps += {'\x0a', '\0'};
+  v1::BatchRequest batch;
+  EXPECT_TRUE(Fails(wire::Parse(InSlices(empty_steps, 1 << 16), batch),
+                    absl::StatusCode::kResourceExhausted, "sub-messages"));
+  EXPECT_EQ(batch.steps_size(), 0);
+
+  // The same bytes are only data inside a tensor.
+  batch.add_steps()->mutable_x()->set_data(empty_steps);
+  v1::BatchRequest parsed;
+  ASSERT_OK(wire::Parse(InSlices(batch.SerializeAsString(), 1 << 16), parsed));
+  EXPECT_TRUE(parsed.steps(0).x().data() == empty_steps);
 }
 
 }  // namespace

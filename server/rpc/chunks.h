@@ -1,0 +1,87 @@
+// The engine's inflows and outflows, as chunks in a call's messages.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "common/status.h"
+#include "server/engine/transfer.h"
+#include "server/rpc/stream.h"
+#include "server/rpc/wire.h"
+
+namespace warpfold {
+
+// A caller's side of Put or ReduceStream: a header, then chunks, then `end`.
+template <typename Request, typename Response>
+class CallerInflow final : public Inflow {
+ public:
+  CallerInflow(DuplexCall& call, int64_t chunk_bytes) : call_(call), chunk_bytes_(chunk_bytes) {}
+
+  // Comes before all else.
+  absl::StatusOr<Request> ReadHeader() {
+    if (!call_.Read(message_)) return Invalid("the stream ended before its first message");
+    Request header;
+    WF_RETURN_IF_ERROR(wire::Parse(message_, header));
+    message_.Clear();
+    if (header.has_chunk()) {
+      return Invalid("chunk: not in the first message, which only describes the call");
+    }
+    envelope_.end = header.end();
+    return header;
+  }
+
+  absl::Status Accept(std::span<const int> send_first) override {
+    Response response;
+    response.mutable_accepted()->set_chunk_bytes(chunk_bytes_);
+    response.mutable_accepted()->mutable_send_first()->Add(send_first.begin(), send_first.end());
+    return call_.Write(response);
+  }
+
+  // Gives a chunk in the pieces in which the network delivered it.
+  absl::StatusOr<std::optional<Chunk>> Next() override {
+    while (taken_ == envelope_.pieces.size()) {
+      if (envelope_.end) return std::nullopt;
+      WF_RETURN_IF_ERROR(ReadEnvelope());
+    }
+    return Chunk{envelope_.tensor.value_or(0), envelope_.pieces[taken_++]};
+  }
+
+ private:
+  absl::Status ReadEnvelope() {
+    if (!call_.Read(message_)) {
+      return Invalid("the stream stopped before a message with `end`, so nothing was changed");
+    }
+    WF_ASSIGN_OR_RETURN(envelope_, wire::Open(message_, *Request::descriptor()));
+    taken_ = 0;
+    if (envelope_.header) return Invalid("messages after the first may have only chunk and end");
+    // The engine checks even an empty chunk's tensor.
+    if (envelope_.tensor && envelope_.pieces.empty()) envelope_.pieces.emplace_back();
+    return absl::OkStatus();
+  }
+
+  DuplexCall& call_;
+  const int64_t chunk_bytes_;
+  grpc::ByteBuffer message_;
+  wire::Envelope envelope_;  // Borrows from message_.
+  size_t taken_ = 0;         // Of its pieces.
+};
+
+// Writes all of `outflow` as the chunks of `tensor`.
+template <typename Response, typename Reactor>
+absl::Status WriteChunks(WritingCall<Reactor>& call, int tensor, const Outflow& outflow,
+                         int64_t chunk_bytes) {
+  Response response;
+  response.mutable_chunk()->set_tensor(tensor);
+  std::string& data = *response.mutable_chunk()->mutable_data();
+  for (int64_t offset = 0; offset < outflow.bytes; offset += chunk_bytes) {
+    data.resize(std::min(chunk_bytes, outflow.bytes - offset));
+    WF_RETURN_IF_ERROR(outflow.read(offset, std::as_writable_bytes(std::span(data))));
+    WF_RETURN_IF_ERROR(call.Write(response));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warpfold
