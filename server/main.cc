@@ -70,6 +70,8 @@ void DeclareFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 58));
   flag("max-message-bytes", flags.rpc.max_message_bytes, "Largest request or reply")
       ->check(CLI::Range(1, std::numeric_limits<int>::max()));
+  flag("max-calls", flags.rpc.max_calls, "Most calls at once, apart from GetInfo, Stat and List")
+      ->check(CLI::Range(1, 1 << 16));
   const auto size_flag = [&](const std::string& name, int64_t& bytes, const char* help) {
     flag(name, bytes, help)
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
