@@ -6,10 +6,14 @@ add_subdirectory(files)
 # All of the program that needs no server.
 add_library(
   warpfold_cli_core STATIC
+  array_source.cc
   array_text.cc
+  destinations.cc
+  flag_values.cc
   inputs.cc
   json_output.cc
   literal.cc
+  progress_line.cc
   request.cc
   text_output.cc
   view.cc)

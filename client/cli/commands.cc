@@ -4,20 +4,32 @@
 #include <optional>
 #include <vector>
 
+#include "client/cli/array_text.h"
+#include "client/cli/destinations.h"
 #include "client/cli/files/file_system.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/result_file.h"
-#include "client/cli/inputs.h"
+#include "client/cli/files/spool.h"
+#include "client/cli/flag_values.h"
 #include "client/cli/json_output.h"
+#include "client/cli/progress_line.h"
 #include "client/cli/request.h"
 #include "client/cli/text_output.h"
 #include "client/cli/usage.h"
 #include "common/status.h"
 
 namespace warpfold::cli {
+namespace {
+
+std::string_view AsText(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
 
 absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags) {
-  WF_ASSIGN_OR_RETURN(const std::optional<double> seconds, ParseTimeout(flags.timeout));
+  std::optional<double> seconds;
+  WF_RETURN_IF_ERROR(ParseFlag("--timeout", flags.timeout, ParseSeconds, seconds));
   WF_ASSIGN_OR_RETURN(Client client, Usage("--server", Client::Connect(flags.server)));
   CallOptions call;
   if (seconds) call.timeout = std::chrono::duration<double>(*seconds);
@@ -25,17 +37,19 @@ absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags) {
 }
 
 absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
-  WF_ASSIGN_OR_RETURN(const std::vector<Array> inputs, LoadInputs(flags.request));
-  WF_ASSIGN_OR_RETURN(const ReduceSpec spec, BuildSpec(flags.request));
-  std::vector<TensorView> views;
-  std::vector<TensorType> types;
-  for (const Array& input : inputs) {
-    views.push_back(input.view());
-    types.push_back({input.dtype, input.layout});
-  }
-  if (flags.output) WF_RETURN_IF_ERROR(CheckOutput(*flags.output, {types, spec}));
+  WF_RETURN_IF_ERROR(CheckReduceFlags(flags));
+  WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.request.input, StatByName()));
+  WF_ASSIGN_OR_RETURN(const auto states, LoadStates(flags.merge));
+  ReduceRequest request;
+  WF_ASSIGN_OR_RETURN(request.spec, BuildSpec(flags.request));
+  WF_RETURN_IF_ERROR(AddDestinations(flags, StatByName(), request));
+  Outgoing outgoing;
+  for (const Input& input : inputs) request.inputs.push_back(outgoing.Add(input));
+  for (const Input& state : states) request.states.push_back(outgoing.Add(state));
+  if (flags.output) WF_RETURN_IF_ERROR(CheckOutput(*flags.output, request, inputs));
 
-  WF_ASSIGN_OR_RETURN(const Reply reply, client_.Reduce(views, spec, call_));
+  WF_ASSIGN_OR_RETURN(const Reply reply,
+                      client_.ReduceFrom(request, outgoing.sources(), ProgressLine().Watch(call_)));
   if (flags.output) WF_RETURN_IF_ERROR(WriteResults(*flags.output, reply.results));
 
   if (flags.json) return ToJson(reply, flags.output ? Values::kOmit : Values::kInclude);
@@ -48,10 +62,88 @@ absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
 absl::StatusOr<std::string> Commands::Explain(const ExplainFlags& flags) const {
   ExplainSpec spec{.arch = flags.arch, .compile = flags.compile};
   WF_ASSIGN_OR_RETURN(spec.listing, ParseListing(flags.listing));
-  WF_ASSIGN_OR_RETURN(spec.inputs, LoadInputTypes(flags.request));
+  WF_ASSIGN_OR_RETURN(spec.inputs, LoadInputTypes(flags.request.input, StatByName()));
   WF_ASSIGN_OR_RETURN(spec.reduce, BuildSpec(flags.request));
   WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
   return flags.json ? ToJson(explanation) : ToText(explanation);
+}
+
+absl::StatusOr<std::string> Commands::Put(const PutFlags& flags) const {
+  WF_ASSIGN_OR_RETURN(const Destination destination,
+                      BuildDestination(flags.name.value_or(""), flags.write, StatByName()));
+  WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.input, StatByName()));
+  Outgoing outgoing;
+  const Operand tensor = outgoing.Add(inputs.front());
+  const std::vector<Source>& sources = outgoing.sources();
+  ProgressLine progress;
+  WF_ASSIGN_OR_RETURN(const TensorInfo info,
+                      sources.empty() ? client_.Put(tensor, destination, progress.Watch(call_))
+                                      : client_.PutFrom(std::get<Streamed>(tensor), sources.front(),
+                                                        destination, progress.Watch(call_)));
+  return flags.json ? ToJson(info) : ToText(info);
+}
+
+absl::StatusOr<std::string> Commands::Get(const GetFlags& flags) const {
+  if (flags.output) WF_RETURN_IF_ERROR(Usage("--output", CheckDownloadPath(*flags.output)));
+  WF_ASSIGN_OR_RETURN(const ResidentView view,
+                      ResolveView(flags.name, "--view", flags.view, StatByName()));
+  TensorInfo info;
+  Shape shape;
+  const auto note = [&](const TensorInfo& tensor, const Shape& view_shape) {
+    info = tensor;
+    shape = view_shape;
+    return absl::OkStatus();
+  };
+
+  if (!flags.output) {
+    Spool spool;
+    WF_RETURN_IF_ERROR(
+        Download(view, {note, [&](auto bytes) { return spool.Append(AsText(bytes)); }}));
+    WF_ASSIGN_OR_RETURN(SharedBytes bytes, std::move(spool).Finish());
+    const Array array = {info.dtype, {shape}, std::move(bytes)};
+    const TensorView values = array.view();
+    return flags.json ? ToJson(info, shape, &values) : FormatArray(values) + "\n";
+  }
+
+  // Only the file's own errors name the file.
+  const std::string context = "cannot write " + QuotedPath(*flags.output);
+  absl::Status download;
+  const absl::Status saved = ReplaceContents(*flags.output, [&](std::FILE* file) {
+    const auto begin = [&](const TensorInfo& tensor, const Shape& view_shape) -> absl::Status {
+      WF_RETURN_IF_ERROR(note(tensor, view_shape));
+      WF_ASSIGN_OR_RETURN(const std::string header,
+                          Usage("--output", DownloadHeader(*flags.output, info, shape)));
+      return Within(context, Write(file, header));
+    };
+    const auto write = [&](auto bytes) { return Within(context, Write(file, AsText(bytes))); };
+    return download = Download(view, {begin, write});
+  });
+  WF_RETURN_IF_ERROR(download);
+  WF_RETURN_IF_ERROR(Within(context, saved));
+  if (flags.json) return ToJson(info, shape, nullptr);
+  return absl::StrCat(OneLine(info.name), ": ", FormatType(info.dtype, shape), "\n");
+}
+
+absl::StatusOr<std::string> Commands::List(const ListFlags& flags) const {
+  WF_ASSIGN_OR_RETURN(const auto tensors, client_.List(ResidentName(flags.prefix), call_));
+  return flags.json ? ToJson(tensors) : ToText(tensors);
+}
+
+absl::StatusOr<std::string> Commands::Remove(const RemoveFlags& flags) const {
+  std::optional<uint64_t> if_version;
+  WF_RETURN_IF_ERROR(ParseFlag("--if-version", flags.if_version, ParseVersion, if_version));
+  if (if_version && flags.names.size() > 1) {
+    return Usage("--if-version", Invalid("a version belongs to one tensor; give one NAME"));
+  }
+  // As with rm(1), a name that is missing does not spare the others.
+  absl::Status first_missing;
+  for (const std::string& name : flags.names) {
+    const absl::Status status = client_.Drop({ResidentName(name)}, if_version, call_);
+    if (!absl::IsNotFound(status)) WF_RETURN_IF_ERROR(status);
+    first_missing.Update(status);
+  }
+  WF_RETURN_IF_ERROR(first_missing);
+  return "";
 }
 
 absl::StatusOr<std::string> Commands::Info(const InfoFlags& flags) const {
@@ -68,14 +160,38 @@ absl::StatusOr<ReduceSpec> Commands::BuildSpec(const RequestFlags& flags) const 
   return BuildReduceSpec(flags, [this] { return client_.Info(call_); });
 }
 
-absl::Status Commands::CheckOutput(const std::string& path, const ExplainSpec& spec) const {
-  WF_RETURN_IF_ERROR(Usage("--output", CheckResultPath(path, spec.reduce.reductions.size())));
+Lookup Commands::StatByName() const {
+  return [this](const std::string& name) { return client_.Stat(name, call_); };
+}
+
+absl::Status Commands::CheckOutput(const std::string& path, const ReduceRequest& request,
+                                   const std::vector<Input>& inputs) const {
+  WF_RETURN_IF_ERROR(Usage(
+      "--output", CheckResultPath(path, request.partial ? 1 : request.spec.reductions.size())));
   WF_RETURN_IF_ERROR(Within("cannot write " + QuotedPath(path), CheckReplaceable(path)));
-  WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
-  for (const auto& [label, type] : explanation.results) {
-    WF_RETURN_IF_ERROR(Usage("--output", NpyHeader(type.dtype, type.layout).status()));
+  if (request.partial) return absl::OkStatus();
+
+  std::vector<DType> types;
+  if (!inputs.empty()) {
+    ExplainSpec spec = {.reduce = request.spec};
+    for (const Input& input : inputs)
+      spec.inputs.push_back({input.array.dtype, input.array.layout});
+    WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
+    for (const auto& result : explanation.results) types.push_back(result.type.dtype);
+  } else if (request.running && request.running->reset) {
+    // Only the state knows the types, and after the reset its results could not be had again.
+    const ReduceRequest read = {.spec = request.spec, .running = {{request.running->name}}};
+    for (const Result& result : client_.Reduce(read, call_).value_or(Reply()).results) {
+      types.push_back(result.tensor.dtype);
+    }
   }
+  for (const DType type : types)
+    WF_RETURN_IF_ERROR(Usage("--output", NpyHeader(type, {}).status()));
   return absl::OkStatus();
+}
+
+absl::Status Commands::Download(const ResidentView& tensor, const Sink& sink) const {
+  return client_.GetInto(tensor, sink, ProgressLine().Watch(call_));
 }
 
 }  // namespace warpfold::cli

@@ -4,9 +4,11 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/flags.h"
+#include "client/cli/inputs.h"
 #include "client/cpp/client.h"
 
 namespace warpfold::cli {
@@ -17,6 +19,10 @@ class Commands {
 
   absl::StatusOr<std::string> Reduce(const ReduceFlags& flags) const;
   absl::StatusOr<std::string> Explain(const ExplainFlags& flags) const;
+  absl::StatusOr<std::string> Put(const PutFlags& flags) const;
+  absl::StatusOr<std::string> Get(const GetFlags& flags) const;
+  absl::StatusOr<std::string> List(const ListFlags& flags) const;
+  absl::StatusOr<std::string> Remove(const RemoveFlags& flags) const;
   absl::StatusOr<std::string> Info(const InfoFlags& flags) const;
   absl::StatusOr<std::string> Health() const;
 
@@ -25,8 +31,13 @@ class Commands {
 
   absl::StatusOr<ReduceSpec> BuildSpec(const RequestFlags& flags) const;
 
-  // Finds out, before any data is sent, whether the results could be saved at `path`.
-  absl::Status CheckOutput(const std::string& path, const ExplainSpec& spec) const;
+  Lookup StatByName() const;
+
+  // Finds out, before any data is sent or changed, whether the results could be saved at `path`.
+  absl::Status CheckOutput(const std::string& path, const ReduceRequest& request,
+                           const std::vector<Input>& inputs) const;
+
+  absl::Status Download(const ResidentView& tensor, const Sink& sink) const;
 
   Client client_;
   CallOptions call_;

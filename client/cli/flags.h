@@ -17,12 +17,16 @@ struct ConnectionFlags {
   FlagText timeout;
 };
 
+struct InputFlags {
+  std::array<FlagText, kMaxInputs> tensors;
+  FlagText dtype;
+  FlagText view;
+};
+
 // What `reduce` and `explain` share.
 struct RequestFlags {
   std::string operations;
-  std::array<FlagText, kMaxInputs> inputs;
-  FlagText dtype;
-  FlagText view;
+  InputFlags input;
 
   FlagText axes;
   bool keepdims = false;
@@ -46,8 +50,31 @@ struct RequestFlags {
   int split_blocks = 0;
 };
 
+// How data reaches a resident tensor, in `put` and `reduce`.
+struct WriteFlags {
+  bool write = false;
+  bool add = false;
+  bool append = false;
+  FlagText at;
+  FlagText if_version;
+
+  FlagText ttl;
+  FlagText on_device;
+  FlagText capacity;
+};
+
 struct ReduceFlags {
   RequestFlags request;
+  FlagText store;
+  WriteFlags write;
+
+  bool partial = false;
+  std::vector<std::string> merge;
+  FlagText origin;
+  FlagText whole_shape;
+  FlagText running;
+  bool reset = false;
+
   FlagText output;
   bool report = false;
   bool json = false;
@@ -59,6 +86,30 @@ struct ExplainFlags {
   FlagText listing;
   bool compile = false;
   bool json = false;
+};
+
+struct PutFlags {
+  InputFlags input;
+  FlagText name;
+  WriteFlags write;
+  bool json = false;
+};
+
+struct GetFlags {
+  std::string name;
+  FlagText view;
+  FlagText output;
+  bool json = false;
+};
+
+struct ListFlags {
+  std::string prefix;
+  bool json = false;
+};
+
+struct RemoveFlags {
+  std::vector<std::string> names;
+  FlagText if_version;
 };
 
 struct InfoFlags {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "client/cli/array_source.h"
 #include "client/cli/files/file_system.h"
 #include "client/cli/files/tensor_file.h"
 #include "client/cli/literal.h"
@@ -21,58 +22,115 @@ bool IsLiteral(const FlagText& argument) {
          (ParseLiteral(*argument, std::nullopt).ok() || !LocateTensor(*argument));
 }
 
-absl::StatusOr<std::optional<DType>> LiteralType(const RequestFlags& flags) {
+absl::StatusOr<std::optional<DType>> LiteralType(const InputFlags& flags) {
   if (!flags.dtype) return std::nullopt;
-  if (std::ranges::none_of(flags.inputs, IsLiteral)) {
+  if (std::ranges::none_of(flags.tensors, IsLiteral)) {
     return Invalid("it sets the type of literals, and no input is one; see --out-dtype");
   }
   return ParseDType(*flags.dtype);
 }
 
-absl::StatusOr<Array> LoadInput(const RequestFlags& flags, size_t position) {
-  const std::string& argument = *flags.inputs[position];
-  WF_ASSIGN_OR_RETURN(const std::optional<DType> dtype, Usage("--dtype", LiteralType(flags)));
-  if (IsLiteral(argument)) return Usage(InputName(position), ParseLiteral(argument, dtype));
+absl::StatusOr<Array> LoadFile(const std::string& argument) {
   if (const auto location = LocateTensor(argument)) return ReadTensorFile(*location);
-  if (ParseTensorType(argument).ok()) {
-    return Usage(InputName(position), Invalid("a bare type has no data; only explain takes one"));
-  }
   return absl::NotFoundError(QuotedPath(argument) + ": no such file");
 }
 
-absl::StatusOr<TensorType> LoadInputType(const RequestFlags& flags, size_t position) {
-  const std::string& argument = *flags.inputs[position];
-  if (LooksLikeTensorType(argument)) {
-    WF_RETURN_IF_ERROR(Usage("--dtype", LiteralType(flags).status()));
-    return Usage(InputName(position), ParseTensorType(argument));
+absl::StatusOr<Input> LoadResident(const std::string& argument, const FlagText& index,
+                                   const Lookup& lookup) {
+  WF_ASSIGN_OR_RETURN(const TensorInfo info, lookup(ResidentName(argument)));
+  if (!index) return Input{{info.dtype, {info.shape}}, ResidentView{info.name}};
+  WF_ASSIGN_OR_RETURN(const Layout view, Usage("--view", Slice(Layout{info.shape}, *index)));
+  return Input{{info.dtype, view}, ResidentView{info.name, view, info.id}};
+}
+
+FlagText IndexOf(const InputFlags& flags, size_t position) {
+  return position == 0 ? flags.view : std::nullopt;
+}
+
+absl::StatusOr<Input> LoadInput(const InputFlags& flags, size_t position, const Lookup& lookup) {
+  const std::string& argument = *flags.tensors[position];
+  const FlagText index = IndexOf(flags, position);
+  WF_ASSIGN_OR_RETURN(const std::optional<DType> dtype, Usage("--dtype", LiteralType(flags)));
+  if (argument.starts_with('@')) return LoadResident(argument, index, lookup);
+  if (ParseTensorType(argument).ok() && !LocateTensor(argument)) {
+    return Usage(InputName(position), Invalid("a bare type has no data; only explain takes one"));
   }
-  WF_ASSIGN_OR_RETURN(const Array array, LoadInput(flags, position));
-  return TensorType{array.dtype, array.layout};
+  WF_ASSIGN_OR_RETURN(Array array, IsLiteral(argument)
+                                       ? Usage(InputName(position), ParseLiteral(argument, dtype))
+                                       : LoadFile(argument));
+  if (index) {
+    WF_ASSIGN_OR_RETURN(array, Usage("--view", ApplyView(array, *index)));
+  }
+  return Input{std::move(array)};
+}
+
+absl::StatusOr<TensorType> LoadInputType(const InputFlags& flags, size_t position,
+                                         const Lookup& lookup) {
+  const std::string& argument = *flags.tensors[position];
+  if (!LooksLikeTensorType(argument)) {
+    WF_ASSIGN_OR_RETURN(const Input input, LoadInput(flags, position, lookup));
+    return TensorType{input.array.dtype, input.array.layout};
+  }
+  WF_RETURN_IF_ERROR(Usage("--dtype", LiteralType(flags).status()));
+  WF_ASSIGN_OR_RETURN(TensorType type, Usage(InputName(position), ParseTensorType(argument)));
+  if (const FlagText index = IndexOf(flags, position)) {
+    WF_ASSIGN_OR_RETURN(type.layout, Usage("--view", Slice(type.layout, *index)));
+  }
+  return type;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Array>> LoadInputs(const RequestFlags& flags) {
-  std::vector<Array> inputs;
-  for (size_t position = 0; position < kMaxInputs && flags.inputs[position]; ++position) {
-    WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInput(flags, position));
-  }
-  if (flags.view) {
-    WF_ASSIGN_OR_RETURN(inputs.at(0), Usage("--view", ApplyView(inputs.at(0), *flags.view)));
+std::string ResidentName(const std::string& argument) {
+  return argument.starts_with('@') ? argument.substr(1) : argument;
+}
+
+absl::StatusOr<ResidentView> ResolveView(const std::string& argument, const char* flag,
+                                         const FlagText& index, const Lookup& lookup) {
+  if (!index) return ResidentView{ResidentName(argument)};
+  WF_ASSIGN_OR_RETURN(const TensorInfo info, lookup(ResidentName(argument)));
+  return Usage(flag, Slice(info, *index));
+}
+
+absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Lookup& lookup) {
+  std::vector<Input> inputs;
+  for (size_t position = 0; position < kMaxInputs && flags.tensors[position]; ++position) {
+    WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInput(flags, position, lookup));
   }
   return inputs;
 }
 
-absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const RequestFlags& flags) {
+absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const InputFlags& flags,
+                                                       const Lookup& lookup) {
   std::vector<TensorType> inputs;
-  for (size_t position = 0; position < kMaxInputs && flags.inputs[position]; ++position) {
-    WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInputType(flags, position));
-  }
-  if (flags.view) {
-    Layout& layout = inputs.at(0).layout;
-    WF_ASSIGN_OR_RETURN(layout, Usage("--view", Slice(layout, *flags.view)));
+  for (size_t position = 0; position < kMaxInputs && flags.tensors[position]; ++position) {
+    WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInputType(flags, position, lookup));
   }
   return inputs;
+}
+
+absl::StatusOr<std::vector<Input>> LoadStates(const std::vector<std::string>& arguments) {
+  std::vector<Input> states;
+  for (const std::string& argument : arguments) {
+    Input& state = states.emplace_back();
+    if (argument.starts_with('@')) {
+      state.resident = {ResidentName(argument)};
+    } else {
+      WF_ASSIGN_OR_RETURN(state.array, LoadFile(argument));
+    }
+  }
+  return states;
+}
+
+Operand Outgoing::Add(const Input& input) {
+  if (input.resident) return *input.resident;
+  const Array& array = input.array;
+  if (held_ + array.bytes.data.size() <= kHeldBytes) {
+    held_ += array.bytes.data.size();
+    return array.view();
+  }
+  sources_.push_back(ArraySource(array));
+  return Streamed{array.dtype, array.layout.shape};
 }
 
 }  // namespace warpfold::cli

@@ -1,19 +1,55 @@
 // From the X, Y and Z arguments to tensors. Mistakes in the flags are marked with Usage.
 #pragma once
 
+#include <functional>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/files/array.h"
 #include "client/cli/flags.h"
-#include "common/tensor.h"
+#include "client/cpp/options.h"
+#include "common/request.h"
 
 namespace warpfold::cli {
 
-// Each input is a literal or names a file. --dtype applies to the literals, and --view to x.
-absl::StatusOr<std::vector<Array>> LoadInputs(const RequestFlags& flags);
+// Asks the server about a resident tensor.
+using Lookup = std::function<absl::StatusOr<TensorInfo>(const std::string& name)>;
+
+struct Input {
+  Array array;  // If the input is resident, only its type and layout.
+  std::optional<ResidentView> resident;
+};
+
+// NAME, for an argument that is NAME or @NAME.
+std::string ResidentName(const std::string& argument);
+
+// The tensor that `argument` names, or the view of it that `index` selects. `flag` gave the index.
+absl::StatusOr<ResidentView> ResolveView(const std::string& argument, const char* flag,
+                                         const FlagText& index, const Lookup& lookup);
+
+// Each input is a literal, a file or @NAME. --dtype applies to the literals, and --view to x.
+absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Lookup& lookup);
 
 // As above without the data, so an input may also be a bare type such as "f32[8192,8192]".
-absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const RequestFlags& flags);
+absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const InputFlags& flags,
+                                                       const Lookup& lookup);
+
+// Each is a file or @NAME.
+absl::StatusOr<std::vector<Input>> LoadStates(const std::vector<std::string>& arguments);
+
+// The inputs of one call. Those beyond the first kHeldBytes are Streamed, to bound the memory.
+class Outgoing {
+ public:
+  // What stands for `input` in the request, which borrows from it.
+  Operand Add(const Input& input);
+
+  const std::vector<Source>& sources() const { return sources_; }
+
+ private:
+  size_t held_ = 0;
+  std::vector<Source> sources_;
+};
 
 }  // namespace warpfold::cli

@@ -59,6 +59,18 @@ Json ResultJson(const std::string& label, DType dtype, const Layout& layout) {
   return {{"label", label}, {"dtype", Name(dtype)}, {"shape", layout.shape}};
 }
 
+Json TensorJson(const TensorInfo& tensor) {
+  return {{"name", tensor.name},
+          {"dtype", Name(tensor.dtype)},
+          {"shape", tensor.shape},
+          {"device", tensor.device},
+          {"version", std::to_string(tensor.version)},
+          {"id", std::to_string(tensor.id)},
+          {"capacity_rows", tensor.capacity_rows},
+          {"bytes", tensor.bytes},
+          {"ttl_seconds", tensor.ttl_seconds ? Json(*tensor.ttl_seconds) : Json()}};
+}
+
 Json ExecutionJson(const Execution& execution) {
   const StageTimes& seconds = execution.seconds;
   return {{"device", execution.device},
@@ -93,7 +105,10 @@ Json DeviceJson(const DeviceInfo& device) {
           {"model", device.model},
           {"arch", device.arch},
           {"memory_bytes", device.memory_bytes},
-          {"processors", device.processors}};
+          {"processors", device.processors},
+          {"resident_bytes", device.resident_bytes},
+          {"resident_limit_bytes", device.resident_limit_bytes},
+          {"working_limit_bytes", device.working_limit_bytes}};
 }
 
 Json OperationJson(const OperationInfo& operation) {
@@ -108,12 +123,17 @@ Json OperationJson(const OperationInfo& operation) {
 
 std::string ToJson(const Reply& reply, Values values) {
   const auto result_json = [&](const Result& result) {
+    if (result.resident) {
+      return Json{{"label", result.label}, {"resident", TensorJson(*result.resident)}};
+    }
     Json json = ResultJson(result.label, result.tensor.dtype, result.tensor.layout);
     if (values == Values::kInclude) json["values"] = ValuesJson(result.tensor.view());
     return json;
   };
-  return Dump({{"results", ListOf(reply.results, result_json)},
-               {"execution", ExecutionJson(reply.execution)}});
+  Json json = {{"results", ListOf(reply.results, result_json)},
+               {"execution", ExecutionJson(reply.execution)}};
+  if (reply.running) json["running"] = TensorJson(*reply.running);
+  return Dump(json);
 }
 
 std::string ToJson(const Explanation& explanation) {
@@ -134,8 +154,22 @@ std::string ToJson(const Explanation& explanation) {
 std::string ToJson(const ServerInfo& info) {
   return Dump({{"version", info.version},
                {"max_message_bytes", info.max_message_bytes},
+               {"shared_memory_prefix", info.shared_memory_prefix},
                {"devices", ListOf(info.devices, DeviceJson)},
                {"operations", ListOf(info.operations, OperationJson)}});
+}
+
+std::string ToJson(const TensorInfo& tensor) { return Dump(TensorJson(tensor)); }
+
+std::string ToJson(const std::vector<TensorInfo>& tensors) {
+  return Dump({{"tensors", ListOf(tensors, TensorJson)}});
+}
+
+std::string ToJson(const TensorInfo& tensor, const Shape& shape, const TensorView* values) {
+  Json json = {{"dtype", Name(tensor.dtype)}, {"shape", shape}};
+  if (values != nullptr) json["values"] = ValuesJson(*values);
+  json["resident"] = TensorJson(tensor);
+  return Dump(json);
 }
 
 }  // namespace warpfold::cli

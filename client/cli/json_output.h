@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "common/reply.h"
 
@@ -15,5 +16,12 @@ std::string ToJson(const Reply& reply, Values values);
 
 std::string ToJson(const Explanation& explanation);
 std::string ToJson(const ServerInfo& info);
+
+// Versions and ids are strings, since they may be beyond what a double holds exactly.
+std::string ToJson(const TensorInfo& tensor);
+std::string ToJson(const std::vector<TensorInfo>& tensors);
+
+// A download of a view of `tensor` that has `shape`. `values` is null if they went to a file.
+std::string ToJson(const TensorInfo& tensor, const Shape& shape, const TensorView* values);
 
 }  // namespace warpfold::cli

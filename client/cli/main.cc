@@ -27,16 +27,34 @@ CLI::Option* AddText(CLI::App& app, const char* name, const char* type, FlagText
   return app.add_option_function<std::string>(name, store, help)->type_name(type);
 }
 
+constexpr const char* kInputHelp = "a.npy, a.npz:KEY, a.safetensors:KEY, @NAME or '[[1,2],[3,4]]'";
+
+void AddInputFlags(CLI::App& app, InputFlags& flags) {
+  AddText(app, "--dtype", "TYPE", flags.dtype, "The type of literal inputs");
+  AddText(app, "--view", "INDEX", flags.view, "Slice X as NumPy would, as in '::-1,1:3'");
+}
+
+void AddWriteFlags(CLI::App& app, WriteFlags& flags) {
+  app.add_flag("--write", flags.write, "Overwrite the elements of the resident tensor");
+  app.add_flag("--add", flags.add, "Add to the elements of the resident tensor");
+  app.add_flag("--append", flags.append, "Add rows to the resident tensor, within its capacity");
+  AddText(app, "--at", "INDEX", flags.at, "The view of it to write or add to");
+  AddText(app, "--if-version", "N", flags.if_version,
+          "Fail unless it has this version; 0 means that it must not exist");
+  AddText(app, "--ttl", "SECONDS", flags.ttl, "Drop a new tensor after this long");
+  // Not --device, whose variable the server reads with other values.
+  AddText(app, "--on-device", "NAME", flags.on_device, "Where a new tensor lives, such as cuda:1");
+  AddText(app, "--capacity", "ROWS", flags.capacity, "The first extent that appends can reach");
+}
+
 void AddRequestFlags(CLI::App& app, RequestFlags& flags) {
   app.add_option("OP", flags.operations, "Operations or @fold.json files, separated by commas")
       ->type_name("")
       ->required();
-  AddText(app, "X", "", flags.inputs[0], "a.npy, a.npz:KEY, a.safetensors:KEY or '[[1,2],[3,4]]'")
-      ->required();
-  AddText(app, "Y", "", flags.inputs[1], "A second input, broadcast with the first");
-  AddText(app, "Z", "", flags.inputs[2], "A third input");
-  AddText(app, "--dtype", "TYPE", flags.dtype, "The type of literal inputs");
-  AddText(app, "--view", "INDEX", flags.view, "Slice x as NumPy would, as in '::-1,1:3'");
+  AddText(app, "X", "", flags.input.tensors[0], kInputHelp);
+  AddText(app, "Y", "", flags.input.tensors[1], "A second input, broadcast with the first");
+  AddText(app, "Z", "", flags.input.tensors[2], "A third input");
+  AddInputFlags(app, flags.input);
 
   AddText(app, "--axes", "LIST", flags.axes, "Axes to reduce, such as 0,-1 or none; default: all");
   app.add_flag("--keepdims", flags.keepdims, "Keep reduced axes, with extent 1");
@@ -69,6 +87,18 @@ void AddRequestFlags(CLI::App& app, RequestFlags& flags) {
 CLI::App* AddReduce(CLI::App& parent, ReduceFlags& flags) {
   CLI::App* app = parent.add_subcommand("reduce", "Reduce tensors");
   AddRequestFlags(*app, flags.request);
+  AddText(*app, "--store", "LIST", flags.store, "A resident tensor for each result");
+  AddWriteFlags(*app, flags.write);
+
+  app->add_flag("--partial", flags.partial, "Give the unfinished state; needs -o or --store");
+  app->add_option("--merge", flags.merge, "Partial states to fold in; X may then be left out")
+      ->type_name("STATE");
+  AddText(*app, "--origin", "LIST", flags.origin, "Where the inputs start in a larger whole");
+  AddText(*app, "--whole-shape", "LIST", flags.whole_shape, "The shape of that whole");
+  AddText(*app, "--running", "NAME", flags.running,
+          "A state on the server to fold into; without X it is only read");
+  app->add_flag("--reset", flags.reset, "Empty the running state once the results are taken");
+
   AddText(*app, "-o,--output", "FILE", flags.output, "Save the results as .npy or .npz");
   app->add_flag("--report", flags.report, "Also print the device, strategy and stage times");
   app->add_flag("--json", flags.json, "Print the results and the report as JSON");
@@ -79,6 +109,7 @@ CLI::App* AddExplain(CLI::App& parent, ExplainFlags& flags) {
   CLI::App* app = parent.add_subcommand(
       "explain", "Show how a reduction would run; an input may be a type, as in 'f32[64,64]'");
   AddRequestFlags(*app, flags.request);
+  app->get_option("X")->required();
   app->add_option("--arch", flags.arch, "cpu, or sm_90 and the like; default: the server's own")
       ->type_name("NAME");
   AddText(*app, "--listing", "KIND", flags.listing, "Print the kernel's source, ptx or assembly");
@@ -87,8 +118,42 @@ CLI::App* AddExplain(CLI::App& parent, ExplainFlags& flags) {
   return app;
 }
 
+CLI::App* AddPut(CLI::App& parent, PutFlags& flags) {
+  CLI::App* app = parent.add_subcommand("put", "Upload a resident tensor, or write to one");
+  AddText(*app, "X", "", flags.input.tensors[0], kInputHelp)->required();
+  AddText(*app, "NAME", "", flags.name, "The resident tensor; default: a name that is not in use");
+  AddInputFlags(*app, flags.input);
+  AddWriteFlags(*app, flags.write);
+  app->add_flag("--json", flags.json, "Print JSON");
+  return app;
+}
+
+CLI::App* AddGet(CLI::App& parent, GetFlags& flags) {
+  CLI::App* app = parent.add_subcommand("get", "Print or save a resident tensor");
+  app->add_option("NAME", flags.name, "The resident tensor")->type_name("")->required();
+  AddText(*app, "--view", "INDEX", flags.view, "Slice it as NumPy would, as in '::-1,1:3'");
+  AddText(*app, "-o,--output", "FILE", flags.output, "Save it as .npy or .safetensors");
+  app->add_flag("--json", flags.json, "Print JSON");
+  return app;
+}
+
+CLI::App* AddList(CLI::App& parent, ListFlags& flags) {
+  CLI::App* app = parent.add_subcommand("ls", "List resident tensors");
+  app->add_option("PREFIX", flags.prefix, "Only names that start with this")->type_name("");
+  app->add_flag("--json", flags.json, "Print JSON");
+  return app;
+}
+
+CLI::App* AddRemove(CLI::App& parent, RemoveFlags& flags) {
+  CLI::App* app = parent.add_subcommand("rm", "Drop resident tensors");
+  app->add_option("NAME", flags.names, "The resident tensors")->type_name("")->required();
+  AddText(*app, "--if-version", "N", flags.if_version, "Fail unless it has this version");
+  return app;
+}
+
 CLI::App* AddInfo(CLI::App& parent, InfoFlags& flags) {
-  CLI::App* app = parent.add_subcommand("info", "List the server's devices and operations");
+  CLI::App* app =
+      parent.add_subcommand("info", "List the server's devices, budgets and operations");
   app->add_flag("--json", flags.json, "Print JSON");
   return app;
 }
@@ -132,9 +197,17 @@ int Main(int argc, char** argv) {
   // No two subcommands share storage: CLI11 applies the environment to those not chosen, too.
   ReduceFlags reduce_flags;
   ExplainFlags explain_flags;
+  PutFlags put_flags;
+  GetFlags get_flags;
+  ListFlags list_flags;
+  RemoveFlags remove_flags;
   InfoFlags info_flags;
   const CLI::App* reduce = AddReduce(app, reduce_flags);
   const CLI::App* explain = AddExplain(app, explain_flags);
+  const CLI::App* put = AddPut(app, put_flags);
+  const CLI::App* get = AddGet(app, get_flags);
+  const CLI::App* list = AddList(app, list_flags);
+  const CLI::App* remove = AddRemove(app, remove_flags);
   const CLI::App* info = AddInfo(app, info_flags);
   app.add_subcommand("health", "Succeed if the server is ready for work");
   BindEnvironment(app);
@@ -153,6 +226,10 @@ int Main(int argc, char** argv) {
     WF_ASSIGN_OR_RETURN(const Commands commands, Commands::Connect(connection));
     if (reduce->parsed()) return commands.Reduce(reduce_flags);
     if (explain->parsed()) return commands.Explain(explain_flags);
+    if (put->parsed()) return commands.Put(put_flags);
+    if (get->parsed()) return commands.Get(get_flags);
+    if (list->parsed()) return commands.List(list_flags);
+    if (remove->parsed()) return commands.Remove(remove_flags);
     if (info->parsed()) return commands.Info(info_flags);
     return commands.Health();
   };

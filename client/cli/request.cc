@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/files/fold_file.h"
+#include "client/cli/flag_values.h"
 #include "client/cli/literal.h"
 #include "client/cli/usage.h"
 #include "common/status.h"
@@ -19,14 +20,6 @@
 
 namespace warpfold::cli {
 namespace {
-
-// Sets `target` if the flag was given.
-template <typename Parser, typename Target>
-absl::Status ParseFlag(const char* flag, const FlagText& text, Parser parse, Target& target) {
-  if (!text) return absl::OkStatus();
-  WF_ASSIGN_OR_RETURN(target, Usage(flag, parse(*text)));
-  return absl::OkStatus();
-}
 
 template <typename T>
 absl::StatusOr<T> Choose(const std::string& text,
@@ -48,20 +41,6 @@ absl::StatusOr<Order> ParseOrder(const std::string& text) {
                               {"column", Order::kColumnMajor},
                               {"C", Order::kRowMajor},
                               {"F", Order::kColumnMajor}});
-}
-
-absl::StatusOr<double> ParseReal(const std::string& text) {
-  WF_ASSIGN_OR_RETURN(const Scalar value, ParseScalar(text));
-  return ToDouble(value);
-}
-
-absl::StatusOr<std::vector<std::string>> ParseList(const std::string& text) {
-  std::vector<std::string> items = absl::StrSplit(text, ',');
-  for (std::string& item : items) {
-    absl::StripAsciiWhitespace(&item);
-    if (item.empty()) return Invalid(Quoted(text), " has an empty item");
-  }
-  return items;
 }
 
 absl::StatusOr<std::vector<int64_t>> ParseAxes(const std::string& text) {
@@ -177,13 +156,6 @@ absl::StatusOr<Listing> ParseListing(const FlagText& text) {
   return Usage("--listing", Choose<Listing>(*text, {{"source", Listing::kSource},
                                                     {"ptx", Listing::kPtx},
                                                     {"assembly", Listing::kAssembly}}));
-}
-
-absl::StatusOr<std::optional<double>> ParseTimeout(const FlagText& text) {
-  std::optional<double> seconds;
-  WF_RETURN_IF_ERROR(ParseFlag("--timeout", text, ParseReal, seconds));
-  if (!seconds || *seconds > 0) return seconds;
-  return Usage("--timeout", Invalid(Quoted(*text), " is not a positive number of seconds"));
 }
 
 }  // namespace warpfold::cli

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "absl/status/statusor.h"
 #include "client/cli/flags.h"
@@ -19,8 +18,5 @@ absl::StatusOr<ReduceSpec> BuildReduceSpec(
     const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info);
 
 absl::StatusOr<Listing> ParseListing(const FlagText& text);
-
-// In seconds.
-absl::StatusOr<std::optional<double>> ParseTimeout(const FlagText& text);
 
 }  // namespace warpfold::cli

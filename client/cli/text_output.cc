@@ -1,6 +1,8 @@
 #include "client/cli/text_output.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -85,7 +87,9 @@ std::string ResultsToText(std::span<const Result> results) {
   std::string text;
   for (const Result& result : results) {
     const std::string prefix = results.size() > 1 ? OneLine(result.label) + ": " : "";
-    absl::StrAppend(&text, prefix, FormatArray(result.tensor.view(), prefix.size()), "\n");
+    absl::StrAppend(&text, prefix,
+                    result.resident ? ToText(*result.resident)
+                                    : FormatArray(result.tensor.view(), prefix.size()) + "\n");
   }
   return text;
 }
@@ -138,13 +142,18 @@ std::string ToText(const ServerInfo& info) {
   Table server;
   server.Add({"version", info.version});
   server.Add({"largest message", absl::StrCat(info.max_message_bytes, " bytes")});
+  server.Add({"shared memory", info.shared_memory_prefix.empty()
+                                   ? "not allowed"
+                                   : "names that start with " + info.shared_memory_prefix});
 
   Table devices;
-  devices.Add({"DEVICE", "ARCH", "PROCESSORS", "MEMORY", "MODEL"});
+  devices.Add({"DEVICE", "ARCH", "PROCESSORS", "MEMORY", "RESIDENT", "WORKING", "MODEL"});
   for (const DeviceInfo& device : info.devices) {
-    const double gibibytes = static_cast<double>(device.memory_bytes) / (1 << 30);
-    devices.Add({device.name, device.arch, absl::StrCat(device.processors),
-                 absl::StrFormat("%.1f GiB", gibibytes), device.model});
+    devices.Add(
+        {device.name, device.arch, absl::StrCat(device.processors),
+         FormatBytes(device.memory_bytes),
+         FormatBytes(device.resident_bytes) + " of " + FormatBytes(device.resident_limit_bytes),
+         FormatBytes(device.working_limit_bytes), device.model});
   }
 
   Table operations;
@@ -155,6 +164,31 @@ std::string ToText(const ServerInfo& info) {
                     DescribeTypes(operation.dtypes), operation.summary});
   }
   return absl::StrCat(server.ToString(), "\n", devices.ToString(), "\n", operations.ToString());
+}
+
+std::string ToText(const TensorInfo& tensor) {
+  return absl::StrCat("@", OneLine(tensor.name), ": ", FormatType(tensor.dtype, tensor.shape),
+                      " on ", OneLine(tensor.device), ", version ", tensor.version, "\n");
+}
+
+std::string ToText(const std::vector<TensorInfo>& tensors) {
+  if (tensors.empty()) return "";
+  Table table;
+  table.Add({"NAME", "TYPE", "DEVICE", "SIZE", "CAPACITY", "TTL", "VERSION"});
+  for (const TensorInfo& tensor : tensors) {
+    const bool spare = !tensor.shape.empty() && tensor.capacity_rows > tensor.shape.front();
+    table.Add({tensor.name, FormatType(tensor.dtype, tensor.shape), tensor.device,
+               FormatBytes(tensor.bytes), spare ? absl::StrCat(tensor.capacity_rows) : "-",
+               tensor.ttl_seconds ? absl::StrFormat("%.0f s", std::ceil(*tensor.ttl_seconds)) : "-",
+               absl::StrCat(tensor.version)});
+  }
+  return table.ToString();
+}
+
+std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  const int power = (static_cast<int>(std::bit_width(static_cast<uint64_t>(bytes))) - 1) / 10;
+  return absl::StrFormat("%.1f %ciB", std::ldexp(bytes, -10 * power), " KMGTPE"[power]);
 }
 
 std::string OneLine(const std::string& text) {

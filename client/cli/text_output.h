@@ -1,8 +1,10 @@
 // The server's answers as lines of text for people.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/reply.h"
 
@@ -17,6 +19,13 @@ std::string SavedResultsToText(std::span<const Result> results);
 std::string ToText(const Execution& execution);
 std::string ToText(const Explanation& explanation);
 std::string ToText(const ServerInfo& info);
+
+// One line, or a table that is empty if the list is.
+std::string ToText(const TensorInfo& tensor);
+std::string ToText(const std::vector<TensorInfo>& tensors);
+
+// "12 B" or "1.5 GiB".
+std::string FormatBytes(int64_t bytes);
 
 // `text` with its control characters escaped, so that it stays one line and inert in a terminal.
 std::string OneLine(const std::string& text);

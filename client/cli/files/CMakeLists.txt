@@ -11,6 +11,7 @@ add_library(
   npz.cc
   result_file.cc
   safetensors.cc
+  spool.cc
   tensor_file.cc)
 target_link_libraries(
   warpfold_cli_files

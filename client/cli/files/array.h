@@ -18,10 +18,13 @@ struct SharedBytes {
   }
 
   // The range must lie within `data`.
-  SharedBytes Slice(size_t offset, size_t size) const { return {data.substr(offset, size), owner}; }
+  SharedBytes Slice(size_t offset, size_t size) const {
+    return {data.substr(offset, size), owner, mapped};
+  }
 
   std::string_view data;
   std::shared_ptr<const void> owner;
+  bool mapped = false;  // Whether they are pages of a file.
 };
 
 struct Array {

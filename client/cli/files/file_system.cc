@@ -1,10 +1,15 @@
 #include "client/cli/files/file_system.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
+#include <cstdint>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
@@ -19,6 +24,35 @@ namespace fs = std::filesystem;
 absl::Status ToStatus(const std::error_code& error) {
   return {absl::ErrnoToStatusCode(error.value()), error.message()};
 }
+
+// While it lasts, a signal that ends the program first removes a file.
+class RemoveOnSignal {
+ public:
+  explicit RemoveOnSignal(const fs::path& path) {
+    doomed_ = path.c_str();
+    for (size_t k = 0; k < kSignals.size(); ++k) {
+      before_[k] = std::signal(kSignals[k], Handle);
+      if (before_[k] == SIG_IGN) std::signal(kSignals[k], SIG_IGN);
+    }
+  }
+  RemoveOnSignal(const RemoveOnSignal&) = delete;
+  RemoveOnSignal& operator=(const RemoveOnSignal&) = delete;
+  ~RemoveOnSignal() {
+    for (size_t k = 0; k < kSignals.size(); ++k) std::signal(kSignals[k], before_[k]);
+  }
+
+ private:
+  static constexpr std::array kSignals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
+  static void Handle(int signal) {
+    unlink(doomed_);
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+
+  static inline std::atomic<const char*> doomed_;
+  std::array<void (*)(int), kSignals.size()> before_;
+};
 
 }  // namespace
 
@@ -38,6 +72,10 @@ absl::StatusOr<File> OpenFile(const fs::path& path, const char* mode) {
 
 absl::StatusOr<SharedBytes> MapFile(const fs::path& path) {
   WF_ASSIGN_OR_RETURN(const File file, OpenFile(path, "rb"));
+  return MapFile(file);
+}
+
+absl::StatusOr<SharedBytes> MapFile(const File& file) {
   struct stat facts = {};
   if (fstat(fileno(file.get()), &facts) != 0) return SystemError();
   if (S_ISDIR(facts.st_mode)) return Invalid("this is a directory; name a file in it");
@@ -49,7 +87,19 @@ absl::StatusOr<SharedBytes> MapFile(const fs::path& path) {
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   if (address == MAP_FAILED) return SystemError();
   return SharedBytes{{static_cast<const char*>(address), size},
-                     std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+                     std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); }),
+                     /*mapped=*/true};
+}
+
+void ReleasePages(const SharedBytes& bytes) {
+  if (!bytes.mapped) return;
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data.data() - before), before + bytes.data.size(), MADV_DONTNEED);
+}
+
+absl::Status Write(std::FILE* file, std::string_view bytes) {
+  const bool written = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
+  return written ? absl::OkStatus() : SystemError();
 }
 
 absl::Status CheckReplaceable(const fs::path& path) {
@@ -67,6 +117,7 @@ absl::Status ReplaceFile(const fs::path& path,
   if (error) return ToStatus(error);
 
   const fs::path temporary = target.parent_path() / absl::StrCat(".warpfold-", getpid(), ".tmp");
+  const RemoveOnSignal guard(temporary);
   const absl::Cleanup remove_temporary = [&] { fs::remove(temporary, error); };
   WF_RETURN_IF_ERROR(write(temporary));
 
@@ -76,6 +127,23 @@ absl::Status ReplaceFile(const fs::path& path,
   }
   fs::rename(temporary, target, error);
   return ToStatus(error);
+}
+
+absl::Status ReplaceContents(const fs::path& path,
+                             const std::function<absl::Status(std::FILE*)>& write) {
+  return ReplaceFile(path, [&](const fs::path& temporary) -> absl::Status {
+    // NFS, among others, has no files without a name.
+    const int unnamed = open((temporary.parent_path() / ".").c_str(), O_TMPFILE | O_WRONLY, 0666);
+    File file(unnamed >= 0 ? fdopen(unnamed, "wb") : std::fopen(temporary.c_str(), "wbx"));
+    if (file == nullptr) return SystemError();
+    WF_RETURN_IF_ERROR(write(file.get()));
+    if (std::fflush(file.get()) != 0) return SystemError();
+    if (unnamed >= 0 && linkat(AT_FDCWD, absl::StrCat("/proc/self/fd/", unnamed).c_str(), AT_FDCWD,
+                               temporary.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      return SystemError();
+    }
+    return std::fclose(file.release()) == 0 ? absl::OkStatus() : SystemError();
+  });
 }
 
 }  // namespace warpfold::cli

@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "client/cli/files/spool.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -155,12 +156,19 @@ absl::StatusOr<DType> TypeOfDescr(std::string_view descr) {
   return Invalid("dtype ", Quoted(descr), " holds ", AdviceOnTypeCode(code));
 }
 
-SharedBytes SwapBytes(std::string_view data, int word_size) {
-  std::string swapped(data);
-  for (auto word = swapped.begin(); word != swapped.end(); word += word_size) {
-    std::reverse(word, word + word_size);
+absl::StatusOr<SharedBytes> SwapBytes(const SharedBytes& bytes, int word_size) {
+  constexpr size_t kPieceBytes = size_t{1} << 20;
+  Spool swapped;
+  for (size_t at = 0; at < bytes.data.size(); at += kPieceBytes) {
+    const SharedBytes source = bytes.Slice(at, kPieceBytes);
+    std::string piece(source.data);
+    ReleasePages(source);
+    for (auto word = piece.begin(); word != piece.end(); word += word_size) {
+      std::reverse(word, word + word_size);
+    }
+    WF_RETURN_IF_ERROR(swapped.Append(piece));
   }
-  return SharedBytes::Own(std::move(swapped));
+  return std::move(swapped).Finish();
 }
 
 // Removes the header from the front of `rest`, and returns its dictionary.
@@ -201,10 +209,10 @@ absl::StatusOr<Array> ReadNpy(const SharedBytes& file) {
                    Name(dtype), " needs ", size, " bytes but only ", data.size(),
                    " follow the header; copy or save it again");
   }
-  Array array{dtype, {header.shape}, {data.substr(0, size), file.owner}};
+  Array array{dtype, {header.shape}, file.Slice(file.data.size() - data.size(), size)};
   if (header.fortran_order) array.layout.strides = DenseStrides(header.shape, Order::kColumnMajor);
   if (header.descr.starts_with('>')) {
-    array.bytes = SwapBytes(array.bytes.data, SizeOf(PartOf(dtype)));
+    WF_ASSIGN_OR_RETURN(array.bytes, SwapBytes(array.bytes, SizeOf(PartOf(dtype))));
   }
   return array;
 }

@@ -9,6 +9,7 @@
 
 #include "client/cli/files/keys.h"
 #include "client/cli/files/npy.h"
+#include "client/cli/files/spool.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -65,14 +66,17 @@ class Archive {
       return Damaged(zip_strerror(archive_.get()));
     }
     if (entry.comp_method != ZIP_CM_STORE) {
-      std::string inflated;
-      WF_RETURN_IF_ERROR(Scan(entry, [&](std::string_view piece) { inflated += piece; }));
-      return SharedBytes::Own(std::move(inflated));
+      Spool inflated;
+      WF_RETURN_IF_ERROR(Scan(entry, std::bind_front(&Spool::Append, &inflated)));
+      return std::move(inflated).Finish();
     }
     // libzip has no call for an entry's offset, but it reads a stored entry straight from the
     // source, so the source's position after a piece is where that piece ends in the file.
     size_t end = 0;
-    WF_RETURN_IF_ERROR(Scan(entry, [&](std::string_view) { end = zip_source_tell(source_); }));
+    WF_RETURN_IF_ERROR(Scan(entry, [&](std::string_view) {
+      end = zip_source_tell(source_);
+      return absl::OkStatus();
+    }));
     if (end < entry.size || end > file_.data.size()) return Damaged("an entry leaves the file");
     return file_.Slice(end - entry.size, entry.size);
   }
@@ -83,7 +87,7 @@ class Archive {
 
   // Hands the entry's contents to `take` in pieces, and verifies its size and checksum.
   absl::Status Scan(const zip_stat_t& entry,
-                    const std::function<void(std::string_view)>& take) const {
+                    const std::function<absl::Status(std::string_view)>& take) const {
     const Zip<zip_file_t> reader(zip_fopen_index(archive_.get(), entry.index, 0));
     if (reader == nullptr) {
       return Invalid("the entry cannot be opened (", zip_strerror(archive_.get()),
@@ -95,7 +99,8 @@ class Archive {
       if (size < 0) return Damaged(zip_file_strerror(reader.get()));
       if (size == 0 && total == entry.size) return absl::OkStatus();
       if (size == 0) break;
-      take({piece.data(), static_cast<size_t>(size)});
+      WF_RETURN_IF_ERROR(take({piece.data(), static_cast<size_t>(size)}));
+      if (total % kHeldBytes + size >= kHeldBytes) ReleasePages(file_);
       total += size;
     }
     return Damaged("an entry is not of its declared size");

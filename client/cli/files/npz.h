@@ -12,7 +12,7 @@
 namespace warpfold::cli {
 
 // Reads the array named `key`, or the only one, and verifies its checksum. A compressed array is
-// inflated into memory; a stored one shares `file`'s storage.
+// inflated into a Spool; a stored one shares `file`'s storage.
 absl::StatusOr<Array> ReadNpz(const SharedBytes& file, const std::optional<std::string>& key);
 
 struct NpzEntry {

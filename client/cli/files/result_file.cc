@@ -10,11 +10,13 @@
 #include "client/cli/files/file_system.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/npz.h"
+#include "client/cli/files/safetensors.h"
 #include "common/status.h"
 
 namespace warpfold::cli {
 namespace {
 
+bool IsNpy(const std::string& path) { return absl::EndsWithIgnoreCase(path, ".npy"); }
 bool IsArchive(const std::string& path) { return absl::EndsWithIgnoreCase(path, ".npz"); }
 
 std::string SafeName(std::string label) {
@@ -24,15 +26,10 @@ std::string SafeName(std::string label) {
   return label;
 }
 
-absl::Status WriteSingle(const std::filesystem::path& path, const Tensor& tensor) {
+absl::Status WriteSingle(std::FILE* file, const Tensor& tensor) {
   WF_ASSIGN_OR_RETURN(const std::string header, NpyHeader(tensor.dtype, tensor.layout));
-  WF_ASSIGN_OR_RETURN(File file, OpenFile(path, "wbx"));
-  for (const std::string* part : {&header, &tensor.bytes}) {
-    if (std::fwrite(part->data(), 1, part->size(), file.get()) != part->size()) {
-      return SystemError();
-    }
-  }
-  return std::fclose(file.release()) == 0 ? absl::OkStatus() : SystemError();
+  WF_RETURN_IF_ERROR(Write(file, header));
+  return Write(file, tensor.bytes);
 }
 
 absl::Status WriteArchive(const std::filesystem::path& path, std::span<const Result> results) {
@@ -47,7 +44,7 @@ absl::Status WriteArchive(const std::filesystem::path& path, std::span<const Res
 
 absl::Status CheckResultPath(const std::string& path, size_t result_count) {
   if (IsArchive(path)) return absl::OkStatus();
-  if (!absl::EndsWithIgnoreCase(path, ".npy")) {
+  if (!IsNpy(path)) {
     return Invalid(QuotedPath(path), " must end in .npy or .npz");
   }
   if (result_count != 1) {
@@ -76,11 +73,24 @@ std::vector<std::string> ResultKeys(std::span<const Result> results) {
 
 absl::Status WriteResults(const std::string& path, std::span<const Result> results) {
   WF_RETURN_IF_ERROR(CheckResultPath(path, results.size()));
-  const auto write = [&](const std::filesystem::path& temporary) {
-    return IsArchive(path) ? WriteArchive(temporary, results)
-                           : WriteSingle(temporary, results.front().tensor);
-  };
-  return Within("cannot write " + QuotedPath(path), ReplaceFile(path, write));
+  const auto archive = [&](const auto& temporary) { return WriteArchive(temporary, results); };
+  const auto single = [&](std::FILE* file) { return WriteSingle(file, results.front().tensor); };
+  return Within("cannot write " + QuotedPath(path),
+                IsArchive(path) ? ReplaceFile(path, archive) : ReplaceContents(path, single));
+}
+
+absl::Status CheckDownloadPath(const std::string& path) {
+  if (IsNpy(path) || absl::EndsWithIgnoreCase(path, ".safetensors")) return absl::OkStatus();
+  return Invalid(QuotedPath(path), " must end in .npy or .safetensors");
+}
+
+absl::StatusOr<std::string> DownloadHeader(const std::string& path, const TensorInfo& tensor,
+                                           const Shape& shape) {
+  if (!IsNpy(path)) return SafetensorsHeader(tensor.name, tensor.dtype, shape);
+  absl::StatusOr<std::string> header = NpyHeader(tensor.dtype, {shape});
+  if (header.ok()) return header;
+  return Invalid("NumPy files have no type for ", Name(tensor.dtype),
+                 "; write a .safetensors file");
 }
 
 }  // namespace warpfold::cli

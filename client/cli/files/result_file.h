@@ -1,4 +1,4 @@
-// Saving results as .npy or .npz.
+// Saving results as .npy or .npz, and downloads as .npy or .safetensors.
 #pragma once
 
 #include <span>
@@ -19,5 +19,12 @@ std::vector<std::string> ResultKeys(std::span<const Result> results);
 
 // Creates or replaces the file at `path`. After a failure an existing file is as it was.
 absl::Status WriteResults(const std::string& path, std::span<const Result> results);
+
+// Whether the extension of `path` names a format that can be written as the bytes arrive.
+absl::Status CheckDownloadPath(const std::string& path);
+
+// The bytes that go before the elements in that format. `shape` is that of the view.
+absl::StatusOr<std::string> DownloadHeader(const std::string& path, const TensorInfo& tensor,
+                                           const Shape& shape);
 
 }  // namespace warpfold::cli

@@ -112,7 +112,7 @@ absl::StatusOr<Array> ReadSafetensors(const SharedBytes& file,
   const Json header =
       Json::parse(file.data.substr(kLengthSize, length), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return Damaged("it is not valid JSON");
-  const SharedBytes data{file.data.substr(kLengthSize + length), file.owner};
+  const SharedBytes data = file.Slice(kLengthSize + length, std::string_view::npos);
 
   std::vector<std::string> keys;
   std::vector<Entry> entries;
@@ -124,6 +124,22 @@ absl::StatusOr<Array> ReadSafetensors(const SharedBytes& file,
   }
   WF_ASSIGN_OR_RETURN(const size_t chosen, FindKey(keys, key));
   return Within("tensor " + Quoted(keys[chosen]), ToArray(entries[chosen], data));
+}
+
+absl::StatusOr<std::string> SafetensorsHeader(const std::string& key, DType dtype,
+                                              const Shape& shape) {
+  const auto* type = std::ranges::find(kTypeNames, dtype, &TypeName::second);
+  if (type == kTypeNames.end()) {
+    return Invalid("safetensors files have no type for ", Name(dtype), "; write an .npy file");
+  }
+  WF_ASSIGN_OR_RETURN(const int64_t count, ElementCount(shape));
+  Json json;
+  json[key == "__metadata__" ? "tensor" : key] = {
+      {"dtype", type->first}, {"shape", shape}, {"data_offsets", {0, count * SizeOf(dtype)}}};
+  std::string header = json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  header.append(-header.size() % kLengthSize, ' ');  // Aligns the elements.
+  const uint64_t length = header.size();
+  return header.insert(0, reinterpret_cast<const char*>(&length), kLengthSize);
 }
 
 }  // namespace warpfold::cli

@@ -18,4 +18,8 @@ bool LooksLikeSafetensors(std::string_view file);
 absl::StatusOr<Array> ReadSafetensors(const SharedBytes& file,
                                       const std::optional<std::string>& key);
 
+// The bytes that go before the elements in a file of one row-major tensor.
+absl::StatusOr<std::string> SafetensorsHeader(const std::string& key, DType dtype,
+                                              const Shape& shape);
+
 }  // namespace warpfold::cli

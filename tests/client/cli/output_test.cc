@@ -4,6 +4,7 @@
 #include "client/cli/array_text.h"
 #include "client/cli/json_output.h"
 #include "client/cli/literal.h"
+#include "client/cli/progress_line.h"
 #include "client/cli/text_output.h"
 #include "tests/client/cli/fixtures.h"
 
@@ -80,6 +81,12 @@ TEST(JsonTest, KeepsEveryValueExact) {
   EXPECT_THAT(Json(Literal("1+nanj", DType::kC64)), HasSubstr(R"("values":[1.0,"NaN"])"));
   EXPECT_THAT(Json(Literal("true", DType::kBool)), HasSubstr(R"("values":true)"));
   EXPECT_THAT(Json({DType::kF32, {{int64_t{1} << 40, 0}}}), HasSubstr(R"("values":[])"));
+}
+
+TEST(ProgressTest, GivesTheShareAndTheRate) {
+  EXPECT_EQ(DescribeProgress({Progress::kUpload, int64_t{1} << 30, int64_t{4} << 30}, 2),
+            "uploaded 1.0 GiB of 4.0 GiB (25%), 512.0 MiB/s");
+  EXPECT_EQ(DescribeProgress({Progress::kDownload, 1023}, 0), "downloaded 1023 B");
 }
 
 }  // namespace

@@ -29,8 +29,9 @@ TEST_F(WriterTest, AnArchiveKeepsEachResultsTypeAndLayout) {
                            {"scalar", {DType::kC64, {}, "12345678"}},
                            {"empty", {DType::kF16, {{0, 3}}, ""}}};
   ASSERT_OK(WriteResults(Path("a.npz"), results));
-  for (const auto& [label, tensor] : results) {
-    ASSERT_OK_AND_ASSIGN(const Array array, ReadTensorFile({Path("a.npz"), label}));
+  for (const Result& result : results) {
+    const Tensor& tensor = result.tensor;
+    ASSERT_OK_AND_ASSIGN(const Array array, ReadTensorFile({Path("a.npz"), result.label}));
     EXPECT_EQ(array.dtype, tensor.dtype);
     EXPECT_EQ(array.layout, tensor.layout);
     EXPECT_EQ(array.bytes.data, tensor.bytes);
