@@ -1,0 +1,189 @@
+"""Runs a list of steps in as few messages as the server's limits allow.
+
+The list is cut into chains: the shortest runs of steps that no reference enters or leaves. A
+message takes whole chains. A chain that no message can carry runs a step at a time, and the
+results that its steps pass on travel through the client.
+"""
+
+import copy
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpfold import _reduce, _store
+from warpfold._channel import Deadline
+from warpfold._destinations import Discard, Update
+from warpfold._errors import UNANSWERED, AbortedError, Error, ResourceExhaustedError, error_for
+from warpfold._resident import Resident
+from warpfold._session import Session
+from warpfold._step import Step, StepResult
+from warpfold.v1 import service_pb2 as pb
+
+_MOST_STEPS = 4096
+# Larger messages are slower than several of this size.
+_USUAL_MESSAGE_BYTES = 4 << 20
+# A generous share of the reply for describing one result, or for an error's message.
+_REPLY_BYTES_PER_RESULT = 512
+
+
+@dataclass
+class _Chain:
+    steps: Sequence[Step]
+    requests: list[pb.ReduceRequest]  # With references that count from the chain's start.
+    weight: int  # The bytes that it needs of the request or the reply.
+
+
+class Batch:
+    def __init__(self, session: Session, handle: _reduce.MakeHandle, deadline: Deadline) -> None:
+        self._session = session
+        self._handle = handle
+        self._deadline = deadline
+        self._outcomes: dict[Step, Any] = {}
+
+    async def run(self, steps: Sequence[Step]) -> list[Any]:
+        """Gives each step's answer or Error."""
+        chains = _cut(steps)
+        server = await self._session.server(self._deadline)
+        for step in steps:
+            step._spec.encode(server)  # A mistake in any step is raised before the first runs.
+        try:
+            await self._run_chains(chains, server)
+        except Error as error:
+            # The steps that have ended keep their outcomes, since their writes stand.
+            for step in steps:
+                self._outcomes.setdefault(step, error)
+        return [self._outcomes[step] for step in steps]
+
+    async def _run_chains(self, chains: list[Sequence[Step]], server: pb.GetInfoResponse) -> None:
+        usual_bytes = min(server.max_message_bytes, _USUAL_MESSAGE_BYTES)
+        waiting: list[_Chain] = []
+        count = weight = 0
+        for steps in chains:
+            chain = await self._encode(steps, server)
+            if not chain or count + len(steps) > _MOST_STEPS or weight + chain.weight > usual_bytes:
+                await self._run_together(waiting)
+                waiting, count, weight = [], 0, 0
+            if chain:
+                waiting.append(chain)
+                count, weight = count + len(steps), weight + chain.weight
+            else:
+                await self._run_singly(steps)
+        await self._run_together(waiting)
+
+    async def _encode(self, steps: Sequence[Step], server: pb.GetInfoResponse) -> _Chain | None:
+        """None if no message can carry the steps."""
+        if len(steps) > _MOST_STEPS or any(step._has_rows for step in steps):
+            return None
+        chain = _Chain(steps, [], 0)
+        positions = {step: position for position, step in enumerate(steps)}
+        for step in steps:
+            request, sources = await step._encode(self._session, server, positions)
+            chain.requests.append(request)
+            chain.weight += request.ByteSize() + _REPLY_BYTES_PER_RESULT * len(step._destinations)
+            if sources or chain.weight > server.max_message_bytes:
+                return None
+        return chain
+
+    async def _run_together(self, chains: list[_Chain]) -> None:
+        if not chains:
+            return
+        message = pb.BatchRequest()
+        for chain in chains:
+            start = len(message.steps)
+            message.steps.extend(chain.requests)
+            for request in message.steps[start:]:
+                for tensor in (request.x, request.y, request.z, *request.states):
+                    if tensor.HasField("step"):
+                        tensor.step.step += start
+        steps = [step for chain in chains for step in chain.steps]
+        repeatable = all(step._repeatable for step in steps)
+        reply = await self._session.call(
+            message, pb.BatchResponse, self._deadline, repeatable=repeatable
+        )
+        for step, ended in zip(steps, reply.steps, strict=True):
+            if ended.code:
+                self._outcomes[step] = error_for(ended.code, ended.message)
+            else:
+                arrays = _reduce.returned_arrays(ended.response)
+                values = step._values(ended.response, arrays, self._handle)
+                self._outcomes[step] = step._answer(values)
+        await self._rerun_exhausted(chains)
+
+    async def _rerun_exhausted(self, chains: list[_Chain]) -> None:
+        """Streams the results that the reply had no room for, unless a write has come since."""
+        since_last_write = list(itertools.takewhile(self._wrote_nothing, reversed(chains)))
+        stale = False
+        for chain in reversed(since_last_write):
+            outcomes = [self._outcomes[step] for step in chain.steps]
+            if stale or any(isinstance(one, ResourceExhaustedError) for one in outcomes):
+                await self._run_singly(chain.steps)
+                # The steps after a write that came late have yet to see it.
+                stale = stale or not self._wrote_nothing(chain)
+
+    def _wrote_nothing(self, chain: _Chain) -> bool:
+        return all(isinstance(self._outcomes[step], Error) for step in chain.steps if step._writes)
+
+    async def _run_singly(self, steps: Sequence[Step]) -> None:
+        needed = {reference for step in steps for reference in step._references}
+        passed_on: dict[StepResult, Any] = {}
+        for step in steps:
+            try:
+                self._outcomes[step] = await self._run_alone(step, needed, passed_on)
+            except Error as error:
+                self._outcomes[step] = error
+                if isinstance(error, UNANSWERED):
+                    raise
+
+    async def _run_alone(
+        self, step: Step, needed: set[StepResult], passed_on: dict[StepResult, Any]
+    ) -> Any:
+        """Takes its references from `passed_on`, and adds there its results that are `needed`."""
+
+        def resolve(operand: Any) -> Any:
+            if isinstance(operand, StepResult) and operand not in passed_on:
+                raise AbortedError("it needs the result of a step that failed")
+            return passed_on[operand] if isinstance(operand, StepResult) else operand
+
+        alone = copy.copy(step)
+        alone._inputs = [resolve(operand) for operand in step._inputs]
+        alone._states = [resolve(state) for state in step._states]
+        alone._destinations = list(step._destinations)
+        wanted = [k for k in range(len(step._destinations)) if step[k] in needed]
+        for k in wanted:
+            if isinstance(step._destinations[k], Update):
+                raise ResourceExhaustedError(
+                    "these linked steps are too large for one message (--max-message-bytes), and "
+                    "so cannot pass on a result that is also written; put their inputs first"
+                )
+            if isinstance(step._destinations[k], Discard):
+                alone._destinations[k] = None
+
+        values = await _reduce.run(self._session, alone, self._handle, self._deadline)
+        for k in wanted:
+            value = values[k]
+            # A later step may write to the stored tensor, and must not change what is passed on.
+            if isinstance(value, Resident):
+                value = await _store.get(value, self._deadline.left())
+            passed_on[step[k]] = value
+            if isinstance(step._destinations[k], Discard):
+                values[k] = None
+        return step._answer(values)
+
+
+def _cut(steps: Sequence[Step]) -> list[Sequence[Step]]:
+    positions: dict[Step, int] = {}
+    starts: list[int] = []
+    for position, step in enumerate(steps):
+        if not isinstance(step, Step):
+            raise TypeError(f"step {position} is a {type(step).__name__}, not a warpfold.Step")
+        if step in positions:
+            raise ValueError(f"step {position} is the same object as step {positions[step]}")
+        starts.append(position)
+        for reference in step._references:
+            if reference.step not in positions:
+                raise ValueError(f"step {position} uses a step that is not before it in the batch")
+            while starts[-1] > positions[reference.step]:
+                starts.pop()
+        positions[step] = position
+    return [steps[start:end] for start, end in itertools.pairwise([*starts, len(steps)])]

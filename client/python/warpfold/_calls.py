@@ -1,0 +1,325 @@
+"""Every call of a client and of a tensor's handle, written once, as coroutines.
+
+warpfold.aio's classes inherit these methods, and the blocking classes wrap them. A method's `self`
+is therefore annotated with the base that both kinds share, and may use only what that has.
+"""
+
+import builtins
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+from google.protobuf import empty_pb2, wrappers_pb2
+from numpy.typing import DTypeLike, NDArray
+from typing_extensions import Unpack
+
+from warpfold import _arrays, _dtypes, _reduce, _regions, _store
+from warpfold._batch import Batch
+from warpfold._channel import Channel
+from warpfold._destinations import Add, Append, Store, Write
+from warpfold._errors import (
+    DeadlineExceededError,
+    Error,
+    NotFoundError,
+    PermissionDeniedError,
+    UnavailableError,
+)
+from warpfold._resident import Resident
+from warpfold._session import Session
+from warpfold._spec import Op, Spec, SpecOptions, checked
+from warpfold._step import Step, StepOptions
+from warpfold.v1 import service_pb2, store_pb2, tensor_pb2
+
+Handle = TypeVar("Handle", bound=Resident)
+
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
+_SERVING = 1
+_CLOSE_SECONDS = 5.0
+
+
+class Endpoint(Generic[Handle]):
+    _channel_type: type[Channel]
+    _handle_type: type[Handle]
+
+    def __init__(
+        self, address: str | None = None, *, timeout: float | None = None, retries: int = 3
+    ) -> None:
+        """Connects at the first call.
+
+        Args:
+            address: "host:port" or "unix:PATH". By default $WARPFOLD_SERVER, or 127.0.0.1:50051.
+            timeout: Seconds for each call that gives none, retries included. By default no limit.
+            retries: Further tries while the server is unavailable, for calls that only read and
+                for writes with `if_version`.
+        """
+        self._session = Session(self._channel_type, address, timeout, retries)
+
+    def __repr__(self) -> str:
+        return f"<warpfold client of {self._session.channel.address}>"
+
+    def _handle(self, info: store_pb2.TensorInfo) -> Handle:
+        return self._handle_type(self._session, info)
+
+
+async def reduce(
+    self: Endpoint[Any],
+    op: Op | Sequence[Op],
+    x: Any = None,
+    y: Any = None,
+    z: Any = None,
+    *,
+    timeout: float | None = None,
+    **options: Unpack[StepOptions],
+) -> Any:
+    """Computes one reduction, or a list of them in one pass, which gives a tuple.
+
+    An input is anything that NumPy or DLPack can read, a resident tensor or a view of one, or an
+    iterable of blocks of rows. A result is an array; with `store` or `to` a handle; and with
+    `partial` the bytes of an unfinished state.
+    """
+    step = Step(op, x, y, z, **options)
+    deadline = self._session.deadline(timeout)
+    return step._answer(await _reduce.run(self._session, step, self._handle, deadline))
+
+
+class ClientCalls(Endpoint[Handle]):
+    async def batch(
+        self: Endpoint[Any],
+        steps: Iterable[Step],
+        *,
+        return_exceptions: bool = False,
+        timeout: float | None = None,
+    ) -> builtins.list[Any]:
+        """Runs the steps in order, in few round trips, and gives what `reduce` would for each.
+
+        A step that fails stops only those that use it. Once all have ended the first failure is
+        raised, unless `return_exceptions` puts each in its step's place.
+        """
+        batch = Batch(self._session, self._handle, self._session.deadline(timeout))
+        outcomes = await batch.run(list(steps))
+        for position, outcome in enumerate(outcomes):
+            if isinstance(outcome, Error) and not return_exceptions:
+                outcome.args = (f"step {position}: {outcome}",)
+                raise outcome
+        return outcomes
+
+    async def explain(
+        self: Endpoint[Any],
+        op: Op | Sequence[Op],
+        x: Any,
+        y: Any = None,
+        z: Any = None,
+        *,
+        arch: str = "",
+        listing: Literal["source", "ptx", "assembly"] | None = None,
+        compile: bool = False,
+        timeout: float | None = None,
+        **options: Unpack[SpecOptions],
+    ) -> service_pb2.ExplainResponse:
+        """Says how a request would run. Only the inputs' types and layouts are sent."""
+        session, deadline = self._session, self._session.deadline(timeout)
+        spec = Spec(op, checked(options, SpecOptions))
+        request = service_pb2.ExplainRequest(
+            x=_tensor_type(session, x),
+            y=_tensor_type(session, y),
+            z=_tensor_type(session, z),
+            spec=spec.encode(await session.server(deadline)),
+            arch=arch,
+            listing=listing and f"LISTING_{listing.upper()}",
+            compile=compile,
+        )
+        return await session.call(request, service_pb2.ExplainResponse, deadline)
+
+    async def info(
+        self: Endpoint[Any], *, timeout: float | None = None
+    ) -> service_pb2.GetInfoResponse:
+        """The server's release, devices, operations and limits."""
+        request, deadline = service_pb2.GetInfoRequest(), self._session.deadline(timeout)
+        return await self._session.call(request, service_pb2.GetInfoResponse, deadline)
+
+    async def health(self: Endpoint[Any], *, timeout: float | None = None) -> bool:
+        """Whether the server answers, and says that it is serving. It is asked once."""
+        try:
+            # On the wire these are the health protocol's messages, which saves a dependency.
+            status = await self._session.channel.unary(
+                _HEALTH_CHECK,
+                empty_pb2.Empty(),
+                wrappers_pb2.Int32Value,
+                self._session.deadline(timeout),
+            )
+        except (UnavailableError, DeadlineExceededError):
+            return False
+        return status.value == _SERVING
+
+    async def put(
+        self: Endpoint[Handle],
+        value: Any,
+        name: str = "",
+        *,
+        device: str = "",
+        ttl: float | None = None,
+        capacity: int = 0,
+        if_version: int | None = None,
+        timeout: float | None = None,
+    ) -> Handle:
+        """Makes a resident tensor from an array, or on the server from a view of another.
+
+        It lasts until it is dropped or replaced, or for `ttl` seconds; not as long as its handle.
+        `capacity` reserves rows for appends, and `if_version=0` requires that the name is free.
+        """
+        store = Store(name, device=device, ttl=ttl, capacity=capacity, if_version=if_version)
+        deadline = self._session.deadline(timeout)
+        return self._handle(await _store.put(self._session, value, store, deadline))
+
+    async def tensor(self: Endpoint[Handle], name: str, *, timeout: float | None = None) -> Handle:
+        """The handle of the resident tensor that now has this name."""
+        return self._handle(await _stat(self._session, name, timeout))
+
+    async def list(
+        self: Endpoint[Handle], prefix: str = "", *, timeout: float | None = None
+    ) -> builtins.list[Handle]:
+        """The resident tensors whose names start with `prefix`, in the order of their names."""
+        deadline = self._session.deadline(timeout)
+        request = store_pb2.ListRequest(prefix=prefix)
+        tensors: builtins.list[Handle] = []
+        while True:
+            page = await self._session.call(request, store_pb2.ListResponse, deadline)
+            tensors += map(self._handle, page.tensors)
+            if not page.more:
+                return tensors
+            request.after = tensors[-1].name
+
+    async def shared_array(
+        self: Endpoint[Any],
+        shape: int | Sequence[int],
+        dtype: DTypeLike = np.float64,
+        *,
+        timeout: float | None = None,
+    ) -> NDArray[Any]:
+        """An array of zeros in memory that a server on this host, run by this user, also maps.
+
+        The server reads it, and any view of it, in place. Do not write to it during such a call.
+        """
+        session, deadline = self._session, self._session.deadline(timeout)
+        element, extents = _dtypes.to_numpy(_dtypes.from_numpy(dtype)), np.broadcast_shapes(shape)
+        prefix = (await session.server(deadline)).shared_memory_prefix
+        if not prefix:
+            raise PermissionDeniedError("the server was started without --allow-shared-memory")
+        size = math.prod(extents) * element.itemsize
+        with _regions.create(prefix, max(size, 1)) as (name, memory):
+            request = store_pb2.RegisterRegionRequest(name=name)
+            await session.call(request, store_pb2.RegisterRegionResponse, deadline)
+        session.regions.by_name[name] = memory
+        return memory[:size].view(element).reshape(extents)
+
+    async def unshare(
+        self: Endpoint[Any], array: NDArray[Any], *, timeout: float | None = None
+    ) -> None:
+        """Has the server unmap a shared array, which goes on as an ordinary one."""
+        place = self._session.regions.find(array)
+        if place is None:
+            raise ValueError("this client does not share that array")
+        await _unregister(self._session, place[0], timeout)
+
+    async def close(self: Endpoint[Any]) -> None:
+        """Unshares its arrays and cancels its calls. Resident tensors stay."""
+        try:
+            # A server that cannot be reached has most likely stopped, and so has unmapped them.
+            with contextlib.suppress(Error):
+                for name in list(self._session.regions.by_name):
+                    await _unregister(self._session, name, _CLOSE_SECONDS)
+        finally:
+            self._session.regions.by_name.clear()
+            self._session.channel.close()
+
+
+class TensorCalls(Resident):
+    """Each write gives the new version, and with `if_version` fails unless that is the old one."""
+
+    async def numpy(self: Resident, *, timeout: float | None = None) -> NDArray[Any]:
+        """Downloads the elements."""
+        return await _store.get(self, timeout)
+
+    async def write(
+        self: Resident, value: Any, *, if_version: int | None = None, timeout: float | None = None
+    ) -> int:
+        """Overwrites the elements with `value`, broadcast to their shape."""
+        return await _store.update(value, Write(self, if_version=if_version), timeout)
+
+    async def add(
+        self: Resident, value: Any, *, if_version: int | None = None, timeout: float | None = None
+    ) -> int:
+        """Adds `value`, broadcast to their shape, to the elements."""
+        return await _store.update(value, Add(self, if_version=if_version), timeout)
+
+    async def append(
+        self: Resident, rows: Any, *, if_version: int | None = None, timeout: float | None = None
+    ) -> int:
+        """Adds one row, or a block of them, within the capacity. Not for a view."""
+        return await _store.update(rows, Append(self, if_version=if_version), timeout)
+
+    async def set_shape(
+        self: Resident,
+        shape: int | Sequence[int],
+        *,
+        if_version: int | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Changes the shape that every caller sees. No element moves. Not for a view."""
+        request = store_pb2.ReshapeRequest(
+            tensor=self._reference(), shape=np.ravel(shape).tolist(), if_version=if_version
+        )
+        reply = await self._session.call(
+            request,
+            store_pb2.ReshapeResponse,
+            self._session.deadline(timeout),
+            repeatable=if_version is not None,
+        )
+        self._observe(reply.info)
+        return reply.info.version
+
+    async def drop(
+        self: Resident, *, if_version: int | None = None, timeout: float | None = None
+    ) -> None:
+        """Frees the tensor, once the calls that are reading it have finished. Not for a view."""
+        await self._session.call(
+            store_pb2.DropRequest(tensor=self._reference(), if_version=if_version),
+            store_pb2.DropResponse,
+            self._session.deadline(timeout),
+            repeatable=if_version is not None,
+        )
+
+    async def refresh(self: Resident, *, timeout: float | None = None) -> None:
+        """Brings the handle's shape, version and time to live up to date."""
+        info = await _stat(self._session, self.name, timeout)
+        if info.id != self._latest.info.id:
+            raise NotFoundError(f"another tensor has taken the name {self.name!r}")
+        self._observe(info)
+
+
+async def _stat(session: Session, name: str, timeout: float | None) -> store_pb2.TensorInfo:
+    request = store_pb2.StatRequest(name=name)
+    return (await session.call(request, store_pb2.StatResponse, session.deadline(timeout))).info
+
+
+async def _unregister(session: Session, name: str, timeout: float | None) -> None:
+    request = store_pb2.UnregisterRegionRequest(name=name)
+    with contextlib.suppress(NotFoundError):  # The server has restarted, or this is a second try.
+        await session.call(request, store_pb2.UnregisterRegionResponse, session.deadline(timeout))
+    session.regions.by_name.pop(name, None)
+
+
+def _tensor_type(session: Session, value: Any) -> tensor_pb2.TensorType | None:
+    """The layout that the server would see: arrays outside shared memory arrive dense."""
+    if value is None:
+        return None
+    if isinstance(value, Resident):
+        return tensor_pb2.TensorType(dtype=_dtypes.from_numpy(value.dtype), **vars(value._layout))
+    array = _arrays.as_array(value)
+    described = tensor_pb2.TensorType(dtype=_dtypes.from_numpy(array.dtype), shape=array.shape)
+    if shared := session.regions.describe(array):
+        described.strides.extend(shared.strides)
+        described.offset = shared.offset
+    return described

@@ -1,0 +1,220 @@
+"""gRPC calls as coroutines. This is the only place where the two clients differ.
+
+Everything above it is written once, with async and await. Over a `Channel` those coroutines block
+and never suspend, so the blocking client can run them without an event loop. Over an
+`AsyncChannel` they suspend.
+
+Both use gRPC's threaded API. When a server refuses an upload midway, grpc.aio can replace the
+server's status with "Internal error from Core", and the caller would never learn the cause.
+"""
+
+import asyncio
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from warpfold._errors import CancelledError, Error, error_for
+
+T = TypeVar("T")
+Reply = TypeVar("Reply", bound=Message)
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),  # The server has the limit.
+    # Notice a restarted server within seconds, where gRPC's default takes up to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+class Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        self._end = None if timeout is None else time.monotonic() + timeout
+
+    def left(self) -> float | None:
+        # gRPC overflows on timeouts of centuries, and takes them for past.
+        return None if self._end is None else min(max(self._end - time.monotonic(), 0), 1e9)
+
+    def allows(self, seconds: float) -> bool:
+        return self._end is None or time.monotonic() + seconds < self._end
+
+
+class Channel:
+    """Blocks the calling thread. Safe to share between threads."""
+
+    suspends = False
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._grpc = grpc.insecure_channel(address, _OPTIONS)
+        self._closed = False
+
+    def close(self) -> None:
+        """Cancels the calls in progress."""
+        self._closed = True
+        self._grpc.close()
+
+    async def unary(
+        self, path: str, request: Message, reply: type[Reply], deadline: Deadline
+    ) -> Reply:
+        with self.translating_errors():
+            method: Any = self._grpc.unary_unary(path)
+            return reply.FromString(
+                await self._invoke(method, request.SerializeToString(), deadline.left())
+            )
+
+    @contextlib.contextmanager
+    def stream(
+        self, path: str, reply: type[Reply], deadline: Deadline
+    ) -> Iterator["Stream[Reply]"]:
+        """Leaving the block cancels the call, unless it has ended."""
+        outbox = _Outbox()
+        with self.translating_errors():
+            method: Any = self._grpc.stream_stream(path)
+            call = method(iter(outbox), timeout=deadline.left())
+        try:
+            call.add_done_callback(lambda _: outbox.abandon())
+            yield Stream(self, call, outbox, reply)
+        finally:
+            call.cancel()
+            outbox.abandon()
+
+    @contextlib.contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as failure:
+            if self._closed:
+                code, message = grpc.StatusCode.CANCELLED, "the client is closed"
+            elif isinstance(failure, grpc.RpcError):
+                code, message = failure.code(), failure.details() or ""
+            else:
+                raise
+            if code == grpc.StatusCode.UNAVAILABLE:
+                message = f"{self.address} is unavailable: {message}"
+            try:
+                raise error_for(code, message)
+            except Error as error:
+                # Dask pickles an exception's context with it, and gRPC's cannot be pickled.
+                error.__context__ = None
+                raise
+
+    async def wait(self, blocking: Callable[[], T]) -> T:
+        return blocking()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def _invoke(self, method: Any, request: bytes, timeout: float | None) -> Any:
+        return method(request, timeout=timeout)
+
+
+class AsyncChannel(Channel):
+    """Never blocks the event loop."""
+
+    suspends = True
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address)
+        # A thread for each waiting stream. With fewer, streams that the server is holding back
+        # could starve the very ones that it is waiting for.
+        self._threads = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="warpfold")
+
+    def close(self) -> None:
+        super().close()
+        self._threads.shutdown(wait=False)
+
+    async def wait(self, blocking: Callable[[], T]) -> T:
+        if self._closed:
+            raise CancelledError("the client is closed")
+        return await asyncio.wrap_future(self._threads.submit(blocking))
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def _invoke(self, method: Any, request: bytes, timeout: float | None) -> Any:
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        call = method.future(request, timeout=timeout)
+
+        def wake(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # A cancelled call can outlive the loop.
+                loop.call_soon_threadsafe(done.set)
+
+        call.add_done_callback(wake)
+        try:
+            await done.wait()
+            return call.result()
+        finally:
+            call.cancel()
+
+
+class _Outbox:
+    """Hands messages to the thread on which gRPC iterates, and holds few of them at a time."""
+
+    def __init__(self) -> None:
+        self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._room = threading.Semaphore(2)
+        self._abandoned = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        while (message := self._messages.get()) is not None:
+            self._room.release()
+            yield message
+
+    def put(self, message: bytes) -> bool:
+        """False if the call has ended."""
+        if not self._abandoned:
+            self._room.acquire()
+            self._messages.put(message)
+        return not self._abandoned
+
+    def close(self) -> None:
+        self._messages.put(None)
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._room.release()
+        self.close()
+
+
+class Stream(Generic[Reply]):
+    """A streaming call in progress."""
+
+    def __init__(self, channel: Channel, call: Any, outbox: _Outbox, reply: type[Reply]) -> None:
+        self._channel = channel
+        self._call = call
+        self._outbox = outbox
+        self._reply = reply
+
+    async def send(self, message: Message, *, last: bool = False) -> None:
+        """Raises the call's error if it has failed."""
+        data = message.SerializeToString()
+        # After the last message the call may well have ended, with replies yet to be read.
+        if not await self._channel.wait(lambda: self._outbox.put(data)) and not last:
+            await self.finish()
+            raise Error("the server ended the call before the upload was complete")
+        if last:
+            self._outbox.close()
+
+    async def receive(self) -> Reply:
+        data = await self._next()
+        if data is None:
+            raise Error("the server ended the call before its reply was complete")
+        return self._reply.FromString(data)
+
+    async def finish(self) -> None:
+        """Waits for the call's status."""
+        while await self._next() is not None:
+            pass
+
+    async def _next(self) -> bytes | None:
+        with self._channel.translating_errors():
+            return await self._channel.wait(lambda: next(self._call, None))

@@ -1,0 +1,77 @@
+"""One exception type for each gRPC status that a caller may want to tell apart."""
+
+from grpc import StatusCode
+
+
+class Error(Exception):
+    """A call failed. `code` is its gRPC status."""
+
+    code = StatusCode.UNKNOWN
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The request is wrong. The message names the field, its value and what would be right."""
+
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class NotFoundError(Error, LookupError):
+    """This server has no such tensor or region, or another tensor has taken its name."""
+
+    code = StatusCode.NOT_FOUND
+
+
+class FailedPreconditionError(Error):
+    """The server's data is not as the call requires: `if_version` is out of date, for example."""
+
+    code = StatusCode.FAILED_PRECONDITION
+
+
+class ResourceExhaustedError(Error):
+    """The call would pass a limit. The message names it, and the server's flag for it."""
+
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class PermissionDeniedError(Error):
+    """The server does not allow this."""
+
+    code = StatusCode.PERMISSION_DENIED
+
+
+class AbortedError(Error):
+    """A step of a batch did not run because of an earlier failure."""
+
+    code = StatusCode.ABORTED
+
+
+class UnavailableError(Error, ConnectionError):
+    """The server cannot be reached or is stopping. A write may or may not have happened."""
+
+    code = StatusCode.UNAVAILABLE
+
+
+class DeadlineExceededError(Error, TimeoutError):
+    """The timeout passed. A write may or may not have happened."""
+
+    code = StatusCode.DEADLINE_EXCEEDED
+
+
+class CancelledError(Error):
+    """The client was closed, or the server gave up the call as it stopped."""
+
+    code = StatusCode.CANCELLED
+
+
+# The call got no verdict from the server, so the fault is not in the request.
+UNANSWERED = (UnavailableError, DeadlineExceededError, CancelledError)
+
+_TYPES = {kind.code: kind for kind in Error.__subclasses__()}
+_CODES = {code.value[0]: code for code in StatusCode}
+
+
+def error_for(code: StatusCode | int, message: str) -> Error:
+    status = code if isinstance(code, StatusCode) else _CODES.get(code, StatusCode.UNKNOWN)
+    error = _TYPES.get(status, Error)(message)
+    error.code = status
+    return error

@@ -1,0 +1,201 @@
+"""One request to reduce: a caller's arguments, their message, and the meaning of the reply."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Unpack
+
+from warpfold._destinations import (
+    Destination,
+    Discard,
+    Running,
+    Store,
+    Update,
+    encode_destination,
+    encode_running,
+    is_guarded,
+)
+from warpfold._packing import Operand, Packer, as_operand
+from warpfold._resident import Resident
+from warpfold._session import Session
+from warpfold._spec import Op, Spec, SpecOptions, checked
+from warpfold._upload import Rows, Source
+from warpfold.v1 import service_pb2 as pb
+from warpfold.v1 import store_pb2, tensor_pb2
+
+Target = Destination | Sequence[Destination | None] | None
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Where the inputs lie in a larger whole, so that indices count from the whole's start."""
+
+    origin: Sequence[int]
+    whole_shape: Sequence[int] = ()  # Not needed if, of the reduced axes, only the first is cut.
+
+
+class RequestOptions(SpecOptions, total=False):
+    states: Iterable[Any]
+    shard: Shard | None
+    running: str | Running | None
+
+
+class StepOptions(RequestOptions, total=False):
+    """With the options that decide what kind of thing a call returns."""
+
+    store: bool | str
+    to: Target
+    partial: bool
+
+
+@dataclass(frozen=True)
+class StepResult:
+    step: "Step"
+    result: int
+
+
+class Step:
+    """One request of a batch, with the arguments of `Client.reduce`.
+
+    An earlier step can be an input or a state. If it has several results, `step[k]` picks one.
+    """
+
+    def __init__(
+        self,
+        op: Op | Sequence[Op],
+        x: Any = None,
+        y: Any = None,
+        z: Any = None,
+        **options: Unpack[StepOptions],
+    ) -> None:
+        given = checked(options, StepOptions)
+        running = given.get("running")
+        self._spec = Spec(op, given)
+        self._partial = bool(given.get("partial"))
+        self._shard: Shard | None = given.get("shard")
+        self._running: Running | None = Running(running) if isinstance(running, str) else running
+        count = 1 if self._partial else len(self._spec.reductions)
+        self._destinations = _destinations(given.get("store", False), given.get("to"), count)
+        self._inputs = [None if value is None else _as_input(value) for value in (x, y, z)]
+        states = given.get("states", ())
+        if isinstance(states, bytes | Resident | Step):
+            raise TypeError("states must be a list of states, even if there is only one")
+        self._states = [_as_state(state) for state in states]
+
+    def __getitem__(self, result: int) -> StepResult:
+        return StepResult(self, range(len(self._destinations))[result])
+
+    @property
+    def _references(self) -> list[StepResult]:
+        return [one for one in (*self._inputs, *self._states) if isinstance(one, StepResult)]
+
+    @property
+    def _writes(self) -> list[Store | Update | Running]:
+        writes: list[Store | Update | Running]
+        writes = [one for one in self._destinations if isinstance(one, Store | Update)]
+        has_data = self._inputs[0] is not None or self._states
+        if self._running and (has_data or self._running.reset):
+            writes.append(self._running)
+        return writes
+
+    @property
+    def _has_rows(self) -> bool:
+        return any(isinstance(one, Rows) for one in self._inputs)
+
+    @property
+    def _repeatable(self) -> bool:
+        return not self._has_rows and all(map(is_guarded, self._writes))
+
+    async def _encode(
+        self, session: Session, server: pb.GetInfoResponse, positions: Mapping["Step", int]
+    ) -> tuple[pb.ReduceRequest, dict[int, Source]]:
+        """`positions` has the steps before this one in its message."""
+        request = pb.ReduceRequest(spec=self._spec.encode(server), partial=self._partial)
+        if any(self._destinations):
+            request.destinations.extend(map(encode_destination, self._destinations))
+        if self._running:
+            request.running.CopyFrom(encode_running(self._running))
+        if self._shard:
+            request.shard.origin.extend(self._shard.origin)
+            request.shard.whole_shape.extend(self._shard.whole_shape)
+
+        packer = Packer(session, server.max_message_bytes - request.ByteSize())
+        for number, operand in enumerate((*self._inputs, *self._states)):
+            if operand is None:
+                continue
+            tensor = getattr(request, "xyz"[number]) if number < 3 else request.states.add()
+            if not isinstance(operand, StepResult):
+                tensor.CopyFrom(await packer.pack(number, operand))
+            elif operand.step in positions:
+                reference = tensor_pb2.StepResult(
+                    step=positions[operand.step], result=operand.result
+                )
+                tensor.step.CopyFrom(reference)
+            else:
+                raise ValueError("a Step can be an input only to a later step of its batch")
+        return request, packer.sources
+
+    def _values(
+        self,
+        response: pb.ReduceResponse,
+        arrays: Iterable[NDArray[Any]],
+        handle: Callable[[store_pb2.TensorInfo], Resident],
+    ) -> list[Any]:
+        """An array, a handle or None for each result. `arrays` has those that came back."""
+        returned = iter(arrays)
+        values: list[Any] = []
+        for destination, result in zip(self._destinations, response.results, strict=True):
+            match destination:
+                case None:
+                    values.append(next(returned))
+                case Store():
+                    values.append(handle(result.resident))
+                case Update(tensor):
+                    tensor._observe(result.resident)
+                    values.append(tensor)
+                case Discard():
+                    values.append(None)
+        return values
+
+    def _answer(self, values: Sequence[Any]) -> Any:
+        """Puts `_values` in the form that the caller expects."""
+        if self._partial:
+            return values[0].tobytes() if isinstance(values[0], np.ndarray) else values[0]
+        plain = [v[()] if isinstance(v, np.ndarray) and v.ndim == 0 else v for v in values]
+        return tuple(plain) if self._spec.many else plain[0]
+
+
+def _as_input(value: Any) -> Operand | StepResult:
+    if isinstance(value, Step):
+        if len(value._destinations) != 1:
+            raise ValueError("this step has several results; pick one, as in step[0]")
+        return value[0]
+    return value if isinstance(value, StepResult) else as_operand(value)
+
+
+def _as_state(value: Any) -> Operand | StepResult:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return np.frombuffer(value, np.uint8)
+    if not isinstance(value, Resident | Step | StepResult | np.ndarray):
+        raise TypeError(
+            f"a state is bytes, a resident tensor or a Step, not {type(value).__name__}"
+        )
+    return _as_input(value)
+
+
+def _destinations(store: bool | str, to: Target, count: int) -> list[Destination | None]:
+    if store is not False:
+        if to is not None:
+            raise TypeError("give store or to, not both")
+        if not isinstance(store, bool | str):
+            raise TypeError(f"store is True or a name, not {type(store).__name__}; see to=")
+        to = Store() if store is True else Store(store)
+    if to is None or isinstance(to, Discard) or (isinstance(to, Store) and not to.name):
+        return [to] * count
+    listed: list[Any] = list(to) if isinstance(to, list | tuple) else [to]
+    if len(listed) != count:
+        raise ValueError(f"{count} results need a list of {count} destinations, not {len(listed)}")
+    return listed

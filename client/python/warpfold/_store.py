@@ -1,0 +1,74 @@
+"""Moves whole tensors to and from the server."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpfold import _dtypes
+from warpfold._channel import Deadline
+from warpfold._destinations import Store, Update, encode_destination, is_guarded
+from warpfold._download import download
+from warpfold._packing import Operand, Packer, as_operand
+from warpfold._resident import Resident
+from warpfold._session import Session
+from warpfold._upload import Rows, upload
+from warpfold.v1 import store_pb2 as pb
+
+
+async def put(
+    session: Session, value: Any, destination: Store | Update, deadline: Deadline
+) -> pb.TensorInfo:
+    operand, dtype = as_operand(value), None
+    if isinstance(operand, Rows):
+        raise TypeError("an upload needs its shape first; reserve a capacity and append each block")
+    if isinstance(destination, Update):
+        operand = _convertible(value, operand, destination.tensor)
+        dtype = _dtypes.from_numpy(destination.tensor.dtype)
+    target = encode_destination(destination)
+    server = await session.server(deadline)
+
+    async def attempt() -> pb.TensorInfo:
+        packer = Packer(session, server.max_message_bytes - target.ByteSize())
+        first = pb.PutRequest(tensor=await packer.pack(0, operand, dtype), destination=target)
+        with session.stream(pb.PutResponse, deadline) as stream:
+            await upload(stream, first, packer.sources)
+            info = (await stream.receive()).info
+            await stream.finish()
+            return info
+
+    return await session.retrying(attempt, deadline, is_guarded(destination))
+
+
+async def update(value: Any, destination: Update, timeout: float | None) -> int:
+    """Gives the new version."""
+    session = destination.tensor._session
+    info = await put(session, value, destination, session.deadline(timeout))
+    destination.tensor._observe(info)
+    return info.version
+
+
+async def get(tensor: Resident, timeout: float | None) -> NDArray[Any]:
+    session = tensor._session
+    deadline = session.deadline(timeout)
+
+    async def attempt() -> NDArray[Any]:
+        with session.stream(pb.GetResponse, deadline) as stream:
+            await stream.send(pb.GetRequest(tensor=tensor._reference()), last=True)
+            head = await stream.receive()
+            array = await download(stream, head.tensor)
+            await stream.finish()
+            tensor._observe(head.info)
+            return array
+
+    return await session.retrying(attempt, deadline, repeatable=True)
+
+
+def _convertible(value: Any, operand: Operand, target: Resident) -> Operand:
+    """Refuses a conversion to a lower kind, such as float to integer."""
+    if not isinstance(operand, np.ndarray):
+        return operand
+    if operand.size and _dtypes.kind_rank(operand.dtype) > _dtypes.kind_rank(target.dtype):
+        raise TypeError(f"{operand.dtype} values cannot go into a {target.dtype} tensor")
+    # NumPy checks that Python's integers fit, but only if it sees them before they are an array.
+    return np.asarray(value, target.dtype) if isinstance(value, int | list | tuple) else operand

@@ -1,0 +1,113 @@
+"""Inputs whose bytes follow the first message of a call, and the order in which they are sent."""
+
+import math
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from warpfold import _arrays, _dtypes
+from warpfold._channel import Stream
+from warpfold.v1 import store_pb2, tensor_pb2
+
+_END = object()
+
+
+class Rows:
+    """A caller's blocks of rows. The first gives the type and the shape of a row."""
+
+    def __init__(self, blocks: Iterable[Any] | AsyncIterable[Any]) -> None:
+        self.is_async = isinstance(blocks, AsyncIterable)
+        self._blocks: Any = aiter(blocks) if isinstance(blocks, AsyncIterable) else iter(blocks)
+        self._form: tuple[tensor_pb2.Dtype, tuple[int, ...]] | None = None
+        self._count = 0
+
+    @staticmethod
+    def accepts(value: Any) -> bool:
+        """Lists and arrays are iterable too, but each is one tensor."""
+        if isinstance(value, Sequence) or hasattr(value, "__array__"):
+            return False
+        return isinstance(value, Iterable | AsyncIterable) and not hasattr(value, "__dlpack__")
+
+    async def first(self) -> NDArray[Any]:
+        if self._form is not None:
+            raise ValueError("these blocks have already been sent, and cannot be read again")
+        block = await self.next()
+        if block is None:
+            raise ValueError("the stream has no blocks, and so no type; a block of 0 rows would do")
+        return block
+
+    async def next(self) -> NDArray[Any] | None:
+        value = await anext(self._blocks, _END) if self.is_async else next(self._blocks, _END)
+        if value is _END:
+            return None
+        block = _arrays.as_array(value)
+        if block.ndim == 0:
+            raise ValueError(f"block {self._count} is a scalar; a block needs an axis of rows")
+        form = _dtypes.from_numpy(block.dtype), block.shape[1:]
+        self._form = self._form or form
+        if form != self._form:
+            raise ValueError(
+                f"block {self._count} has {block.dtype} rows of shape {form[1]}, but the first "
+                f"had {_dtypes.to_numpy(self._form[0])} rows of shape {self._form[1]}"
+            )
+        if 0 in form[1]:
+            raise ValueError(f"rows of shape {form[1]} have no bytes by which to count them")
+        self._count += 1
+        return block
+
+
+class Source:
+    """One streamed tensor: an array, and any blocks that follow it."""
+
+    def __init__(self, array: NDArray[Any], dtype: tensor_pb2.Dtype, more: Rows | None) -> None:
+        self.more = more
+        self.shape = array.shape if more is None else (-1, *array.shape[1:])
+        self._block: NDArray[Any] | None = array
+        self._dtype = dtype
+        self._pieces: Iterator[bytes] = iter(())
+        self._bytes_sent = 0
+
+    def progress(self, *, in_rows: bool) -> float:
+        """The rows sent so far, or the share of the whole."""
+        elements = self._bytes_sent / _dtypes.to_numpy(self._dtype).itemsize
+        return elements / max(1, math.prod(self.shape[1:] if in_rows else self.shape))
+
+    async def next(self, limit: int) -> bytes | None:
+        """Takes a block only once the last is copied, so the caller can reuse its buffer."""
+        while (piece := next(self._pieces, None)) is None:
+            block, self._block = self._block, None
+            if block is None and self.more is not None:
+                block = await self.more.next()
+            if block is None:
+                return None
+            self._pieces = _arrays.pieces(block, self._dtype, limit)
+        self._bytes_sent += len(piece)
+        return piece
+
+
+async def upload(stream: Stream[Any], first: Any, sources: Mapping[int, Source]) -> None:
+    """Sends all of a Put or a ReduceStream. If this raises, the server has not seen `end`."""
+    await stream.send(first, last=not sources)
+    if not sources:
+        return
+    accepted: store_pb2.Accepted = (await stream.receive()).accepted
+    message_type = type(first)
+
+    async def send_in_step(numbers: Iterable[int]) -> None:
+        unfinished = {number: sources[number] for number in numbers}
+        in_rows = any(source.more is not None for source in unfinished.values())
+        while unfinished:
+            number = min(unfinished, key=lambda n: unfinished[n].progress(in_rows=in_rows))
+            piece = await unfinished[number].next(accepted.chunk_bytes)
+            if piece is None:
+                del unfinished[number]
+                continue
+            message = message_type()
+            message.chunk.tensor, message.chunk.data = number, piece
+            await stream.send(message)
+
+    for number in accepted.send_first:
+        await send_in_step([number])
+    await send_in_step(sources.keys() - set(accepted.send_first))
+    await stream.send(message_type(end=True), last=True)
