@@ -41,22 +41,14 @@ lint_proto() {
 }
 
 lint_python() {
-  local venv=$BUILD/tools/python requirements=scripts/lint-requirements.txt files
-  mapfile -t files < <(sources '*.py')
-  if ((${#files[@]} == 0)); then
-    echo "There are no Python files."
-    return
-  fi
-  # The copy is made last, so it also shows that the installation finished.
-  if ! cmp --silent "$requirements" "$venv/requirements.txt"; then
-    install_packages python3-venv
-    python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --requirement "$requirements"
-    cp "$requirements" "$venv/requirements.txt"
-  fi
-  "$venv/bin/ruff" check "${files[@]}"
-  "$venv/bin/ruff" format --diff "${files[@]}"
-  "$venv/bin/mypy" "${files[@]}"
+  local product tests
+  mapfile -t product < <(sources '*.py' ':!tests')
+  mapfile -t tests < <(sources 'tests/*.py')
+  prepare_python
+  "$VENV/bin/ruff" check "${product[@]}" "${tests[@]}"
+  "$VENV/bin/ruff" format --diff "${product[@]}" "${tests[@]}"
+  "$VENV/bin/mypy" --strict "${product[@]}"
+  "$VENV/bin/mypy" --cache-dir .mypy_cache/tests "${tests[@]}"
 }
 
 # The sources that this configuration compiles, which without the CUDA Toolkit is not all of them,

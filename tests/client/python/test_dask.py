@@ -1,0 +1,152 @@
+"""warpfold.dask, on two worker processes and two servers."""
+
+import contextlib
+import signal
+
+import dask
+import dask.array as da
+import ml_dtypes
+import numpy as np
+import psutil
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import warpfold
+from cluster import two_workers
+from harness import Relay
+from reference import GEOMETRIC_MEAN
+
+X = np.random.default_rng(1).normal(size=(7, 5, 6))
+CHUNKS = ((3, 0, 4), (0, 2, 3), (5, 1))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with two_workers() as client:
+        yield client
+
+
+@pytest.fixture
+def servers(server, tight_server):
+    return [server.address, tight_server.address]
+
+
+def check(cluster, lazy, expected):
+    for array, result, wanted in zip(
+        lazy, dask.compute(*lazy, scheduler=cluster), expected, strict=True
+    ):
+        assert (array.shape, array.dtype) == (result.shape, result.dtype)
+        assert_allclose(result, wanted, rtol=1e-12, strict=True)
+
+
+def test_the_cluster_listens_only_on_loopback(cluster):
+    this = psutil.Process()
+    listening = {
+        connection.laddr.ip
+        for process in (this, *this.children())
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert len(cluster.nthreads()) == 2
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("axes", [None, 0, -1, (2, 0), ()])
+def test_any_axes_of_uneven_and_empty_chunks(cluster, servers, axes, keepdims):
+    options = {"axes": axes, "keepdims": keepdims, "servers": servers, "split_every": 3}
+    lazy = warpfold.dask.reduce(["var", "min", "argmax"], da.from_array(X, CHUNKS), **options)
+
+    reduced = sorted(np.arange(3)[slice(None) if axes is None else np.ravel(axes).astype(int)])
+    slices = np.moveaxis(X, reduced, range(len(reduced)))
+    argmax = slices.reshape(-1, *slices.shape[len(reduced) :]).argmax(0)
+    least = X.min(axes, keepdims=keepdims)
+    check(cluster, lazy, [X.var(axes, keepdims=keepdims), least, argmax.reshape(least.shape)])
+
+
+def test_pairs_are_broadcast_and_may_be_chunked_differently(cluster, servers):
+    x, other, query = da.from_array(X, CHUNKS), da.from_array(X[::-1], 4), X[0, 0]
+    lazy = [
+        warpfold.dask.reduce("dot", x, query, axes=2, servers=servers),
+        warpfold.dask.reduce("euclidean", x, other, axes=0, servers=servers),
+    ]
+    check(cluster, lazy, [X @ query, np.linalg.norm(X - X[::-1], axis=0)])
+
+
+def test_options_apply_once_to_the_whole(cluster, servers):
+    x = da.from_array(X, CHUNKS)
+    fold = warpfold.Reduction(GEOMETRIC_MEAN, where="x > t")
+    lazy = warpfold.dask.reduce(
+        ["sum", "std", fold], x, initial=100, ddof=1, params={"t": 0}, servers=servers
+    )
+    other = warpfold.dask.reduce("sum", x, initial=7, servers=servers)
+    expected = [X.sum() + 100, X.std(ddof=1), np.exp(np.log(X[X > 0]).mean()), X.sum() + 7]
+    check(cluster, [*lazy, other], expected)
+
+
+def test_empty_arrays_and_scalars(cluster, servers):
+    empty = da.zeros((0, 4), chunks=((0, 0), 2))
+    lazy = [
+        warpfold.dask.reduce("max", empty, axes=0, initial=3, servers=servers),
+        warpfold.dask.reduce("max", empty, axes=1, servers=servers),
+        warpfold.dask.reduce("max", da.asarray(2.5), servers=servers),
+    ]
+    check(cluster, lazy, [np.full(4, 3.0), np.empty(0), np.float64(2.5)])
+
+
+def test_it_is_lazy_and_works_with_threads(servers):
+    read = []
+
+    def load(block):
+        read.append(block.size)
+        return block.astype(ml_dtypes.bfloat16)
+
+    x = da.arange(12, chunks=5).map_blocks(load, meta=np.empty(0, ml_dtypes.bfloat16))
+    low, high = warpfold.dask.reduce(["min", "max"], x, servers=servers)
+    assert (read, high.dtype) == ([], ml_dtypes.bfloat16)
+    assert (high - low).compute(scheduler="threads") == 11
+    assert sorted(read) == [2, 5, 5]
+
+
+def test_mistakes_are_raised_before_anything_is_computed(servers):
+    x = da.from_array(X, CHUNKS)
+    for op, array, options, words in [
+        ("summ", x, {}, "summ"),
+        ("sum", x, {"axes": 3}, "3"),
+        ("max", x[:0], {}, "initial"),
+        ("sum", x[x > 0], {}, "compute_chunk_sizes"),
+        ("sum", x, {"servers": servers[0]}, "list"),
+        ("sum", x, {"split_every": 1}, "at least 2"),
+        ("sum", x, {"store": True}, "no option 'store'"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            warpfold.dask.reduce(op, array, **{"servers": servers, **options})
+
+
+def test_a_tasks_error_keeps_its_type(cluster, servers):
+    untrue = da.ones(4, chunks=2).map_blocks(np.complex64, meta=np.empty(0))
+    with pytest.raises(warpfold.InvalidArgumentError, match="c64"):
+        warpfold.dask.reduce("max", untrue, servers=servers).compute(scheduler=cluster)
+
+
+def test_a_server_is_killed_midway(cluster, server, start_server):
+    # It is due 8 of the 16 chunks, two at most at a time, and dies within its fourth.
+    chunks = da.random.default_rng(2).normal(size=(16 * 400, 400), chunks=400)
+    x = chunks.compute(scheduler="sync")
+    victim = start_server()
+    with contextlib.closing(Relay(victim, fatal_bytes=3.5 * x.nbytes / 16)) as relay:
+        lazy = warpfold.dask.reduce(
+            ["var", "argmax"],
+            chunks,
+            axes=0,
+            servers=[relay.address, server.address],
+            split_every=4,
+        )
+        assert victim.process.poll() is None
+        var, argmax = dask.compute(*lazy, scheduler=cluster)
+        assert victim.process.poll() == -signal.SIGKILL
+        assert_allclose(var, x.var(0), rtol=1e-12)
+        assert_array_equal(argmax, x.argmax(0))
+
+        with pytest.raises(warpfold.UnavailableError, match=f"(?s)no server.*{relay.address}"):
+            warpfold.dask.reduce("sum", x, servers=[relay.address])
