@@ -1,0 +1,234 @@
+// What moving data costs, through the C++ client and a real server on the CPU.
+//
+// Each result is checked before it is timed. A case is timed in turn with its yardstick, and
+// reports the median of the ratios, so that a noisy machine moves both sides alike.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "client/cpp/client.h"
+#include "client/cpp/shared_memory.h"
+#include "common/status.h"
+#include "tests/bench/empty_server.h"
+#include "tests/e2e/server_process.h"
+
+namespace warpfold::bench {
+namespace {
+
+constexpr int kRounds = 21;
+constexpr int64_t kFloats = int64_t{1} << 26;  // 256 MiB.
+
+// The data is 0, 1, ... 250, 0, 1, ...: no power of two is a multiple of the period.
+constexpr int64_t kPeriod = 251;
+
+template <typename T>
+void FillPattern(std::span<T> elements) {
+  for (size_t k = 0; k < elements.size(); ++k) elements[k] = static_cast<T>(k % kPeriod);
+}
+
+constexpr int64_t SumOfPattern(int64_t count) {
+  const int64_t rest = count % kPeriod;
+  return count / kPeriod * (kPeriod * (kPeriod - 1) / 2) + rest * (rest - 1) / 2;
+}
+
+// Every value here is an integer under 2^53.
+absl::Status Expect(const Result& result, int64_t wanted) {
+  const double got = ToDouble(ReadElement(result.tensor.dtype, result.tensor.view().bytes.data()));
+  if (got == static_cast<double>(wanted)) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat(result.label, " gave ", ToString(got), ", not ", wanted));
+}
+
+ReduceSpec ExactSum() { return {.reductions = {{.op = "sum", .out_dtype = DType::kF64}}}; }
+
+absl::Status CheckSum(const Client& client, const Operand& floats) {
+  WF_ASSIGN_OR_RETURN(const Reply reply, client.Reduce(floats, ExactSum()));
+  return Expect(reply.results[0], SumOfPattern(kFloats));
+}
+
+using Action = std::function<absl::Status()>;
+
+absl::StatusOr<double> Seconds(const Action& action) {
+  const auto start = std::chrono::steady_clock::now();
+  WF_RETURN_IF_ERROR(action());
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// Prints how many times as fast as `yardstick` the case is.
+absl::Status Compare(const char* name, const Action& action, const char* yardstick_name,
+                     const Action& yardstick, double target) {
+  WF_RETURN_IF_ERROR(action());
+  WF_RETURN_IF_ERROR(yardstick());
+  std::vector<double> own(kRounds);
+  std::vector<double> other(kRounds);
+  std::vector<double> ratios(kRounds);
+  for (int k = 0; k < kRounds; ++k) {
+    WF_ASSIGN_OR_RETURN(own[k], Seconds(action));
+    WF_ASSIGN_OR_RETURN(other[k], Seconds(yardstick));
+    ratios[k] = other[k] / own[k];
+  }
+  const double ratio = Median(ratios);
+  std::printf("%-22s %7.2f ms   %-14s %7.2f ms   %5.2f times as fast, target %.1f%s\n", name,
+              Median(own) * 1e3, yardstick_name, Median(other) * 1e3, ratio, target,
+              ratio >= target ? "" : ": MISSED");
+  return absl::OkStatus();
+}
+
+struct Rig {
+  const Client& client;
+  pid_t server;
+  EmptyServer& empty;
+};
+
+absl::Status Streams(const Rig& rig) {
+  std::vector<float> data(kFloats);
+  FillPattern(std::span(data));
+  const TensorView view = View(data);
+  const Action discard = [&] { return rig.empty.Send(view.bytes); };
+  const Action upload = [&] { return rig.client.Put(view, StoreAs("data")).status(); };
+
+  WF_RETURN_IF_ERROR(upload());
+  WF_RETURN_IF_ERROR(CheckSum(rig.client, ResidentView{"data"}));
+  WF_RETURN_IF_ERROR(Compare("upload, 256 MiB", upload, "empty handler", discard, 0.8));
+  return Compare(
+      "streamed sum, 256 MiB", [&] { return CheckSum(rig.client, view); }, "empty handler", discard,
+      0.8);
+}
+
+absl::Status Shared(const Rig& rig) {
+  WF_ASSIGN_OR_RETURN(const SharedMemory memory,
+                      SharedMemory::Create(rig.client, kFloats * sizeof(float)));
+  FillPattern(memory.data<float>());
+  WF_ASSIGN_OR_RETURN(const TensorInfo resident, rig.client.Put(View(memory.data<float>())));
+  return Compare(
+      "shared sum, 256 MiB", [&] { return CheckSum(rig.client, memory.View<float>({kFloats})); },
+      "resident", [&] { return CheckSum(rig.client, View(resident)); }, 0.9);
+}
+
+absl::Status Batch(const Rig& rig) {
+  constexpr int64_t kSteps = 1000;
+  constexpr int64_t kLength = 64;
+  std::vector<float> data(kSteps + kLength);
+  FillPattern(std::span(data));
+  std::vector<ReduceRequest> steps;
+  steps.reserve(kSteps);
+  for (int64_t k = 0; k < kSteps; ++k) {
+    steps.push_back({{View(std::span(data).subspan(k, kLength))}, ExactSum()});
+  }
+  const auto check = [&](int64_t k, const absl::StatusOr<Reply>& reply) {
+    if (!reply.ok()) return reply.status();
+    return Expect(reply->results[0], SumOfPattern(k + kLength) - SumOfPattern(k));
+  };
+  const Action together = [&]() -> absl::Status {
+    WF_ASSIGN_OR_RETURN(const BatchReply replies, rig.client.Batch(steps));
+    for (int64_t k = 0; k < kSteps; ++k) WF_RETURN_IF_ERROR(check(k, replies[k]));
+    return absl::OkStatus();
+  };
+  const Action one_by_one = [&] {
+    for (int64_t k = 0; k < kSteps; ++k) WF_RETURN_IF_ERROR(check(k, rig.client.Reduce(steps[k])));
+    return absl::OkStatus();
+  };
+  return Compare("batch of 1,000 sums", together, "one by one", one_by_one, 10);
+}
+
+absl::Status CheckPeakMemory(const char* name, pid_t process) {
+  constexpr int64_t kLimitMiB = 512;
+  std::ifstream status(absl::StrCat("/proc/", process, "/status"));
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  int64_t kib = 0;
+  if (!(status >> kib)) return absl::NotFoundError("/proc has no figure for peak memory");
+  const int64_t mib = kib >> 10;
+  std::printf("  peak memory of the %s: %ld MiB, limit %ld\n", name, mib, kLimitMiB);
+  if (mib < kLimitMiB) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the ", name, " took too much memory"));
+}
+
+// 2^32 elements of i16, made as they are sent, of a length that the server is not told.
+absl::Status Large(const Rig& rig) {
+  constexpr int64_t kCount = int64_t{1} << 32;
+  constexpr int64_t kPeakAt = (int64_t{3} << 30) + 12'345;
+  constexpr int16_t kPeak = 30'000;
+  constexpr int64_t kMostAtOnce = kChunkBytes / sizeof(int16_t);
+
+  std::vector<int16_t> pattern(kMostAtOnce + kPeriod);
+  FillPattern(std::span(pattern));
+  int64_t made = 0;
+  const Source source = [&](std::span<std::byte> buffer) {
+    const int64_t count = std::min({std::ssize(buffer) / 2, kMostAtOnce, kCount - made});
+    std::memcpy(buffer.data(), &pattern[made % kPeriod], count * 2);
+    if (made <= kPeakAt && kPeakAt < made + count) {
+      std::memcpy(&buffer[(kPeakAt - made) * 2], &kPeak, 2);
+    }
+    made += count;
+    return count * 2;
+  };
+  const ReduceRequest request = {
+      {Streamed{DType::kI16, {kUnknownExtent}}},
+      {.reductions = {{.op = "count"}, {.op = "sum"}, {.op = "max"}, {.op = "argmax"}}}};
+  const std::vector<int64_t> wanted = {kCount, SumOfPattern(kCount) - kPeakAt % kPeriod + kPeak,
+                                       kPeak, kPeakAt};
+
+  WF_ASSIGN_OR_RETURN(const double seconds, Seconds([&]() -> absl::Status {
+                        WF_ASSIGN_OR_RETURN(const Reply reply,
+                                            rig.client.ReduceFrom(request, {source}));
+                        for (size_t k = 0; k < wanted.size(); ++k)
+                          WF_RETURN_IF_ERROR(Expect(reply.results[k], wanted[k]));
+                        return absl::OkStatus();
+                      }));
+  std::printf("8 GiB stream in %.1f s: count, sum, max and argmax (%ld) are exact\n", seconds,
+              kPeakAt);
+  WF_RETURN_IF_ERROR(CheckPeakMemory("server", rig.server));
+  return CheckPeakMemory("client", getpid());
+}
+
+struct Case {
+  std::string name;
+  absl::Status (*run)(const Rig&);
+};
+
+absl::Status RunWithOwnServer(const Case& c, EmptyServer& empty) {
+  WF_ASSIGN_OR_RETURN(const auto server,
+                      test::ServerProcess::Start({.flags = {"--allow-shared-memory"}}));
+  WF_ASSIGN_OR_RETURN(const Client client, Client::Connect(server->address()));
+  return c.run({client, server->pid(), empty});
+}
+
+int Main(const std::vector<std::string>& names) {
+  // The first runs before the others have raised this process's peak memory.
+  const std::vector<Case> cases = {
+      {"large", Large}, {"streams", Streams}, {"shared", Shared}, {"batch", Batch}};
+  for (const std::string& name : names) {
+    if (std::ranges::count(cases, name, &Case::name) > 0) continue;
+    std::fputs("usage: warpfold-bench-transfer [large] [streams] [shared] [batch]\n", stderr);
+    return 2;
+  }
+  setlinebuf(stdout);
+  EmptyServer empty;
+  int exit_code = 0;
+  for (const Case& c : cases) {
+    if (!names.empty() && std::ranges::count(names, c.name) == 0) continue;
+    if (const absl::Status status = RunWithOwnServer(c, empty); !status.ok()) {
+      std::fprintf(stderr, "%s: %s\n", c.name.c_str(), status.ToString().c_str());
+      exit_code = 1;
+    }
+  }
+  return exit_code;
+}
+
+}  // namespace
+}  // namespace warpfold::bench
+
+int main(int argc, char** argv) { return warpfold::bench::Main({argv + 1, argv + argc}); }
