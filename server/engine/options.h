@@ -1,4 +1,4 @@
-// The engine's limits, each with the server's flag for it.
+// The engine's settings, with the server's flags for them.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/request.h"
 
 namespace warpfold {
 
@@ -21,6 +22,10 @@ struct EngineOptions {
   int64_t device_memory = 0;   // --device-memory, which the other two share.
   int64_t resident_bytes = 0;  // --resident-bytes
   int64_t working_bytes = 0;   // --working-bytes
+
+  // How much of a stream is reduced at a time. At the size of a chunk, most slabs are reduced where
+  // they arrived, while they are still cached.
+  int64_t slab_bytes = kChunkBytes;
 
   bool allow_shared_memory = false;                // --allow-shared-memory
   std::string shared_memory_prefix = "warpfold-";  // --shared-memory-prefix

@@ -273,7 +273,8 @@ class Call {
   }
 
   absl::Status Receive() {
-    WF_ASSIGN_OR_RETURN(slabs_, Slabs::Cut(request_.inputs, problem_.shape));
+    WF_ASSIGN_OR_RETURN(slabs_,
+                        Slabs::Cut(request_.inputs, problem_.shape, resources_.options.slab_bytes));
     if (recipe_ != nullptr) WF_RETURN_IF_ERROR(Reserve());
 
     Intake intake(runner_);

@@ -13,8 +13,6 @@
 namespace warpfold {
 namespace {
 
-// That of a chunk, so that most slabs are reduced where they arrived, while they are still cached.
-constexpr int64_t kSlabBytes = kChunkBytes;
 constexpr int64_t kLongestLead = int64_t{64} << 20;
 
 // A streamed input with the rank of the whole.
@@ -50,18 +48,19 @@ std::vector<Candidate> CandidatesOf(std::span<const Operand> inputs, size_t rank
 
 }  // namespace
 
-absl::StatusOr<std::optional<Slabs>> Slabs::Cut(std::span<const Operand> inputs, Shape shape) {
+absl::StatusOr<std::optional<Slabs>> Slabs::Cut(std::span<const Operand> inputs, Shape shape,
+                                                int64_t slab_bytes) {
   const std::vector<Candidate> candidates = CandidatesOf(inputs, shape.size());
   if (candidates.empty()) return std::nullopt;
   const Candidate& largest = *std::ranges::max_element(candidates, {}, [](const Candidate& c) {
     return std::tuple(c.open_ended, c.BytesFrom(c.open_ended ? 1 : 0));
   });
-  if (!largest.open_ended && largest.BytesFrom(0) <= kSlabBytes) return std::nullopt;
+  if (!largest.open_ended && largest.BytesFrom(0) <= slab_bytes) return std::nullopt;
 
   Slabs slabs;
   slabs.open_ended_ = largest.open_ended;
   if (slabs.open_ended_) shape[0] = kUnknownExtent;
-  while (largest.BytesFrom(slabs.axis_ + 1) > kSlabBytes) ++slabs.axis_;
+  while (largest.BytesFrom(slabs.axis_ + 1) > slab_bytes) ++slabs.axis_;
   for (const Candidate& candidate : candidates) {
     if (candidate.Follows(shape, slabs.axis_)) {
       Flow& flow = slabs.flows_[candidate.input];
@@ -71,12 +70,12 @@ absl::StatusOr<std::optional<Slabs>> Slabs::Cut(std::span<const Operand> inputs,
       return Invalid(InputName(candidate.input),
                      " needs a known first extent: its rows are empty, "
                      "or are broadcast across rows of over ",
-                     kSlabBytes, " bytes");
+                     slab_bytes, " bytes");
     }
   }
   if (!slabs.Flows(largest.input)) return std::nullopt;
 
-  slabs.run_ = kSlabBytes / slabs.flows_[largest.input].unit;
+  slabs.run_ = slab_bytes / slabs.flows_[largest.input].unit;
   slabs.origin_.resize(shape.size());
   slabs.shape_ = std::move(shape);
   if (slabs.open_ended_) slabs.shape_[0] = kMaxElements;
@@ -123,7 +122,7 @@ std::span<const std::byte> Slabs::Flow::Take(int64_t bytes) {
 absl::Status Slabs::Keep() {
   for (int k = 0; k < kMaxInputs; ++k) {
     Flow& flow = flows_[k];
-    if (flow.size() > kLongestLead + kSlabBytes) {
+    if (flow.size() > kLongestLead + run_ * flow.unit) {
       return Invalid(InputName(k), " is more than ", kLongestLead,
                      " bytes ahead; send the tensors in send_first, and then the others in step");
     }

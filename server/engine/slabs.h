@@ -27,7 +27,8 @@ class Slabs {
  public:
   // `shape` is what the inputs broadcast to, with 0 for an unknown extent. Gives nothing if the
   // inputs are small, or are all read more than once.
-  static absl::StatusOr<std::optional<Slabs>> Cut(std::span<const Operand> inputs, Shape shape);
+  static absl::StatusOr<std::optional<Slabs>> Cut(std::span<const Operand> inputs, Shape shape,
+                                                  int64_t slab_bytes);
 
   // Whether a tensor comes in slabs. Other streamed ones are needed whole.
   bool Flows(int tensor) const {

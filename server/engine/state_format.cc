@@ -117,7 +117,7 @@ absl::StatusOr<std::vector<int64_t>> FieldOffsets(int64_t header_bytes, const Sh
                                                   std::span<const fold::Field> fields) {
   WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
   if (outputs > kMostOutputs) {
-    return Invalid("a state of shape ", ShapeToString(shape), " would fit no memory");
+    return Invalid("a partial state of shape ", ShapeToString(shape), " would fit no memory");
   }
   std::vector<int64_t> offsets = {header_bytes};
   for (const fold::Field& field : fields) {

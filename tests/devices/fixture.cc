@@ -60,9 +60,8 @@ absl::Status WithRequest(const absl::Status& status, const Request& request) {
   return {status.code(), absl::StrCat(status.message(), Describe(request))};
 }
 
-absl::Status CompareWithReference(const Request& request) {
+absl::Status CompareWithReference(const absl::StatusOr<Reply>& reply, const Request& request) {
   const auto expected = reference::Reduce(request.inputs, request.spec);
-  const absl::StatusOr<Reply> reply = Ask(request);
   if (reply.status().code() != expected.status().code()) {
     return absl::UnknownError(
         absl::StrCat("got ", reply.status().ToString(), ", wanted ", expected.status().ToString()));
@@ -111,6 +110,17 @@ std::unique_ptr<Device> OpenDevice(int cpu_threads) {
   return *std::move(device);
 }
 
+std::vector<std::unique_ptr<Device>> OpenDevices() {
+  std::vector<std::unique_ptr<Device>> devices = Alone(OpenDevice());
+#ifdef WARPFOLD_HAVE_CUDA
+  if (OnCuda()) {
+    auto second = OpenCudaDevices({.ordinals = {1}});
+    devices.push_back(second.ok() ? std::move(second->front()) : OpenCpuDevice(0).value());
+  }
+#endif
+  return devices;
+}
+
 bool OnCuda() {
   const std::string kind = Setting("WARPFOLD_TEST_DEVICE", "cpu");
   if (kind != "cpu" && kind != "cuda") Abandon(Invalid("WARPFOLD_TEST_DEVICE must be cpu or cuda"));
@@ -155,9 +165,11 @@ absl::StatusOr<Reply> Ask(const Request& request, Engine& engine) {
   return reply;
 }
 
-absl::Status Agrees(const Request& request) {
-  return WithRequest(CompareWithReference(request), request);
+absl::Status Judge(const absl::StatusOr<Reply>& reply, const Request& request) {
+  return WithRequest(CompareWithReference(reply, request), request);
 }
+
+absl::Status Agrees(const Request& request) { return Judge(Ask(request), request); }
 
 absl::Status Gives(const Request& request, const std::vector<Answer>& answers) {
   return WithRequest(CompareWithAnswers(request, answers), request);

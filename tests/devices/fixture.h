@@ -22,6 +22,9 @@ namespace warpfold::test {
 // so that no test can pass on another device. The first call prints the device's name.
 std::unique_ptr<Device> OpenDevice(int cpu_threads = 0);
 
+// That device, and beside a GPU a second one: another GPU if there is one, and otherwise the CPU.
+std::vector<std::unique_ptr<Device>> OpenDevices();
+
 bool OnCuda();
 bool OnSimulator();
 uint64_t Seed();
@@ -40,7 +43,10 @@ Engine& SharedEngine();
 
 absl::StatusOr<Reply> Ask(const Request& request, Engine& engine = SharedEngine());
 
-// Whether the device answers as the reference does. A failure describes the request.
+// Whether `reply` is the reference's answer, or the same refusal. A failure describes the request.
+absl::Status Judge(const absl::StatusOr<Reply>& reply, const Request& request);
+
+// Whether the device answers as the reference does.
 absl::Status Agrees(const Request& request);
 
 // One result, written out.
