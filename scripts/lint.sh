@@ -63,10 +63,13 @@ tidy_sources() {
 }
 
 lint_tidy() {
-  install_packages clang-tidy-19
   task_build # For the generated headers.
+  # From release 22 it skips system headers, and so takes a quarter of the time. Ubuntu 24.04 lacks it.
+  local tidy=clang-tidy-22
+  (install_packages "$tidy") || tidy=clang-tidy-19
+  install_packages "$tidy"
   tidy_sources | xargs --max-procs="$JOBS" --max-args=1 \
-    clang-tidy-19 -p "$BUILD" --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics
+    "$tidy" -p "$BUILD" --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics
 }
 
 # Runs every check asked for, even after one has failed.

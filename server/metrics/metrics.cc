@@ -97,7 +97,7 @@ class Metrics::Series : public prometheus::Collectable {
     Watch watch = {
         std::move(usage),
         gauge("streams", "Streams in the device's pool."),
-        gauge("streams_in_use", "Streams that requests hold."),
+        gauge("streams_in_use", "Streams that copies and kernels hold."),
         gauge("device_memory_used_bytes", "Device memory held in buffers."),
         gauge("resident_bytes", "Use of the budget for resident tensors."),
         gauge("working_bytes", "Use of the budget for calls' states, results and copies.")};
