@@ -71,6 +71,8 @@ def from_dlpack(source: Any) -> NDArray[Any]:
             f"this {type(source).__name__} is on a GPU or another device (DLPack device type "
             f"{int(device_type)}); copy it to the CPU first, as with .cpu()"
         )
+    if hasattr(source, "resolve_neg"):
+        source = source.resolve_neg()  # PyTorch exports a lazily negated tensor without its sign.
     exporter = _Relabelled(source)
     array = np.from_dlpack(exporter)
     return array if exporter.true_type is None else array.view(exporter.true_type)

@@ -148,6 +148,12 @@ def test_dlpack(client):
     assert_array_equal(client.reduce("sum", Foreign(CUBE.T), axes=0), CUBE.T.sum(0))
 
 
+def test_a_lazy_negation_is_applied_first(client):
+    negated = Foreign(CUBE)
+    negated.resolve_neg = lambda: Foreign(-CUBE)
+    assert client.reduce("sum", negated) == -CUBE.sum()
+
+
 @pytest.mark.parametrize("versioned", [False, True])
 @pytest.mark.parametrize(("dtype", "type_code"), list(zip(NARROW, [4, 10, 12], strict=True)))
 def test_dlpack_types_that_numpy_refuses(client, dtype, type_code, versioned):
