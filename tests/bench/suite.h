@@ -1,0 +1,45 @@
+// The benchmark's cases, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/spec.h"
+#include "common/tensor.h"
+
+namespace warpfold::bench {
+
+// The sizes at which the targets are set.
+inline constexpr int64_t kCpuBytes = int64_t{256} << 20;
+inline constexpr int64_t kGpuBytes = 4 * kCpuBytes;
+
+// Which bandwidth target a case must meet. Only dense inputs with small results have one.
+enum class Target {
+  kNone,
+  kSum,         // 85% of a plain read on the CPU, and 90% of copy bandwidth on a GPU.
+  kDotOrCount,  // 85% of a plain read.
+  kExtreme,     // 80%: min and max.
+  kStatistic,   // 60%: var, argmax and the fused statistics.
+};
+
+struct Case {
+  std::string name;                // As in "sum/rows".
+  std::vector<TensorType> inputs;  // Each is a view of a buffer of its own, from element 0.
+  ReduceSpec spec;                 // Its axes are always given, ascending.
+  Target target = Target::kNone;
+  bool headline = false;          // One of the 17 cases that the others add to.
+  std::vector<Reduction> rivals;  // Built-ins: the slowest of them alone is a further yardstick.
+};
+
+// The cases, with inputs of about `bytes` each case. Above kCpuBytes the first extents grow, by a
+// whole factor. Below it the longest extents are halved, down to 4 KiB.
+std::vector<Case> Suite(int64_t bytes = kCpuBytes);
+
+// The size of the smallest buffer that holds `input`.
+int64_t BufferBytes(const TensorType& input);
+
+// The bytes of all elements of the inputs: what throughput is counted in.
+int64_t InputBytes(const Case& c);
+
+}  // namespace warpfold::bench
