@@ -7,6 +7,7 @@ for new operations, start a server and run this file as a program.
 
 import base64
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,16 @@ def reference(name, x, y):
     return expected(name, x, y)
 
 
+def fingerprint(client, names, type_name):
+    """Changes with the fields even where the results would not, as when two addends swap places.
+
+    Arithmetic on these inputs is exact in any order, so the bytes are the same on every machine.
+    """
+    x, y = inputs(np.zeros((2, 2, 5)), type_name)
+    x[:], y[:] = 1, 3
+    return zlib.crc32(client.reduce(reductions(names), x, y, axes=1, partial=True))
+
+
 def missing(client, type_name):
     """The operations that take this type and have no stored state."""
     code = _dtypes.from_name(type_name)
@@ -84,6 +95,8 @@ def test_every_operation_has_a_stored_state(client):
 @pytest.mark.parametrize("stored", STORED["states"], ids=lambda s: f"{s['type']} {s['ops'][:12]}")
 def test_a_stored_state_merges_with_a_fresh_one(client, stored):
     names = stored["ops"].split()
+    assert fingerprint(client, names, stored["type"]) == stored["fingerprint"]
+
     old, new = inputs(STORED["quarters"], stored["type"]), inputs(draw(2), stored["type"])
     shard = warpfold.Shard((0, old.shape[2]))
     fresh = client.reduce(reductions(names), *new, axes=1, shard=shard, partial=True)
@@ -109,8 +122,9 @@ def add_missing_states():
             for start in range(0, len(names), 14):
                 fused = names[start : start + 14]
                 state = client.reduce(reductions(fused), x, y, axes=1, partial=True)
-                text = base64.b64encode(state).decode()
-                STORED["states"].append({"type": type_name, "ops": " ".join(fused), "state": text})
+                entry = {"type": type_name, "ops": " ".join(fused)}
+                entry["fingerprint"] = fingerprint(client, fused, type_name)
+                STORED["states"].append(entry | {"state": base64.b64encode(state).decode()})
     lines = ",\n".join(json.dumps(state) for state in STORED["states"])
     FILE.write_text(f'{{"quarters": {STORED["quarters"]}, "states": [\n{lines}\n]}}\n')
 
