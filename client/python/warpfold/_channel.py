@@ -194,9 +194,9 @@ class Stream(Generic[Reply]):
         self._outbox = outbox
         self._reply = reply
 
-    async def send(self, message: Message, *, last: bool = False) -> None:
+    async def send(self, message: Message | bytes, *, last: bool = False) -> None:
         """Raises the call's error if it has failed."""
-        data = message.SerializeToString()
+        data = message if isinstance(message, bytes) else message.SerializeToString()
         # After the last message the call may well have ended, with replies yet to be read.
         if not await self._channel.wait(lambda: self._outbox.put(data)) and not last:
             await self.finish()

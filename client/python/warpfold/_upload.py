@@ -103,11 +103,28 @@ async def upload(stream: Stream[Any], first: Any, sources: Mapping[int, Source])
             if piece is None:
                 del unfinished[number]
                 continue
-            message = message_type()
-            message.chunk.tensor, message.chunk.data = number, piece
-            await stream.send(message)
+            await stream.send(_chunk_message(message_type, number, piece))
 
     for number in accepted.send_first:
         await send_in_step([number])
     await send_in_step(sources.keys() - set(accepted.send_first))
     await stream.send(message_type(end=True), last=True)
+
+
+def _chunk_message(message_type: Any, number: int, data: bytes) -> bytes:
+    """Serializes message_type(chunk=Chunk(tensor=number, data=data)) with one copy of the data.
+
+    Going through protobuf copies it again and again, and nearly doubles the client's CPU time.
+    """
+    chunk = tensor_pb2.Chunk(tensor=number).SerializeToString()
+    chunk += _field_header(tensor_pb2.Chunk.DATA_FIELD_NUMBER, len(data))
+    return _field_header(message_type.CHUNK_FIELD_NUMBER, len(chunk) + len(data)) + chunk + data
+
+
+def _field_header(field: int, length: int) -> bytes:
+    """The tag of a length-delimited field below 16, and its length as a varint."""
+    header = bytearray([field << 3 | 2])
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*header, length])

@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import warpfold
+from warpfold._upload import _chunk_message
+from warpfold.v1 import service_pb2, store_pb2
 
 
 def blocks(array, rows):
@@ -29,6 +31,14 @@ def test_large_inputs_and_results_pass_a_small_limit(tight, rng, view, dtype):
     x = view(rng.normal(size=(3, 7, 1001)).astype(dtype))
     assert_array_equal(tight.reduce("sum", x, axes=()), x)
     assert_array_equal(tight.put(x).numpy(), x)
+
+
+@pytest.mark.parametrize("kind", [store_pb2.PutRequest, service_pb2.ReduceStreamRequest])
+def test_chunks_are_serialized_as_protobuf_would(kind, rng):
+    for number, size in itertools.product([0, 1, 4098], [1, 125, 126, 127, 128, 16384, 1 << 21]):
+        data = rng.bytes(size)
+        message = kind(chunk={"tensor": number, "data": data})
+        assert _chunk_message(kind, number, data) == message.SerializeToString()
 
 
 def test_every_size_near_the_limit(tight):
