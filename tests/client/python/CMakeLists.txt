@@ -6,14 +6,14 @@ endif()
 
 # python_test(NAME ARGUMENT...) runs pytest with those arguments.
 function(python_test name)
-  add_test(NAME ${name} COMMAND ${python} -m pytest --build ${CMAKE_BINARY_DIR} ${ARGN}
+  add_test(NAME ${name} COMMAND ${python} -m pytest --build=${CMAKE_BINARY_DIR} ${ARGN}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   # The tests start many interpreters, and without cached bytecode each takes seconds.
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT_MODIFICATION
                                           PYTHONDONTWRITEBYTECODE=unset:)
 endfunction()
 
-python_test(python_test --ignore test_simulator.py)
+python_test(python_test . --ignore=test_simulator.py)
 if(WARPFOLD_HAVE_CUDA)
   python_test(python_cuda_sim_test test_simulator.py)
 endif()
