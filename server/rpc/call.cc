@@ -60,7 +60,7 @@ void Call::End(const absl::Status& status) {
   // Before the answer leaves, so that a caller who has it finds it counted.
   gate_.metrics_.RecordRequest(method_, code, elapsed.count());
   if (spdlog::should_log(LevelOf(code))) {
-    spdlog::log(LevelOf(code), "{} from {}: {} in {:.3f} ms{}{}", Name(method_), context_.peer(),
+    spdlog::log(LevelOf(code), "{} from {}: {} in {:.3f} ms{}{}", Name(method_), peer_,
                 absl::StatusCodeToString(code), elapsed.count() * 1e3, message.empty() ? "" : ": ",
                 message);
   }

@@ -10,6 +10,7 @@
 #include <functional>
 #include <mutex>
 #include <stop_token>
+#include <string>
 
 #include "absl/status/status.h"
 #include "server/metrics/metrics.h"
@@ -71,6 +72,7 @@ class Call {
   CallGate& gate_;
   const Method method_;
   const grpc::CallbackServerContext& context_;
+  const std::string peer_ = context_.peer();  // gRPC forgets it when the connection breaks.
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::stop_source stop_;
 };

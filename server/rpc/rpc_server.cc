@@ -1,5 +1,6 @@
 #include "server/rpc/rpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
@@ -29,6 +30,10 @@ constexpr absl::string_view kUnixScheme = "unix:";
 // Time for the last replies and health updates to leave. Streams that never end by themselves, such
 // as health watchers, hold the server for this long and not for the whole grace period.
 constexpr std::chrono::milliseconds kLinger(250);
+
+// How far a caller may send ahead of its call. Left to itself, gRPC widens this without a useful
+// bound when the engine is the slower side, and chunks then wait in fresh pages, not in the cache.
+constexpr int kWindowBytes = 4 << 20;
 
 // gRPC replaces whatever socket is at the path, which would cut off a running server unnoticed.
 absl::Status CheckSocketPath(absl::string_view path) {
@@ -60,9 +65,11 @@ std::string WithPort(const std::string& address, int port) {
   return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
 }
 
-void EnableStandardServices() {
+void SetUpGrpc() {
   static std::once_flag once;
   std::call_once(once, [] {
+    // Never undone: grpc_shutdown waits for a poller that sleeps for 10 s after a large reply.
+    grpc_init();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
@@ -87,7 +94,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
                                                             const RpcOptions& options) {
   const std::string failure = absl::StrCat("cannot listen on ", Quoted(options.listen));
   WF_RETURN_IF_ERROR(Within(failure, CheckAddress(options.listen)));
-  EnableStandardServices();
+  SetUpGrpc();
 
   auto parts = std::make_unique<Parts>(engine, metrics, options);
   int port = 0;
@@ -96,6 +103,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
   // Otherwise a second server would share the port, and take half of the first one's callers.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kWindowBytes);
   builder.RegisterService(parts->service.get());
   parts->server = builder.BuildAndStart();
   if (parts->server == nullptr) {

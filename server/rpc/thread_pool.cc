@@ -1,5 +1,7 @@
 #include "server/rpc/thread_pool.h"
 
+#include <pthread.h>
+
 #include <system_error>
 #include <utility>
 
@@ -44,6 +46,7 @@ int ThreadPool::threads() const {
 }
 
 void ThreadPool::Serve(Workers::iterator self) {
+  pthread_setname_np(pthread_self(), "warpfold-call");  // Or it has that of a thread of gRPC's.
   std::unique_lock lock(mutex_);
   while (self->wake.wait_for(lock, patience_, [&] { return self->job || closing_; }) && self->job) {
     std::optional<Job> job = std::exchange(self->job, std::nullopt);
