@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/status.h"
 #include "server/engine/transfer.h"
@@ -14,11 +15,19 @@
 
 namespace warpfold {
 
+struct Chunking {
+  int64_t bytes = 0;  // The size that the server asks for, and sends.
+
+  // A chunk arrives in pieces of about 32 KiB. The CPU takes them where they lie, but for a GPU
+  // they are joined: there each would be a transfer of its own.
+  bool join_pieces = false;
+};
+
 // A caller's side of Put or ReduceStream: a header, then chunks, then `end`.
 template <typename Request, typename Response>
 class CallerInflow final : public Inflow {
  public:
-  CallerInflow(DuplexCall& call, int64_t chunk_bytes) : call_(call), chunk_bytes_(chunk_bytes) {}
+  CallerInflow(DuplexCall& call, Chunking chunking) : call_(call), chunking_(chunking) {}
 
   // Comes before all else.
   absl::StatusOr<Request> ReadHeader() {
@@ -35,12 +44,11 @@ class CallerInflow final : public Inflow {
 
   absl::Status Accept(std::span<const int> send_first) override {
     Response response;
-    response.mutable_accepted()->set_chunk_bytes(chunk_bytes_);
+    response.mutable_accepted()->set_chunk_bytes(chunking_.bytes);
     response.mutable_accepted()->mutable_send_first()->Add(send_first.begin(), send_first.end());
     return call_.Write(response);
   }
 
-  // Gives a chunk in the pieces in which the network delivered it.
   absl::StatusOr<std::optional<Chunk>> Next() override {
     while (taken_ == envelope_.pieces.size()) {
       if (envelope_.end) return std::nullopt;
@@ -59,13 +67,22 @@ class CallerInflow final : public Inflow {
     if (envelope_.header) return Invalid("messages after the first may have only chunk and end");
     // The engine checks even an empty chunk's tensor.
     if (envelope_.tensor && envelope_.pieces.empty()) envelope_.pieces.emplace_back();
+    if (chunking_.join_pieces && envelope_.pieces.size() > 1) JoinPieces();
     return absl::OkStatus();
   }
 
+  void JoinPieces() {
+    joined_.clear();
+    for (const auto piece : envelope_.pieces)
+      joined_.insert(joined_.end(), piece.begin(), piece.end());
+    envelope_.pieces = {joined_};
+  }
+
   DuplexCall& call_;
-  const int64_t chunk_bytes_;
+  const Chunking chunking_;
   grpc::ByteBuffer message_;
-  wire::Envelope envelope_;  // Borrows from message_.
+  std::vector<std::byte> joined_;
+  wire::Envelope envelope_;  // Borrows from one of those two.
   size_t taken_ = 0;         // Of its pieces.
 };
 

@@ -10,7 +10,6 @@
 #include "proto/message_size.h"
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
-#include "server/rpc/chunks.h"
 
 namespace warpfold {
 namespace {
@@ -57,7 +56,9 @@ Handlers::Handlers(Engine& engine, const RpcOptions& options)
     : engine_(engine),
       version_(options.version),
       max_message_bytes_(options.max_message_bytes),
-      chunk_bytes_(std::clamp<int64_t>(max_message_bytes_ - kChunkFramingBytes, 1, kChunkBytes)) {}
+      chunking_{
+          .bytes = std::clamp<int64_t>(max_message_bytes_ - kChunkFramingBytes, 1, kChunkBytes),
+          .join_pieces = engine.Devices().front().arch != "cpu"} {}
 
 // A call that has written is never failed for the size of its reply, since a failure says that
 // nothing changed. Its lists give way to bytes if need be, and its framing may pass the limit.
@@ -128,7 +129,7 @@ absl::Status Handlers::UnregisterRegion(const v1::UnregisterRegionRequest& reque
 }
 
 absl::Status Handlers::ReduceStream(DuplexCall& call, std::stop_token stop) const {
-  CallerInflow<v1::ReduceStreamRequest, v1::ReduceStreamResponse> inflow(call, chunk_bytes_);
+  CallerInflow<v1::ReduceStreamRequest, v1::ReduceStreamResponse> inflow(call, chunking_);
   WF_ASSIGN_OR_RETURN(const v1::ReduceStreamRequest header, inflow.ReadHeader());
   if (!header.has_request()) return Invalid("request: not given; the first message needs it");
   WF_ASSIGN_OR_RETURN(const codec::ReduceCall decoded, codec::Decode(header.request()));
@@ -140,13 +141,13 @@ absl::Status Handlers::ReduceStream(DuplexCall& call, std::stop_token stop) cons
   WF_RETURN_IF_ERROR(call.Write(response));
   for (int k = 0; k < std::ssize(streamed.results); ++k) {
     WF_RETURN_IF_ERROR(
-        WriteChunks<v1::ReduceStreamResponse>(call, k, streamed.results[k], chunk_bytes_));
+        WriteChunks<v1::ReduceStreamResponse>(call, k, streamed.results[k], chunking_.bytes));
   }
   return absl::OkStatus();
 }
 
 absl::Status Handlers::Put(DuplexCall& call, std::stop_token stop) const {
-  CallerInflow<v1::PutRequest, v1::PutResponse> inflow(call, chunk_bytes_);
+  CallerInflow<v1::PutRequest, v1::PutResponse> inflow(call, chunking_);
   WF_ASSIGN_OR_RETURN(const v1::PutRequest header, inflow.ReadHeader());
   WF_ASSIGN_OR_RETURN(const codec::PutCall put, codec::Decode(header));
   WF_ASSIGN_OR_RETURN(const TensorInfo info,
@@ -165,7 +166,7 @@ absl::Status Handlers::Get(const v1::GetRequest& request, DownloadCall& call,
   codec::Encode(Tensor{download.info.dtype, {download.shape}}, Form::kStreamed,
                 *response.mutable_tensor());
   WF_RETURN_IF_ERROR(call.Write(response));
-  return WriteChunks<v1::GetResponse>(call, 0, download.elements, chunk_bytes_);
+  return WriteChunks<v1::GetResponse>(call, 0, download.elements, chunking_.bytes);
 }
 
 // However low the limit on a message is: this is how a client learns it.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "server/engine/engine.h"
+#include "server/rpc/chunks.h"
 #include "server/rpc/rpc_server.h"
 #include "server/rpc/stream.h"
 #include "warpfold/v1/service.pb.h"
@@ -40,7 +41,7 @@ class Handlers {
   Engine& engine_;
   const std::string version_;
   const int64_t max_message_bytes_;
-  const int64_t chunk_bytes_;
+  const Chunking chunking_;
 };
 
 }  // namespace warpfold

@@ -102,8 +102,8 @@ using ReduceCall = Duplex<v1::ReduceStreamRequest, v1::ReduceStreamResponse>;
 
 class Data : public ServedTest {
  protected:
-  void Start(std::vector<std::string> flags = {}) {
-    Serve({.flags = std::move(flags)});
+  void Start(std::vector<std::string> flags = {}, bool simulator = false) {
+    Serve({.flags = std::move(flags), .simulator = simulator});
     stubs.emplace(server->address());
   }
 
@@ -164,6 +164,11 @@ class Uploads : public Data {
     EXPECT_EQ(ResidentBytes(), resident_bytes_);
     EXPECT_EQ(Call(&Stub::Stat, R"({"name": "t"})").value().info().version(), version_);
     EXPECT_EQ(Get().value(), "old");
+  }
+
+  // The log's line for a call comes once the call has let go of everything.
+  bool LogsAnEndAfter(size_t position) {
+    return Eventually([&] { return server->Log().find(" ms: ", position) != std::string::npos; });
   }
 
   void ExpectRefused(const std::string& words, absl::FunctionRef<void(Upload&)> misuse) {
@@ -249,7 +254,7 @@ TYPED_TEST(Uploads, LeaveNothingBehindWhenCancelled) {
     call.SendBytes(Pattern(sent));
     call.Cancel();
     EXPECT_EQ(call.Finish().code(), StatusCode::kCancelled);
-    ASSERT_TRUE(Eventually([&] { return this->server->Log().size() > logged; }));
+    ASSERT_TRUE(this->LogsAnEndAfter(logged));
     this->ExpectNothingChanged();
   }
 }
@@ -270,7 +275,7 @@ TYPED_TEST(Uploads, LeaveNothingBehindWhenTheCallerDies) {
   };
   const size_t logged = this->server->Log().size();
   EXPECT_EXIT(die_midway(), testing::KilledBySignal(SIGKILL), "");
-  ASSERT_TRUE(Eventually([&] { return this->server->Log().size() > logged; }));
+  ASSERT_TRUE(this->LogsAnEndAfter(logged));
   this->ExpectNothingChanged();
 }
 
@@ -289,6 +294,14 @@ TYPED_TEST(Uploads, DoNotHoldUpShutdownWhenStalled) {
   EXPECT_EQ(call.Finish().code(), StatusCode::kUnavailable);
   EXPECT_EQ(this->server->WaitForExit(), 0);
   EXPECT_THAT(this->server->Log(), HasSubstr("calls to cancel: "));
+}
+
+TEST_F(Data, ChunksReachAGpuAndComeBack) {
+  if (!HaveSimulator()) GTEST_SKIP() << "this build has no simulator";
+  Start({}, /*simulator=*/true);
+  const std::string bytes = Pattern(2 * kMiB + 3);
+  EXPECT_EQ(Put(bytes).device(), "cuda:0");
+  EXPECT_TRUE(Get().value() == bytes);
 }
 
 TEST_F(Data, AnUploadCanFinishInTheGracePeriod) {

@@ -67,6 +67,12 @@ class Stubs : public ServedTest {
     stubs.emplace(server->address());
   }
 
+  // An idle connection that nothing polls would hold up the server's exit for a moment.
+  void TearDown() override {
+    stubs.reset();
+    ServedTest::TearDown();
+  }
+
   // The first result of a request.
   absl::StatusOr<v1::Tensor> Reduce(const std::string& json) {
     WF_ASSIGN_OR_RETURN(const v1::ReduceResponse response,
