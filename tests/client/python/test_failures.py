@@ -86,7 +86,7 @@ def test_a_retry_sends_the_whole_input_again(client, monkeypatch):
 
     monkeypatch.setattr(warpfold._channel.Stream, "send", fail_once)
     assert client.reduce("sum", np.arange(1 << 19)) == sum(range(1 << 19))
-    assert sum(message.HasField("request") for message in sent) == 2
+    assert sum(not isinstance(one, bytes) and one.HasField("request") for one in sent) == 2
 
 
 @pytest.mark.parametrize(
