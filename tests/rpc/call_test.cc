@@ -20,10 +20,11 @@ using absl::StatusCode;
 using testing::HasSubstr;
 
 // Runs `work` on the pool, and gives its thread once the pool has reported.
-std::future<std::thread::id> RunOn(ThreadPool& pool, std::function<void()> work = [] {}) {
+std::future<std::thread::id> RunOn(ThreadPool& pool, const std::function<void()>& work = [] {}) {
   const auto done = std::make_shared<std::promise<std::thread::id>>();
-  EXPECT_OK(pool.Start({.work = [work] { return work(), absl::OkStatus(); },
-                        .report = [done](auto) { done->set_value(std::this_thread::get_id()); }}));
+  EXPECT_OK(
+      pool.Start({.work = [work] { return work(), absl::OkStatus(); },
+                  .report = [done](const auto&) { done->set_value(std::this_thread::get_id()); }}));
   return done->get_future();
 }
 
@@ -87,7 +88,7 @@ class GatedService : public v1::WarpfoldService::CallbackService {
   UnaryCall* GetInfo(grpc::CallbackServerContext* context, const v1::GetInfoRequest*,
                      v1::GetInfoResponse*) override {
     auto* call = new UnaryCall(gate_, Method::kGetInfo, *context);
-    call->Start(Pace::kQuick, [](auto) { return absl::OkStatus(); });
+    call->Start(Pace::kQuick, [](const auto&) { return absl::OkStatus(); });
     return call;
   }
 
@@ -156,12 +157,12 @@ TEST_F(CallTest, AFullGateRefusesAndCountsAllButQuickCalls) {
 }
 
 TEST_F(CallTest, AVeryLongMessageStillReachesTheCallerWithItsCode) {
-  handler = [](auto) { return Invalid("the cause", std::string(100'000, '%')); };
+  handler = [](const auto&) { return Invalid("the cause", std::string(100'000, '%')); };
   EXPECT_TRUE(IsInvalid(Ask(), "the cause"));
 }
 
 TEST_F(CallTest, AFailedAllocationEndsOnlyItsCall) {
-  handler = [](auto) -> absl::Status { throw std::bad_alloc(); };
+  handler = [](const auto&) -> absl::Status { throw std::bad_alloc(); };
   EXPECT_TRUE(Fails(Ask(), StatusCode::kResourceExhausted, "out of memory"));
   EXPECT_OK(AskQuickly());
 }
