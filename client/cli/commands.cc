@@ -107,6 +107,7 @@ absl::StatusOr<std::string> Commands::Get(const GetFlags& flags) const {
 
   // Only the file's own errors name the file.
   const std::string context = "cannot write " + QuotedPath(*flags.output);
+  WF_RETURN_IF_ERROR(Within(context, CheckReplaceable(*flags.output)));
   absl::Status download;
   const absl::Status saved = ReplaceContents(*flags.output, [&](std::FILE* file) {
     const auto begin = [&](const TensorInfo& tensor, const Shape& view_shape) -> absl::Status {

@@ -104,6 +104,7 @@ absl::Status Write(std::FILE* file, std::string_view bytes) {
 
 absl::Status CheckReplaceable(const fs::path& path) {
   std::error_code error;
+  if (fs::is_directory(path, error)) return ToStatus(make_error_code(std::errc::is_a_directory));
   const fs::path directory = fs::weakly_canonical(path, error).parent_path();
   if (error) return ToStatus(error);
   return access(directory.empty() ? "." : directory.c_str(), W_OK) == 0 ? absl::OkStatus()

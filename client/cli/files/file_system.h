@@ -42,7 +42,7 @@ void ReleasePages(const SharedBytes& bytes);
 
 absl::Status Write(std::FILE* file, std::string_view bytes);
 
-// Whether the directory of `path` exists and can take a new file, as ReplaceFile needs.
+// Whether `path` is no directory, and lies in one that can take a new file, as ReplaceFile needs.
 absl::Status CheckReplaceable(const std::filesystem::path& path);
 
 // Has `write` create a file at the temporary path that it is given, then renames that over `path`.

@@ -331,7 +331,9 @@ class ResidentTest(CliTest):
         cube, square = self.json("ls", "life/")["tensors"]
         self.assertEqual((cube["capacity_rows"], cube["bytes"]), (8, 2 * CUBE.nbytes))
         self.assertTrue(0 < cube["ttl_seconds"] <= 3600 and square["ttl_seconds"] is None)
-        self.assertRegex(self.output("ls", "life/"), r"\nlife/square +i8\[2,2\] +cpu +4 B +- +- +\d+\n")
+        self.assertRegex(
+            self.output("ls", "life/"), r"\nlife/square +i8\[2,2\] +cpu +4 B +- +- +\d+\n"
+        )
         self.assertGreaterEqual(self.json("info")["devices"][0]["resident_bytes"], cube["bytes"])
         self.assertIn(" of 512.0 MiB ", self.output("info"))
 
@@ -380,7 +382,9 @@ class ResidentTest(CliTest):
         self.output("get", "half", "-o", "half.safetensors")
         raw = Path("half.safetensors").read_bytes()
         entry = {"dtype": "BF16", "shape": [2], "data_offsets": [0, 4]}
-        self.assertEqual(json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")]), {"half": entry})
+        self.assertEqual(
+            json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")]), {"half": entry}
+        )
         self.assertEqual(raw[-4:], np.array([1.5, -2], "f4").view("u2")[1::2].tobytes())
 
     def test_an_interrupted_get_keeps_the_old_file_and_leaves_no_other(self):
@@ -395,7 +399,9 @@ class ResidentTest(CliTest):
         before = set(os.listdir())
         get = ["get", "long", "-o", "kept.npy"]
         self.assert_fails(1, "'absent'", "get", "absent", "-o", "kept.npy")
-        self.assert_fails(1, "cannot write", *get, preexec_fn=lambda: limit_file_size(signal.SIG_IGN))
+        self.assert_fails(
+            1, "cannot write", *get, preexec_fn=lambda: limit_file_size(signal.SIG_IGN)
+        )
         killed = warpfold(*get, preexec_fn=lambda: limit_file_size(signal.SIG_DFL))
         self.assertEqual(killed.returncode, -signal.SIGXFSZ)
         self.assertEqual((Path("kept.npy").read_text(), set(os.listdir())), ("old", before))
@@ -419,7 +425,12 @@ class StateTest(CliTest):
 
     def test_a_state_is_not_reset_if_its_results_cannot_be_saved(self):
         self.output("reduce", "max", "[3]", "--dtype=bf16", "--running=peak")
-        self.assert_fails(2, "--out-dtype", "reduce", "max", "--running=peak", "--reset", "-o", "p.npy")
+        self.assert_fails(
+            2, "--out-dtype", "reduce", "max", "--running=peak", "--reset", "-o", "p.npy"
+        )
+        os.mkdir("folder.npy")
+        reset = ["reduce", "max", "--running=peak", "--reset", "--out-dtype=f32"]
+        self.assert_fails(1, "Is a directory", *reset, "-o", "folder.npy")
         self.assertEqual(self.values("max", "--running=peak"), [3])
 
 
@@ -440,12 +451,16 @@ class LargeFileTest(CliTest):
             "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
         )
         command = [sys.executable, "-c", measure, BIN / "warpfold", "--server", SERVER, *arguments]
-        *lines, kibibytes = subprocess.check_output(command, env=ENVIRONMENT, text=True).splitlines()
+        *lines, kibibytes = subprocess.check_output(
+            command, env=ENVIRONMENT, text=True
+        ).splitlines()
         self.assertLess(int(kibibytes) * 1024, self.array.nbytes / 2)
         return "\n".join(lines)
 
     def test_reduce_holds_little_of_a_file(self):
-        self.assertEqual(self.lean_output("reduce", "argmax", "large.npy"), str(self.array.argmax()))
+        self.assertEqual(
+            self.lean_output("reduce", "argmax", "large.npy"), str(self.array.argmax())
+        )
         column = self.lean_output("reduce", "argmax", "large.npy", "--view=::-1,3")
         self.assertEqual(column, str(self.array[::-1, 3].argmax()))
 
