@@ -91,7 +91,7 @@ class Sender {
         co_return absl::OkStatus();
       }
     }
-    WF_CO_RETURN_IF_ERROR(status);
+    if (!status.ok()) co_return status;
     WF_CO_RETURN_IF_ERROR(Record(request.steps_size(), std::move(response)));
     co_return co_await RedoRefused(call, server, first);
   }

@@ -20,7 +20,7 @@ Effect EffectOnRunningState(const ReduceRequest& request) {
     return Effect::kReads;
   }
   // A state that was made and then reset may again count as one that does not exist.
-  const bool guarded = running.if_version && !(running.reset && *running.if_version == 0);
+  const bool guarded = running.if_version && (!running.reset || *running.if_version != 0);
   return guarded ? Effect::kGuardedWrite : Effect::kWrite;
 }
 
