@@ -2,6 +2,7 @@ add_library(
   warpfold_engine SHARED
   accumulator.cc
   array.cc
+  description.cc
   destination.cc
   engine.cc
   explain.cc
@@ -11,8 +12,10 @@ add_library(
   reduction.cc
   regions.cc
   request.cc
+  results.cc
   runner.cc
   slabs.cc
+  sources.cc
   state_format.cc
   station.cc
   store.cc

@@ -11,6 +11,8 @@ void AddNeed(const Operand& operand, Store::Needs& needs) {
   }
 }
 
+bool IsStreamed(const Operand& operand) { return std::holds_alternative<Streamed>(operand); }
+
 bool IsOpenEnded(const Operand& operand) {
   const auto* streamed = std::get_if<Streamed>(&operand);
   return streamed != nullptr && !streamed->shape.empty() && streamed->shape[0] == kUnknownExtent;

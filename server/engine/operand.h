@@ -40,6 +40,8 @@ class Resolver {
   std::vector<std::pair<std::shared_ptr<const Region>, int64_t>> read_;  // Each up to that byte.
 };
 
+bool IsStreamed(const Operand& operand);
+
 // Whether the operand is streamed, and has as many rows as are sent.
 bool IsOpenEnded(const Operand& operand);
 

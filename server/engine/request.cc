@@ -94,6 +94,10 @@ absl::Status CheckOpenEnded(std::span<const Operand> inputs, std::span<const Ten
   return absl::OkStatus();
 }
 
+bool HasStates(const ReduceRequest& request) {
+  return request.partial || request.running || !request.states.empty();
+}
+
 bool WritesRunningState(const ReduceRequest& request) {
   return !request.inputs.empty() || !request.states.empty() || request.running->reset ||
          request.running->ttl_seconds;

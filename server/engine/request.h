@@ -17,6 +17,9 @@ absl::Status CheckRequest(const ReduceRequest& request);
 // An unknown extent must be on the first axis of the whole, and no other input may fix it.
 absl::Status CheckOpenEnded(std::span<const Operand> inputs, std::span<const TensorType> types);
 
+// Whether the request takes or gives a partial state, running or not.
+bool HasStates(const ReduceRequest& request);
+
 // Whether the request, which has a running state, does more than read it.
 bool WritesRunningState(const ReduceRequest& request);
 

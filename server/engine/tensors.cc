@@ -58,7 +58,7 @@ absl::StatusOr<TensorInfo> PutTensor(Resources& resources, Runner& runner, const
   WF_ASSIGN_OR_RETURN(const Array value,
                       MakeRoom(destination, claim, *station, source.dtype, {source.layout.shape}));
 
-  if (std::holds_alternative<Streamed>(tensor)) {
+  if (IsStreamed(tensor)) {
     // The caller sets the pace, so nobody is made to wait for the upload.
     claim = {};
     Intake intake(runner);

@@ -1,0 +1,97 @@
+#include "server/engine/results.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+#include "server/engine/destination.h"
+#include "server/engine/request.h"
+#include "server/engine/writes.h"
+
+namespace warpfold {
+
+bool Results::wanted() const {
+  const auto discards = [](const Destination& d) { return d.kind == Destination::kDiscard; };
+  return !HasStates(request_) || setting_.keep_results || request_.destinations.empty() ||
+         !std::ranges::all_of(request_.destinations, discards);
+}
+
+const Destination& Results::DestinationOf(size_t result) const {
+  static const Destination kReturn;
+  return request_.destinations.empty() ? kReturn : request_.destinations[result];
+}
+
+absl::Status Results::Reserve(const Description& description) {
+  const StateHeader& header = description.header();
+  const Recipe& recipe = *description.recipe();
+  if (wanted()) WF_RETURN_IF_ERROR(ReserveValues(header, recipe));
+  if (!request_.running || !WritesRunningState(request_)) return absl::OkStatus();
+
+  const Resident* present = sources_.running();
+  Station& station = present != nullptr ? *present->array.base.station : sources_.station();
+  WF_ASSIGN_OR_RETURN(const int64_t size, PackedSize(header, recipe));
+  WF_ASSIGN_OR_RETURN(running_state_,
+                      Array::Allocate(station, Pool::kResident, DType::kU8, {{size}}));
+  return absl::OkStatus();
+}
+
+absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& recipe) {
+  Layout layout = {header.shape};
+  if (request_.partial) {
+    WF_ASSIGN_OR_RETURN(const int64_t size, PackedSize(header, recipe));
+    layout = {{size}};
+  } else if (request_.spec.order == Order::kColumnMajor) {
+    layout.strides = DenseStrides(layout.shape, Order::kColumnMajor);
+  }
+  const auto type_of = [&](size_t k) {
+    return request_.partial ? DType::kU8 : recipe.whole().outputs()[k].dtype;
+  };
+
+  int64_t returned_each = 0;
+  for (size_t k = 0; k < count(); ++k) {
+    if (DestinationOf(k).kind == Destination::kReturn) returned_each += SizeOf(type_of(k));
+  }
+  if (returned_each > 0 &&
+      *ElementCount(layout.shape) > setting_.returnable_bytes / returned_each) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("results of shape ", ShapeToString(layout.shape), " take ", returned_each,
+                     " bytes an element; the reply has room for ", setting_.returnable_bytes,
+                     " bytes (--max-message-bytes), and ReduceStream has no such limit"));
+  }
+  for (size_t k = 0; k < count(); ++k) {
+    WF_ASSIGN_OR_RETURN(values_.emplace_back(), MakeRoom(DestinationOf(k), sources_.claim(),
+                                                         sources_.station(), type_of(k), layout));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Outcome> Results::Deliver(Runner& runner, const Recipe& recipe) {
+  Outcome outcome;
+  Writes writes(resources_, runner, sources_.claim());
+  std::vector<std::pair<std::optional<TensorInfo>*, size_t>> staged;
+  std::vector<Result>& results = outcome.reply.results;
+  results.resize(count());
+  for (size_t k = 0; k < results.size(); ++k) {
+    const Destination& destination = DestinationOf(k);
+    results[k].label = request_.partial ? "state" : recipe.labels()[k];
+    results[k].returned = destination.kind == Destination::kReturn;
+    if (results[k].returned) results[k].tensor = {values_[k].dtype, values_[k].layout};
+    if (!destination.resident()) continue;
+    WF_ASSIGN_OR_RETURN(const size_t position, writes.Stage(destination, values_[k]));
+    staged.emplace_back(&results[k].resident, position);
+    if (setting_.keep_results) values_[k].block = Pin(std::move(values_[k].block));
+  }
+  if (running_state_) {
+    staged.emplace_back(&outcome.reply.running,
+                        writes.Stage(*request_.running, *std::move(running_state_)));
+  } else if (const Resident* running = sources_.running()) {
+    outcome.reply.running = running->Describe();
+  }
+
+  WF_ASSIGN_OR_RETURN(const std::vector<TensorInfo> written, writes.Commit());
+  for (const auto& [info, position] : staged) *info = written[position];
+  outcome.results = std::move(values_);
+  return outcome;
+}
+
+}  // namespace warpfold
