@@ -32,13 +32,13 @@ absl::Status CutShort(int64_t bytes, int64_t needed) {
 
 }  // namespace
 
-absl::StatusOr<PackedState> PackedState::Open(Runner& runner, Station& station,
+absl::StatusOr<OpenedState> OpenedState::Open(Runner& runner, Station& station,
                                               const Array& bytes) {
   if (bytes.dtype != DType::kU8 || bytes.layout.shape.size() != 1) {
     return Invalid("a partial state is a u8 tensor of one axis, not ", Name(bytes.dtype),
                    " of shape ", ShapeToString(bytes.layout.shape));
   }
-  PackedState state = {bytes};
+  OpenedState state = {bytes};
   if (!bytes.dense() || bytes.layout.offset != 0) {
     WF_ASSIGN_OR_RETURN(state.bytes,
                         Array::Allocate(station, Pool::kWorking, DType::kU8, {bytes.layout.shape}));
@@ -57,7 +57,8 @@ absl::StatusOr<PackedState> PackedState::Open(Runner& runner, Station& station,
   return state;
 }
 
-absl::Status PackedState::Check(const StateHeader& wanted, const Recipe& recipe) const {
+absl::StatusOr<PackedState> OpenedState::Check(const StateHeader& wanted,
+                                               const Recipe& recipe) const {
   if (header.signature != wanted.signature) {
     // Long texts are quoted in part, so both start at the first reduction that differs.
     const size_t same =
@@ -77,8 +78,8 @@ absl::Status PackedState::Check(const StateHeader& wanted, const Recipe& recipe)
   }
   WF_ASSIGN_OR_RETURN(const auto offsets,
                       FieldOffsets(header_bytes, header.shape, recipe.whole().fields()));
-  return bytes.bytes() == offsets.back() ? absl::OkStatus()
-                                         : CutShort(bytes.bytes(), offsets.back());
+  if (bytes.bytes() != offsets.back()) return CutShort(bytes.bytes(), offsets.back());
+  return PackedState{bytes, header_bytes, *ElementCount(header.shape)};
 }
 
 absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const Recipe& recipe) {
@@ -135,9 +136,8 @@ absl::Status Accumulator::Join(int64_t first, const Fields& others) {
 
 absl::Status Accumulator::Absorb(const PackedState& state) {
   const std::vector<fold::Field>& types = recipe_.whole().fields();
-  WF_ASSIGN_OR_RETURN(const auto offsets,
-                      FieldOffsets(state.header_bytes, state.header.shape, types));
-  WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(state.header.shape));
+  const int64_t outputs = state.outputs;
+  WF_ASSIGN_OR_RETURN(const auto offsets, FieldOffsets(state.header_bytes, {outputs}, types));
   WF_ASSIGN_OR_RETURN(const Array bytes, runner_.Bring(station_, state.bytes));
   Fields others;
   for (size_t k = 0; k < types.size(); ++k) {

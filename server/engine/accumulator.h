@@ -11,12 +11,20 @@
 
 namespace warpfold {
 
-// A partial state as callers hold it: a u8 array, of which the header has been read.
+// A partial state that is known to suit a request. A request can hold thousands, so this keeps
+// nothing of the header, which can take megabytes.
 struct PackedState {
-  static absl::StatusOr<PackedState> Open(Runner& runner, Station& station, const Array& bytes);
+  Array bytes;  // Dense, from its base on.
+  int64_t header_bytes = 0;
+  int64_t outputs = 0;
+};
+
+// A partial state as callers hold it: a u8 array, of which the header has been read.
+struct OpenedState {
+  static absl::StatusOr<OpenedState> Open(Runner& runner, Station& station, const Array& bytes);
 
   // Refuses a state of other reductions, input types or shape than `wanted`, or of the wrong size.
-  absl::Status Check(const StateHeader& wanted, const Recipe& recipe) const;
+  absl::StatusOr<PackedState> Check(const StateHeader& wanted, const Recipe& recipe) const;
 
   Array bytes;  // Dense, from its base on.
   StateHeader header;
@@ -39,7 +47,7 @@ class Accumulator {
   absl::Status Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
                     const Tuning& tuning);
 
-  // Joins a checked state, for all the outputs, to this one.
+  // Joins a state, for all the outputs, to this one.
   absl::Status Absorb(const PackedState& state);
 
   // Gives so many outputs the state of no elements.

@@ -58,17 +58,18 @@ absl::Status Description::DescribeRunningState() {
 
 // Without inputs, the first state says what the others must be.
 absl::Status Description::Adopt(const Array& bytes) {
-  WF_ASSIGN_OR_RETURN(PackedState state, PackedState::Open(runner_, sources_.station(), bytes));
+  WF_ASSIGN_OR_RETURN(const OpenedState state,
+                      OpenedState::Open(runner_, sources_.station(), bytes));
   if (recipe_ == nullptr) {
     header_.inputs = state.header.inputs;
     header_.shape = state.header.shape;
     WF_RETURN_IF_ERROR(ChooseRecipe());
   }
   if (!shape_known()) header_.shape = state.header.shape;
-  WF_RETURN_IF_ERROR(state.Check(header_, *recipe_));
+  WF_ASSIGN_OR_RETURN(PackedState packed, state.Check(header_, *recipe_));
   header_.count += state.header.count;
   if (header_.count > kMaxElements) return Invalid("the states have over 2^58 elements in all");
-  states_.push_back(std::move(state));
+  states_.push_back(std::move(packed));
   return absl::OkStatus();
 }
 
