@@ -149,17 +149,25 @@ absl::StatusOr<Station*> StationOf(const Destination& destination, const Store::
   return destination.device.empty() ? nullptr : FindStation(stations, destination.device);
 }
 
-absl::StatusOr<Array> MakeRoom(const Destination& destination, const Store::Claim& claim,
-                               Station& station, DType dtype, const Layout& layout) {
+absl::StatusOr<Room> MakeRoom(const Destination& destination, const Store::Claim& claim,
+                              Stations& stations, Station& station, DType dtype,
+                              const Layout& layout) {
   WF_ASSIGN_OR_RETURN(const Resident* target, TargetOf(destination, claim));
   if (target != nullptr)
     WF_RETURN_IF_ERROR(Aim(destination, *target, dtype, layout.shape).status());
-  const bool stays = destination.kind == Destination::kStore &&
-                     (destination.device.empty() || destination.device == station.name());
-  if (!stays) return Array::Allocate(station, Pool::kWorking, dtype, layout);
-  WF_ASSIGN_OR_RETURN(const int64_t capacity,
-                      CapacityBytes(destination.capacity_rows, dtype, layout.shape));
-  return Array::Allocate(station, Pool::kResident, dtype, layout, capacity);
+
+  Room room;
+  if (destination.kind == Destination::kStore) {
+    WF_ASSIGN_OR_RETURN(Station * asked, StationOf(destination, claim, stations));
+    WF_ASSIGN_OR_RETURN(const int64_t capacity,
+                        CapacityBytes(destination.capacity_rows, dtype, layout.shape));
+    WF_ASSIGN_OR_RETURN(Array stored, Array::Allocate(asked != nullptr ? *asked : station,
+                                                      Pool::kResident, dtype, layout, capacity));
+    if (stored.base.station == &station) return Room{std::move(stored)};
+    room.home = std::move(stored);
+  }
+  WF_ASSIGN_OR_RETURN(room.value, Array::Allocate(station, Pool::kWorking, dtype, layout));
+  return room;
 }
 
 }  // namespace warpfold

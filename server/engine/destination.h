@@ -27,9 +27,15 @@ absl::StatusOr<Array> Aim(const Destination& destination, const Resident& target
 absl::StatusOr<Station*> StationOf(const Destination& destination, const Store::Claim& claim,
                                    Stations& stations);
 
-// Checks that a value of this type and layout can go to `destination`, and gives memory on
-// `station` to make it in. If the value is to be stored there, that memory can be the tensor's.
-absl::StatusOr<Array> MakeRoom(const Destination& destination, const Store::Claim& claim,
-                               Station& station, DType dtype, const Layout& layout);
+// The memory that a value needs on its way to a destination.
+struct Room {
+  Array value;                // To make it in. If it is stored on that station, it stays there.
+  std::optional<Array> home;  // Where it moves to if it is stored on another.
+};
+
+// Checks that a value of this type and layout, made on `station`, can go to `destination`.
+absl::StatusOr<Room> MakeRoom(const Destination& destination, const Store::Claim& claim,
+                              Stations& stations, Station& station, DType dtype,
+                              const Layout& layout);
 
 }  // namespace warpfold

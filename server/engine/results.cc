@@ -59,8 +59,10 @@ absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& rec
                      " bytes (--max-message-bytes), and ReduceStream has no such limit"));
   }
   for (size_t k = 0; k < count(); ++k) {
-    WF_ASSIGN_OR_RETURN(values_.emplace_back(), MakeRoom(DestinationOf(k), sources_.claim(),
-                                                         sources_.station(), type_of(k), layout));
+    WF_ASSIGN_OR_RETURN(Room room, MakeRoom(DestinationOf(k), sources_.claim(), resources_.stations,
+                                            sources_.station(), type_of(k), layout));
+    values_.push_back(std::move(room.value));
+    homes_.push_back(std::move(room.home));
   }
   return absl::OkStatus();
 }
@@ -77,7 +79,8 @@ absl::StatusOr<Outcome> Results::Deliver(Runner& runner, const Recipe& recipe) {
     results[k].returned = destination.kind == Destination::kReturn;
     if (results[k].returned) results[k].tensor = {values_[k].dtype, values_[k].layout};
     if (!destination.resident()) continue;
-    WF_ASSIGN_OR_RETURN(const size_t position, writes.Stage(destination, values_[k]));
+    WF_ASSIGN_OR_RETURN(const size_t position,
+                        writes.Stage(destination, Room{values_[k], homes_[k]}));
     staged.emplace_back(&results[k].resident, position);
     if (setting_.keep_results) values_[k].block = Pin(std::move(values_[k].block));
   }

@@ -40,6 +40,7 @@ class Results {
   const Setting& setting_;
   const Sources& sources_;
   std::vector<Array> values_;
+  std::vector<std::optional<Array>> homes_;  // As in Room.
   std::optional<Array> running_state_;
 };
 

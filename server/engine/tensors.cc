@@ -55,23 +55,23 @@ absl::StatusOr<TensorInfo> PutTensor(Resources& resources, Runner& runner, const
     station = &*std::ranges::max_element(resources.stations, {},
                                          [](const Station& s) { return s.Room(Pool::kResident); });
   }
-  WF_ASSIGN_OR_RETURN(const Array value,
-                      MakeRoom(destination, claim, *station, source.dtype, {source.layout.shape}));
+  WF_ASSIGN_OR_RETURN(const Room room, MakeRoom(destination, claim, resources.stations, *station,
+                                                source.dtype, {source.layout.shape}));
 
   if (IsStreamed(tensor)) {
     // The caller sets the pace, so nobody is made to wait for the upload.
     claim = {};
     Intake intake(runner);
-    intake.Gather(0, "the tensor", value);
+    intake.Gather(0, "the tensor", room.value);
     WF_RETURN_IF_ERROR(intake.Receive(inflow));
     WF_ASSIGN_OR_RETURN(claim, resources.store.Acquire(needs, runner.stop()));
   } else {
-    WF_RETURN_IF_ERROR(runner.Copy(source, value));
+    WF_RETURN_IF_ERROR(runner.Copy(source, room.value));
     WF_RETURN_IF_ERROR(resolver.CheckRegions());
   }
 
   Writes writes(resources, runner, claim);
-  WF_ASSIGN_OR_RETURN(const size_t position, writes.Stage(destination, value));
+  WF_ASSIGN_OR_RETURN(const size_t position, writes.Stage(destination, room));
   WF_ASSIGN_OR_RETURN(std::vector<TensorInfo> written, writes.Commit());
   return std::move(written[position]);
 }

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "common/status.h"
-#include "server/engine/destination.h"
 
 namespace warpfold {
 namespace {
@@ -18,10 +17,11 @@ void SetLife(Resident& tensor, std::optional<double> seconds) {
 
 }  // namespace
 
-absl::StatusOr<size_t> Writes::Stage(const Destination& destination, const Array& value) {
+absl::StatusOr<size_t> Writes::Stage(const Destination& destination, const Room& room) {
   WF_ASSIGN_OR_RETURN(const Resident* target, TargetOf(destination, claim_));
-  if (target == nullptr) return StageNew(destination, value);
+  if (target == nullptr) return StageNew(destination, room);
 
+  const Array& value = room.value;
   const size_t position =
       std::ranges::find(drafts_, target->name, &Resident::name) - drafts_.begin();
   if (position == drafts_.size()) {
@@ -46,14 +46,9 @@ absl::StatusOr<size_t> Writes::Stage(const Destination& destination, const Array
   return position;
 }
 
-absl::StatusOr<size_t> Writes::StageNew(const Destination& destination, Array value) {
-  if (value.block->pool != Pool::kResident) {
-    WF_ASSIGN_OR_RETURN(Station * station, FindStation(resources_.stations, destination.device));
-    WF_ASSIGN_OR_RETURN(Array moved,
-                        MakeRoom(destination, claim_, *station, value.dtype, value.layout));
-    WF_RETURN_IF_ERROR(runner_.Copy(value, moved));
-    value = std::move(moved);
-  }
+absl::StatusOr<size_t> Writes::StageNew(const Destination& destination, const Room& room) {
+  if (room.home) WF_RETURN_IF_ERROR(runner_.Copy(room.value, *room.home));
+  Array value = room.home.value_or(room.value);
   const Shape& shape = value.layout.shape;
   const int64_t capacity = shape.empty() ? 0 : std::max(shape[0], destination.capacity_rows);
   drafts_.push_back(

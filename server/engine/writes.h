@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/request.h"
+#include "server/engine/destination.h"
 #include "server/engine/resources.h"
 #include "server/engine/runner.h"
 
@@ -17,8 +18,8 @@ class Writes {
   Writes(Resources& resources, Runner& runner, const Store::Claim& claim)
       : resources_(resources), runner_(runner), claim_(claim) {}
 
-  // `value` is from MakeRoom for this destination, which is resident.
-  absl::StatusOr<size_t> Stage(const Destination& destination, const Array& value);
+  // `room` is from MakeRoom for this destination, which is resident, and holds the value.
+  absl::StatusOr<size_t> Stage(const Destination& destination, const Room& room);
 
   // Replaces a running state's bytes, keeping its id and, unless told otherwise, its expiry.
   size_t Stage(const RunningState& running, Array state);
@@ -26,7 +27,7 @@ class Writes {
   absl::StatusOr<std::vector<TensorInfo>> Commit();
 
  private:
-  absl::StatusOr<size_t> StageNew(const Destination& destination, Array value);
+  absl::StatusOr<size_t> StageNew(const Destination& destination, const Room& room);
   absl::Status Unshare(Resident& tensor);
 
   Resources& resources_;

@@ -311,6 +311,27 @@ TEST(DataBudgetTest, AFullBudgetIsRefusedBeforeAnyChunkAndFreedByADrop) {
               testing::Not(testing::ContainsRegex("warpfold_working_bytes\\{[^}]*\\} [1-9]")));
 }
 
+TEST(DataBudgetTest, RoomOnAnotherDeviceIsReservedBeforeAnyChunk) {
+  DataEngine data({.resident_bytes = 4096});
+  const std::vector<DeviceInfo> devices = data.engine.Devices();
+  if (devices.size() < 2) GTEST_SKIP() << "there is one device";
+  const Tensor x = Vector(kF32, {1, 2, 3});
+  data.Store("y", x, {.device = devices[0].name});
+  data.Store("filler", x, {.device = devices[1].name, .capacity_rows = 1024});
+  const ReduceRequest request = {{Streamed{kF32, {3}}, ResidentView{"y"}},
+                                 {Ops({"dot"})},
+                                 {{.kind = kStore, .target = {"t"}, .device = devices[1].name}}};
+  Feed feed(x);
+  EXPECT_TRUE(
+      Fails(data.Stream(request, feed), StatusCode::kResourceExhausted, "--resident-bytes"));
+  ASSERT_FALSE(feed.accepted);
+
+  ASSERT_OK(data.engine.Drop({"filler"}));
+  ASSERT_OK(data.Stream(request, feed));
+  EXPECT_EQ(data.engine.Stat("t")->device, devices[1].name);
+  EXPECT_THAT(data.Read({"t"}), ElementsAre(14));
+}
+
 using DataBatchTest = DataResidentTest;
 
 TEST_F(DataBatchTest, EachStepHasAStatusAndMayUseEarlierResults) {
