@@ -20,5 +20,6 @@ add_library(
   station.cc
   store.cc
   tensors.cc
+  window.cc
   writes.cc)
 target_link_libraries(warpfold_engine PUBLIC warpfold_device)

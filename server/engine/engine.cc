@@ -17,13 +17,6 @@ Runner RunnerOf(Resources& resources, std::stop_token stop) {
   return {resources.kernels, resources.recipes, std::move(stop)};
 }
 
-Outflow OutflowOf(Array array) {
-  const int64_t bytes = array.bytes();
-  return {bytes, [array = std::move(array)](int64_t offset, std::span<std::byte> into) {
-            return Move(array.first() + offset, Place::OnHost(into.data()), std::ssize(into));
-          }};
-}
-
 void Account(Metrics& metrics, Runner& runner, Outcome& outcome) {
   outcome.reply.execution = std::move(runner.execution());
   metrics.RecordReduction(outcome.reply.execution.seconds, outcome.reduced_bytes);
@@ -148,9 +141,7 @@ absl::StatusOr<TensorInfo> Engine::Put(const Operand& tensor, const Destination&
 }
 
 absl::StatusOr<Download> Engine::Get(const ResidentView& tensor, std::stop_token stop) {
-  Runner runner = RunnerOf(*resources_, std::move(stop));
-  WF_ASSIGN_OR_RETURN(Snapshot snapshot, TakeSnapshot(resources_->store, runner, tensor));
-  return Download{std::move(snapshot.info), snapshot.view.layout.shape, OutflowOf(snapshot.view)};
+  return GetTensor(resources_->store, RunnerOf(*resources_, std::move(stop)), tensor);
 }
 
 absl::Status Engine::Drop(const ResidentView& tensor, std::optional<uint64_t> if_version,

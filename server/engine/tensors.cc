@@ -1,6 +1,8 @@
 #include "server/engine/tensors.h"
 
 #include <algorithm>
+#include <functional>
+#include <memory>
 #include <utility>
 
 #include "common/status.h"
@@ -8,6 +10,7 @@
 #include "server/engine/destination.h"
 #include "server/engine/intake.h"
 #include "server/engine/operand.h"
+#include "server/engine/window.h"
 #include "server/engine/writes.h"
 
 namespace warpfold {
@@ -76,19 +79,27 @@ absl::StatusOr<TensorInfo> PutTensor(Resources& resources, Runner& runner, const
   return std::move(written[position]);
 }
 
-absl::StatusOr<Snapshot> TakeSnapshot(Store& store, Runner& runner, const ResidentView& tensor) {
+Outflow OutflowOf(Array array) {
+  const int64_t bytes = array.bytes();
+  return {bytes, [array = std::move(array)](int64_t offset, std::span<std::byte> into) {
+            return Move(array.first() + offset, Place::OnHost(into.data()), std::ssize(into));
+          }};
+}
+
+absl::StatusOr<Download> GetTensor(Store& store, Runner runner, const ResidentView& tensor) {
   WF_ASSIGN_OR_RETURN(const Store::Claim claim,
                       store.Acquire({{tensor.name, Use::kRead}}, runner.stop()));
   WF_ASSIGN_OR_RETURN(const Resident* resident, claim.Find(tensor));
   WF_ASSIGN_OR_RETURN(Array view, resident->View(tensor.view));
+  Download download = {resident->Describe(), view.layout.shape};
   if (view.dense()) {
     view.block = Pin(std::move(view.block));
-    return Snapshot{resident->Describe(), std::move(view)};
+    download.elements = OutflowOf(std::move(view));
+  } else {
+    WF_ASSIGN_OR_RETURN(std::shared_ptr<Window> window, Window::Open(std::move(runner), view));
+    download.elements = {view.bytes(), std::bind_front(&Window::Read, std::move(window))};
   }
-  WF_ASSIGN_OR_RETURN(Array copy, Array::Allocate(*view.base.station, Pool::kWorking, view.dtype,
-                                                  {view.layout.shape}));
-  WF_RETURN_IF_ERROR(runner.Copy(view, copy));
-  return Snapshot{resident->Describe(), std::move(copy)};
+  return download;
 }
 
 absl::Status DropTensor(Store& store, const ResidentView& tensor,

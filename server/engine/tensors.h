@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "common/request.h"
+#include "server/engine/engine.h"
 #include "server/engine/resources.h"
 #include "server/engine/runner.h"
 #include "server/engine/transfer.h"
@@ -14,12 +15,10 @@ namespace warpfold {
 absl::StatusOr<TensorInfo> PutTensor(Resources& resources, Runner& runner, const Operand& tensor,
                                      const Destination& destination, Inflow& inflow);
 
-struct Snapshot {
-  TensorInfo info;
-  Array view;  // Dense. No write changes it.
-};
+// `array` is dense, and no write changes it.
+Outflow OutflowOf(Array array);
 
-absl::StatusOr<Snapshot> TakeSnapshot(Store& store, Runner& runner, const ResidentView& tensor);
+absl::StatusOr<Download> GetTensor(Store& store, Runner runner, const ResidentView& tensor);
 
 absl::Status DropTensor(Store& store, const ResidentView& tensor,
                         std::optional<uint64_t> if_version, const std::stop_token& stop);

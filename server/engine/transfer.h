@@ -30,8 +30,8 @@ class Inflow {
   virtual absl::StatusOr<std::optional<Chunk>> Next() = 0;
 };
 
-// A dense tensor on a device, to be read at the caller's pace. No write changes it. It must not
-// outlive the engine.
+// A dense tensor on a device, to be read at the caller's pace by one thread at a time. No write
+// changes it. It must not outlive the engine.
 struct Outflow {
   int64_t bytes = 0;
   std::function<absl::Status(int64_t offset, std::span<std::byte> into)> read;

@@ -332,6 +332,21 @@ TEST(DataBudgetTest, RoomOnAnotherDeviceIsReservedBeforeAnyChunk) {
   EXPECT_THAT(data.Read({"t"}), ElementsAre(14));
 }
 
+TEST(DataBudgetTest, AViewLargerThanTheWorkingBudgetIsDownloadedAsItWas) {
+  DataEngine data({.working_bytes = 200});
+  const Tensor tensor = MakeTensor(kF32, {{120}}, [](int64_t k) { return Complex(k); });
+  const Tensor one = Dense(kF32, {}, {1});
+  // The blocks are cut along the first, the middle and the last axis.
+  for (const Layout& view : {Layout{{25, 4}, {1, 30}}, Layout{{2, 11, 3}, {-40, 1, 12}, 41},
+                             Layout{{3, 1, 29}, {1, 0, -4}, 115}}) {
+    data.Store("t", tensor);
+    ASSERT_OK_AND_ASSIGN(const Download download, data.engine.Get({"t", view}));
+    ASSERT_OK(data.Put(one.view(), To(kAdd, {"t"})));
+    EXPECT_EQ(ReadAll({kF32}, download.elements).bytes,
+              Densified({kF32, view, tensor.bytes}).bytes);
+  }
+}
+
 using DataBatchTest = DataResidentTest;
 
 TEST_F(DataBatchTest, EachStepHasAStatusAndMayUseEarlierResults) {
