@@ -190,7 +190,7 @@ class Call {
   }
 
   int64_t ReducedBytes() const {
-    if (problem().length == 0) return 0;
+    if (problem().outputs == 0 || problem().length == 0) return 0;
     int64_t bytes = 0;
     for (const Array& input : sources_.inputs) bytes += input.bytes();
     return bytes;

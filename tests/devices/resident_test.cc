@@ -61,6 +61,14 @@ TEST_F(DataResidentTest, AViewStaysInsideTheRowsThatThereAre) {
                     "y: this server has no tensor 'u'"));
 }
 
+TEST(DataMetricsTest, InputsThatNoResultNeedsAreNotCountedAsReduced) {
+  DataEngine data;
+  data.Store("t", Vector(kF32, {1}));
+  const ResidentView wide = {"t", {{{int64_t{1} << 50}, {0}}}};
+  ASSERT_OK(data.engine.Reduce({{wide, Dense(kF32, {0, 1}, {}).view()}, {Ops({"dot"}), {{1}}}}));
+  EXPECT_THAT(data.metrics.Text(), HasSubstr("warpfold_reduced_bytes_total 0\n"));
+}
+
 TEST_F(DataResidentTest, AReferenceWithAnIdNeverReachesAnotherTensor) {
   const TensorInfo first = data.Store("t", six);
   ASSERT_OK_AND_ASSIGN(const TensorInfo written,
