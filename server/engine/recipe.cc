@@ -23,29 +23,34 @@ void Append(std::string& out, const char* name, const std::optional<Scalar>& num
   if (number) absl::StrAppend(&out, name, kKinds[number->index()], ToString(*number), " ");
 }
 
+// Every member is named, so a new one does not compile until it has a place here or in KeyOf.
+// Left out of both, it would make requests that differ share a recipe and merge their states.
 void AppendMeaning(std::string& out, const Reduction& reduction) {
-  Append(out, "op=", reduction.op);
-  if (reduction.fold) {
+  const auto& [op, fold, label, map, where, skip_nan, params, initial, out_dtype, ddof, p, eps,
+               ties] = reduction;
+  Append(out, "op=", op);
+  if (fold) {
+    const auto& [state, finish] = *fold;
     out += "fold ";
-    for (const FieldSpec& field : reduction.fold->state) {
-      absl::StrAppend(&out, Name(field.type), " ");
-      Append(out, "name=", field.name);
-      Append(out, "identity=", field.identity);
-      Append(out, "take=", field.map);
-      Append(out, "combine=", field.combine);
+    for (const auto& [name, type, identity, take, combine] : state) {
+      absl::StrAppend(&out, Name(type), " ");
+      Append(out, "name=", name);
+      Append(out, "identity=", identity);
+      Append(out, "take=", take);
+      Append(out, "combine=", combine);
     }
-    Append(out, "finish=", reduction.fold->finish);
+    Append(out, "finish=", finish);
   }
-  Append(out, "map=", reduction.map);
-  Append(out, "where=", reduction.where);
-  if (reduction.skip_nan) out += "skip_nan ";
-  for (const auto& [name, value] : reduction.params) {
+  Append(out, "map=", map);
+  Append(out, "where=", where);
+  if (skip_nan) out += "skip_nan ";
+  for (const auto& [name, value] : params) {
     Append(out, "param=", name);
     Append(out, "=", value);
   }
-  Append(out, "p=", reduction.p);
-  Append(out, "eps=", reduction.eps);
-  if (reduction.ties == Ties::kLast) out += "last ";
+  Append(out, "p=", p);
+  Append(out, "eps=", eps);
+  if (ties == Ties::kLast) out += "last ";
   out += ';';
 }
 

@@ -170,6 +170,24 @@ TEST_F(DataStateTest, AStateOfAnythingElseIsRefused) {
   }
 }
 
+// Callers store these bytes. If this fails, their states have stopped merging.
+TEST_F(DataStateTest, EachOptionHasAFixedSpellingInAState) {
+  const ReduceSpec spec = {{{.op = "argmax",
+                             .map = "x * a",
+                             .where = "x > b",
+                             .skip_nan = true,
+                             .params = {{"a", 0.1}, {"b", -2}, {"c", UINT64_MAX}},
+                             .ties = Ties::kLast},
+                            {.op = "all_close", .eps = 1e-9}}};
+  ASSERT_OK_AND_ASSIGN(
+      const Reply reply,
+      engine.Reduce({.inputs = {three.view(), three.view()}, .spec = spec, .partial = true}));
+  EXPECT_THAT(reply.results[0].tensor.bytes,
+              testing::HasSubstr("op=6:argmax map=5:x * a where=5:x > b skip_nan param=1:a =f0.1 "
+                                 "param=1:b =i-2 param=1:c =u18446744073709551615 last ;"
+                                 "op=9:all_close eps=f1e-09 ;"));
+}
+
 TEST_F(DataStateTest, NoDamageToAHeaderGoesFurtherThanItsOwnCall) {
   const ReduceSpec spec = {Ops({"sum"}), {{0}}};
   const Tensor state = StateOf(Dense(kF64, {1, 2}, {3, 4}), spec);
