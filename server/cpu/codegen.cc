@@ -57,6 +57,7 @@ class Generator {
     Value* output;
     Value* depth;
     Value* last = nullptr;
+    Value* gap = nullptr;  // For a whole tile: the depth from each of its streams to the next.
   };
 
   struct Strides {
@@ -259,8 +260,25 @@ class Generator {
     return variant_.form == Form::kRows ? strides.along : strides.across;
   }
 
-  // How much deeper each element of a tile lies than the one before.
-  int TileStep() const { return variant_.form == Form::kRows ? lanes_ : 1; }
+  // The depth that one vector covers.
+  int VectorDepth() const { return variant_.form == Form::kRows ? lanes_ : 1; }
+
+  // The elements of a tile that lie together in each of its streams.
+  int RunLength() const { return variant_.tile / variant_.streams; }
+
+  // How much deeper than its first element a tile has element `position`, an i32 or a vector of
+  // them.
+  Value* DepthOf(Value* position, const Place& place) {
+    const auto alike = [&](Value* n) { return position->getType()->isVectorTy() ? Splat(n) : n; };
+    const auto times = [&](Value* count, Value* depth) {
+      return b_.CreateMul(b_.CreateZExt(count, alike(depth)->getType()), alike(depth));
+    };
+    if (place.gap == nullptr || variant_.streams == 1) return times(position, Int(VectorDepth()));
+    if (RunLength() == 1) return times(position, place.gap);
+    Value* run = llvm::ConstantInt::get(position->getType(), RunLength());
+    return b_.CreateAdd(times(b_.CreateUDiv(position, run), place.gap),
+                        times(b_.CreateURem(position, run), Int(VectorDepth())));
+  }
 
   Value* TileAddress(int slot, const Place& place) {
     const fold::Input& input = fold_.inputs()[slot];
@@ -284,7 +302,8 @@ class Generator {
       const int row = variant_.tile * parts;
       return EveryNth(load(tile, row), node.element * parts + node.part, row);
     }
-    Value* first = Offset(tile, strides.along, node.element * TileStep() * size);
+    Value* deeper = DepthOf(b_.getInt32(node.element), place);
+    Value* first = Offset(tile, b_.CreateMul(deeper, strides.along), size);
     if (access == Access::kContiguous && place.last == nullptr) {
       return parts == 1 ? load(first, 1) : EveryNth(load(first, parts), node.part, parts);
     }
@@ -315,39 +334,28 @@ class Generator {
           start,
           b_.CreateAlignedLoad(indices, Offset(index_offsets_, place.output, 8), kUnaligned));
     }
-    Value* step = Splat(b_.CreateMul(stride, Int(TileStep())));
-    return b_.CreateAdd(start, b_.CreateMul(b_.CreateZExt(position, indices), step));
+    return b_.CreateAdd(start, b_.CreateMul(DepthOf(position, place), Splat(stride)));
   }
 
-  // A long tile fills the CPU's window of instructions, so its loads no longer run ahead of the
-  // arithmetic by themselves. Wide columns read many streams at once, and gain nothing from this.
+  // A long tile fills the CPU's window of instructions, so the loads of a single stream no longer
+  // run ahead of the arithmetic by themselves.
   void Prefetch(const Place& place) {
     constexpr int kAheadBytes = 4096;
     constexpr int kLineBytes = 64;
     for (int slot = 0; slot < std::ssize(fold_.inputs()); ++slot) {
       const fold::Input& input = fold_.inputs()[slot];
-      const Access access = variant_.access[input.operand];
-      const int size = SizeOf(input.dtype);
-      const auto fetch = [&](Value* address) {
-        b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-                           {Offset(address, Int(1), kAheadBytes), /*write=*/b_.getInt32(0),
-                            /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
-      };
-      if (access != Access::kContiguous) continue;
+      if (variant_.access[input.operand] != Access::kContiguous) continue;
       Value* tile = TileAddress(slot, place);
-      if (variant_.form == Form::kRows) {
-        for (int at = 0; at < variant_.tile * lanes_ * size; at += kLineBytes)
-          fetch(Offset(tile, Int(at), 1));
-      } else if (variant_.form == Form::kThinColumns) {
-        for (int k = 0; k < variant_.tile; ++k)
-          fetch(Offset(tile, strides_[input.operand].along, k * size));
+      for (int at = 0; at < variant_.tile * lanes_ * SizeOf(input.dtype); at += kLineBytes) {
+        b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                           {Offset(tile, Int(kAheadBytes + at), 1), /*write=*/b_.getInt32(0),
+                            /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
       }
     }
   }
 
   // `state` with the tile at `place` joined in.
   Values Absorb(const Values& state, int tile, const Place& place) {
-    if (tile > 1) Prefetch(place);
     const bool bytes = std::ranges::all_of(fold_.inputs(), [](const fold::Input& input) {
       return SizeOf(input.dtype) <= 2 && !IsFloat(input.dtype);
     });
@@ -361,14 +369,15 @@ class Generator {
   // That vector may start before the block, but the schedule sees that it starts within the row.
   void AccumulateRows() {
     Value* tiles_end = variant_.tile == 1 ? Int(0) : RoundDown(depth_, variant_.tile * lanes_);
+    Value* gap = b_.CreateUDiv(tiles_end, Int(variant_.streams));
     For(Int(0), count_, 1, [&](Value* output) {
       Value* slot = b_.CreateMul(output, Int(lanes_));
       Values state = LoadState(states_, slot);
       if (variant_.tile > 1) {
-        state = For(Int(0), tiles_end, variant_.tile * lanes_, state,
-                    [&](Value* depth, const Values& s) {
-                      return Absorb(s, variant_.tile, {output, depth});
-                    });
+        state = For(Int(0), gap, RunLength() * lanes_, state, [&](Value* depth, const Values& s) {
+          if (variant_.streams == 1) Prefetch({output, depth});
+          return Absorb(s, variant_.tile, {.output = output, .depth = depth, .gap = gap});
+        });
       }
       state = For(tiles_end, depth_, lanes_, state, [&](Value* depth, const Values& s) {
         Value* start = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth,
@@ -380,19 +389,21 @@ class Generator {
     });
   }
 
-  // Sweeps the whole width for each tile of rows, so that memory is read in a few long streams.
+  // Sweeps the whole width for each tile of rows.
   void AccumulateColumns() {
     Value* vectors_end = RoundDown(count_, lanes_);
-    const auto sweep = [&](Value* begin, Value* end, int tile) {
-      For(begin, end, tile, [&](Value* depth) {
-        For(Int(0), vectors_end, lanes_, [&](Value* output) {
-          StoreState(output, Absorb(LoadState(states_, output), tile, {output, depth}));
-        });
+    const auto sweep = [&](int tile, Value* depth, Value* gap) {
+      For(Int(0), vectors_end, lanes_, [&](Value* output) {
+        const Place place = {.output = output, .depth = depth, .gap = gap};
+        StoreState(output, Absorb(LoadState(states_, output), tile, place));
       });
     };
     Value* tiles_end = RoundDown(depth_, variant_.tile);
-    sweep(Int(0), tiles_end, variant_.tile);
-    if (variant_.tile > 1 && variant_.form != Form::kShortRows) sweep(tiles_end, depth_, 1);
+    Value* gap = b_.CreateUDiv(tiles_end, Int(variant_.streams));
+    For(Int(0), gap, RunLength(), [&](Value* depth) { sweep(variant_.tile, depth, gap); });
+    if (variant_.tile > 1 && variant_.form != Form::kShortRows) {
+      For(tiles_end, depth_, 1, [&](Value* depth) { sweep(1, depth, nullptr); });
+    }
 
     For(vectors_end, count_, lanes_, [&](Value* output) {
       Value* last = b_.CreateSub(b_.CreateSub(count_, output), Int(1));

@@ -83,9 +83,9 @@ class CpuDevice : public Device {
   const int64_t streams_;
   std::counting_semaphore<> free_streams_;
   std::atomic<int64_t> streams_in_use_ = 0;
-  cpu::HostMemory memory_;
   // The rest is for messages, the compiler and other programs.
   const int64_t usable_bytes_ = cpu::AvailableBytes() / 4 * 3;
+  cpu::HostMemory memory_{usable_bytes_ / 32};
 };
 
 }  // namespace

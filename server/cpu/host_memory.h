@@ -3,7 +3,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
+#include <list>
 #include <memory>
+#include <mutex>
 
 #include "server/device/device.h"
 
@@ -12,9 +15,12 @@ namespace warpfold::cpu {
 // What the host could give now without swapping, within this container's limit.
 int64_t AvailableBytes();
 
-// Safe to share between threads. It must outlive its buffers.
+// Keeps some large buffers that were freed, since the system's first touch of a page costs more
+// than the kernel that fills it. Safe to share between threads. It must outlive its buffers.
 class HostMemory {
  public:
+  explicit HostMemory(int64_t spare_limit) : spare_limit_(spare_limit) {}
+
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes);
 
   int64_t in_use() const { return in_use_; }
@@ -22,7 +28,20 @@ class HostMemory {
  private:
   class HostBuffer;
 
+  struct Memory {
+    std::unique_ptr<void, void (*)(void*)> start = {nullptr, std::free};
+    int64_t size = 0;
+  };
+
+  Memory Take(int64_t size);
+  void GiveBack(Memory memory);
+
+  const int64_t spare_limit_;
   std::atomic<int64_t> in_use_ = 0;
+
+  std::mutex mutex_;          // Guards all that follows.
+  std::list<Memory> spares_;  // The most recently freed first.
+  int64_t spare_bytes_ = 0;
 };
 
 }  // namespace warpfold::cpu

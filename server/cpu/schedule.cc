@@ -21,6 +21,12 @@ constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for
 constexpr int64_t kLongRow =
     128;  // Vectors in a row that leave little over after the largest tiles.
 
+// Along rows, streams pay only for folds that wait for memory, and only if each is a page or more.
+constexpr int kColumnStreams = 8;
+constexpr int kRowStreams = 4;
+constexpr int64_t kStreamVectors = 128;
+constexpr size_t kLightFold = 28;  // Nodes.
+
 constexpr int64_t kPartialFields = 1 << 23;  // Words of states that wait to be merged.
 
 struct Choice {
@@ -67,10 +73,21 @@ class Chooser {
       variant.tile = fold_.AffordableTile(fold::kMaxTile);
     }
     for (int k = 0; k < plan_.inputs; ++k) variant.access[k] = AccessOf(form, across, along, k);
+    variant.streams = Streams(variant, along);
     return variant;
   }
 
  private:
+  int Streams(const Variant& variant, const Loop& along) const {
+    // Strided lanes share cache lines with the next row's, so a tile keeps its rows together.
+    if (variant.form == Form::kShortRows ||
+        std::ranges::count(variant.access, Access::kStrided) > 0)
+      return 1;
+    if (variant.form != Form::kRows) return std::min(variant.tile, kColumnStreams);
+    const bool long_streams = along.extent >= kStreamVectors * kRowStreams * lanes_;
+    return long_streams && fold_.size() <= kLightFold ? kRowStreams : 1;
+  }
+
   static Access AccessOf(Form form, const Loop& across, const Loop& along, int operand) {
     const int64_t stride = (form == Form::kRows ? along : across).strides[operand];
     if (stride == 0) return Access::kBroadcast;
@@ -145,7 +162,9 @@ void SizeBlocks(Schedule& s, bool strided) {
     s.copies = std::max(lanes, PowerOfTwoIn(64 / s.across.extent, 1, 64));
   }
   s.block_outputs = std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates);
-  s.block_depth = CeilDiv(kBlockElements / s.block_outputs, tile * s.copies) * tile * s.copies;
+  // Streams need a deep block. An odd number of tiles keeps them out of each other's cache sets.
+  const int64_t elements = s.variant.streams > 1 ? 4 * kBlockElements : kBlockElements;
+  s.block_depth = (CeilDiv(elements / s.block_outputs, tile * s.copies) | 1) * tile * s.copies;
 }
 
 // Makes loops[level] step by blocks. Gives the iterations of the nest, and of the loops inside that

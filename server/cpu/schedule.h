@@ -27,6 +27,10 @@ struct Variant {
   Form form = Form::kColumns;
   int lanes = 0;
   int tile = 0;
+
+  // A tile takes its elements from this many distant parts of a block. A core fetches several
+  // sequential streams faster than one, and far faster than it fetches short rows in turn.
+  int streams = 1;
   std::array<Access, kMaxInputs> access = {};
 };
 
