@@ -146,7 +146,7 @@ class Chooser {
   int tile_;
 };
 
-void SizeBlocks(Schedule& s, bool strided) {
+void SizeBlocks(Schedule& s, bool strided, size_t fields) {
   const int64_t tile = s.variant.tile;
   const int64_t lanes = s.variant.lanes;
   if (s.variant.form == Form::kRows) {
@@ -161,7 +161,9 @@ void SizeBlocks(Schedule& s, bool strided) {
   if (s.variant.form == Form::kThinColumns) {
     s.copies = std::max(lanes, PowerOfTwoIn(64 / s.across.extent, 1, 64));
   }
-  s.block_outputs = std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates);
+  // A small state can come from the second-level cache, which buys longer streams.
+  const bool wide = s.variant.streams > 1 && fields <= 2;
+  s.block_outputs = std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates * (wide ? 4 : 1));
   // Streams need a deep block. An odd number of tiles keeps them out of each other's cache sets.
   const int64_t elements = s.variant.streams > 1 ? 4 * kBlockElements : kBlockElements;
   s.block_depth = (CeilDiv(elements / s.block_outputs, tile * s.copies) | 1) * tile * s.copies;
@@ -218,7 +220,7 @@ Schedule MakeSchedule(const Task& task) {
   s.variant = chooser.VariantOf(choice.form, s.across, s.along);
   const bool strided = s.variant.access[plan.primary] == Access::kStrided;
   s.strategy = strided ? "strided" : kStrategies[static_cast<size_t>(choice.form)];
-  SizeBlocks(s, strided);
+  SizeBlocks(s, strided, task.fold.fields().size());
   std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
   std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);
   s.slices = Slices(s, task);
