@@ -64,8 +64,8 @@ std::vector<Route> LongRoutes() {
     };
   }
   return {
-      {"rows", kRows, 2, 140001},       {"columns", kColumns, 67, 2101},
-      {"short_rows", kRows, 35001, 4},  {"thin_columns", kColumns, 3, 50001},
+      {"rows", kRows, 2, 140001},       {"columns", kColumns, 67, 8101},
+      {"short_rows", kRows, 35001, 4},  {"thin_columns", kColumns, 3, 180001},
       {"strided", kStepped, 2, 140001},
   };
 }
