@@ -8,7 +8,7 @@ readonly BUILD_PACKAGES=(
   # LLVM's CMake package names zlib and zstd, but its Debian package does not depend on them.
   llvm-19-dev libzstd-dev zlib1g-dev
   # Every build configures the tests.
-  libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev
+  libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev
 )
 readonly TEST_PACKAGES=(git python3-numpy python3-venv)
 readonly FUZZ_PACKAGES=(clang-19 libclang-rt-19-dev)

@@ -1,6 +1,8 @@
-# The virtual environment in which the Python client is tested and linted.
+# Virtual environments: one to test and lint the Python client in, one for the benchmark's peers.
 
 readonly VENV=$BUILD/tools/python
+readonly PEERS_VENV=$BUILD/tools/peers
+readonly PEERS=(numpy==2.4.6 torch==2.16.0 jax==0.10.2)
 
 prepare_python() {
   local requirements=$ROOT/scripts/requirements.txt
@@ -15,4 +17,11 @@ prepare_python() {
   fi
   # Every time, because this is what generates the messages from proto/.
   "${install[@]}" --no-build-isolation --no-deps --editable "$ROOT/client/python"
+}
+
+install_peers() {
+  install_packages python3-venv
+  say "Installing ${PEERS[*]} in $PEERS_VENV"
+  python3 -m venv "$PEERS_VENV"
+  "$PEERS_VENV/bin/pip" install --disable-pip-version-check "${PEERS[@]}"
 }

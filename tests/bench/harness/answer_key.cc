@@ -1,0 +1,200 @@
+#include "tests/bench/harness/answer_key.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+
+namespace warpfold::bench {
+namespace {
+
+struct Axis {
+  int64_t extent;
+  std::array<int64_t, 2> strides;  // Of x and y.
+};
+
+// The reduced axes or the kept ones, outermost first. y is broadcast against x.
+std::vector<Axis> AxesOf(const Case& c, bool reduced) {
+  const Layout& x = c.inputs.front().layout;
+  const std::vector<int64_t> x_strides = StridesOf(x);
+  std::vector<int64_t> y_strides = StridesOf(c.inputs.back().layout);
+  y_strides.insert(y_strides.begin(), x.shape.size() - y_strides.size(), 0);
+  std::vector<Axis> axes;
+  for (int64_t k = 0; k < std::ssize(x.shape); ++k) {
+    if (std::ranges::binary_search(*c.spec.axes, k) != reduced) continue;
+    axes.push_back({x.shape[k], {x_strides[k], y_strides[k]}});
+  }
+  return axes;
+}
+
+void Walk(std::span<const Axis> axes, int64_t x_at, int64_t y_at, const auto& visit) {
+  const auto [extent, strides] = axes.front();
+  for (int64_t k = 0; k < extent; ++k, x_at += strides[0], y_at += strides[1]) {
+    if (axes.size() == 1) {
+      visit(x_at, y_at);
+    } else {
+      Walk(axes.subspan(1), x_at, y_at, visit);
+    }
+  }
+}
+
+// The elements that go into one output.
+class Slice {
+ public:
+  Slice(const Case& c, const Buffers& buffers, int64_t output)
+      : x_(*buffers[0]), y_(*buffers[c.inputs.size() - 1]), axes_(AxesOf(c, /*reduced=*/true)) {
+    const std::vector<Axis> kept = AxesOf(c, /*reduced=*/false);
+    for (auto axis = kept.rbegin(); axis != kept.rend(); output /= axis->extent, ++axis) {
+      x_at_ += output % axis->extent * axis->strides[0];
+      y_at_ += output % axis->extent * axis->strides[1];
+    }
+    for (const Axis& axis : axes_) length_ *= static_cast<double>(axis.extent);
+  }
+
+  double length() const { return length_; }
+
+  void ForEach(const auto& visit) const {
+    Walk(axes_, x_at_, y_at_, [&](int64_t x, int64_t y) { visit(x_[x], y_[y]); });
+  }
+
+ private:
+  const Data& x_;
+  const Data& y_;
+  std::vector<Axis> axes_;
+  int64_t x_at_ = 0;
+  int64_t y_at_ = 0;
+  double length_ = 1;
+};
+
+// Both scales are 0 if the value must be exact.
+struct Truth {
+  double value = 0;
+  double bound_scale = 0;    // The documented bound, as a multiple of its constant c.
+  double typical_scale = 0;  // What random rounding errors grow with, besides the value.
+};
+
+Truth Sum(const Slice& slice, const auto& term, double divisor = 1) {
+  long double sum = 0;
+  double magnitudes = 0;
+  slice.ForEach([&](double x, double y) {
+    const double value = term(x, y);
+    sum += value;
+    magnitudes += std::abs(value);
+  });
+  return {static_cast<double>(sum / divisor), magnitudes / divisor,
+          magnitudes / divisor / std::sqrt(slice.length())};
+}
+
+// The greatest of sign * x, and where it first occurs.
+std::pair<double, double> Greatest(const Slice& slice, double sign) {
+  std::pair<double, double> best = {-INFINITY, -1};
+  double index = 0;
+  slice.ForEach([&](double x, double) {
+    if (sign * x > best.first) best = {sign * x, index};
+    ++index;
+  });
+  return best;
+}
+
+Truth Answer(const std::string& question, const Slice& slice) {
+  const auto just_x = [](double x, double) { return x; };
+  const auto product = [](double x, double y) { return x * y; };
+  if (question == "sum") return Sum(slice, just_x);
+  if (question == "mean") return Sum(slice, just_x, slice.length());
+  if (question == "dot") return Sum(slice, product);
+  if (question == "min") return {-Greatest(slice, -1).first};
+  if (question == "max") return {Greatest(slice, 1).first};
+  if (question == "argmax") return {Greatest(slice, 1).second};
+  if (question == "count_positive") {
+    return {Sum(slice, [](double x, double) { return x > 0 ? 1 : 0; }).value};
+  }
+  if (question == "var") {
+    const double mean = Sum(slice, just_x, slice.length()).value;
+    const auto square = [&](double x, double) { return (x - mean) * (x - mean); };
+    const double value = Sum(slice, square, slice.length()).value;
+    return {value, 10 * value};
+  }
+  if (question == "logsumexp") {
+    const double value = std::log(Sum(slice, [](double x, double) { return std::exp(x); }).value);
+    return {value, 1e5, 1};
+  }
+  if (question == "cosine_similarity") {
+    const double xx = Sum(slice, [](double x, double) { return x * x; }).value;
+    const double yy = Sum(slice, [](double, double y) { return y * y; }).value;
+    const Truth cosine = Sum(slice, product, std::sqrt(xx * yy));
+    return {cosine.value, 3, cosine.typical_scale};
+  }
+  return {NAN};  // Which no answer matches.
+}
+
+// A unit in the last place of a result, and the constant c of docs/reductions.md.
+std::pair<double, double> Precision(DType dtype) {
+  switch (dtype) {
+    case DType::kBF16:
+      return {0x1p-7, 1e-6};
+    case DType::kF16:
+      return {0x1p-10, 1e-6};
+    case DType::kF32:
+      return {0x1p-23, 1e-10};
+    default:
+      return {0x1p-52, 1e-13};
+  }
+}
+
+}  // namespace
+
+std::string Question(const Reduction& reduction) {
+  if (reduction.fold) return reduction.label;
+  return reduction.where.empty() ? reduction.op : "count_positive";
+}
+
+int64_t Outputs(const Case& c) {
+  int64_t outputs = 1;
+  for (const Axis& axis : AxesOf(c, /*reduced=*/false)) outputs *= axis.extent;
+  return outputs;
+}
+
+std::vector<int64_t> Picks(const Case& c) {
+  constexpr int64_t kGaps = 7;
+  const int64_t last = Outputs(c) - 1;
+  std::set<int64_t> picks;
+  for (int64_t k = 0; k <= kGaps; ++k) picks.insert(last * k / kGaps);
+  return {picks.begin(), picks.end()};
+}
+
+AnswerKey::AnswerKey(const Case& c, const Buffers& buffers) {
+  const DType dtype = c.inputs.front().dtype;
+  const auto [ulp, constant] = Precision(dtype);
+  for (const Reduction& reduction : c.spec.reductions) {
+    const std::string question = Question(reduction);
+    expected_.push_back({"the size of " + question, static_cast<double>(Outputs(c))});
+    for (const int64_t output : Picks(c)) {
+      const Truth truth = Answer(question, Slice(c, buffers, output));
+      Expected expected = {absl::StrCat(question, "[", output, "]"), truth.value};
+      if (IsFloat(dtype) && truth.bound_scale > 0) {
+        const double size = std::abs(truth.value);
+        expected.documented_error = ulp * size + constant * truth.bound_scale;
+        expected.loose_error = std::max(1e-3, 2 * ulp) * (size + truth.typical_scale);
+      }
+      expected_.push_back(expected);
+    }
+  }
+}
+
+absl::Status AnswerKey::Check(const Answers& answers, Accuracy accuracy) const {
+  if (answers.size() != expected_.size()) {
+    return absl::DataLossError(absl::StrCat(answers.size(), " answers, not ", expected_.size()));
+  }
+  for (size_t k = 0; k < answers.size(); ++k) {
+    const auto& [what, value, documented_error, loose_error] = expected_[k];
+    const double allowed = accuracy == Accuracy::kLoose ? loose_error : documented_error;
+    if (std::abs(answers[k] - value) <= allowed) continue;
+    return absl::DataLossError(
+        absl::StrCat(what, " is ", ToString(answers[k]), ", not ", ToString(value)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warpfold::bench

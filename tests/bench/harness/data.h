@@ -1,0 +1,41 @@
+// The random inputs, which every contestant gets a copy of.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tests/bench/suite.h"
+
+namespace warpfold::bench {
+
+// Standard normal floats or uniform i8, on the same kind of pages as the server's buffers.
+class Data {
+ public:
+  // Holds at least `bytes`. With one seed, a shorter buffer is the start of a longer one.
+  Data(DType dtype, int64_t bytes, int seed);
+
+  DType dtype() const { return dtype_; }
+  std::span<const std::byte> bytes() const { return {memory_.get(), size_}; }
+  double operator[](int64_t index) const;
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+
+  DType dtype_;
+  size_t size_;
+  std::unique_ptr<std::byte, Free> memory_;
+};
+
+// The buffers of x, y and z, of which a case's inputs are views.
+using Buffers = std::vector<std::shared_ptr<const Data>>;
+
+// Gives `c` its buffers, and keeps those that already serve.
+void Provide(const Case& c, Buffers& buffers);
+
+}  // namespace warpfold::bench

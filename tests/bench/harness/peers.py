@@ -1,0 +1,285 @@
+"""One library as a peer of warpfold-bench. peer.h describes the commands that it obeys.
+
+usage: peers.py numpy|torch|jax|torch-cuda|cupy
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+Array = Any
+Axes = tuple[int, ...]
+Call = Callable[[], Sequence[Array]]
+
+DTYPES = {"i8": "int8", "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+
+
+class UnsupportedError(Exception):
+    """The library has no way to do this."""
+
+
+@dataclass
+class View:
+    """Strides, as a dense array that is stepped along its last axis and then transposed."""
+
+    dense_shape: list[int]
+    step: int
+    order: list[int]
+
+    @staticmethod
+    def of(shape: Sequence[int], strides: Sequence[int]) -> View:
+        outermost_first = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        dense_shape = [shape[axis] for axis in outermost_first]
+        dense_shape[-1] *= min(strides)
+        return View(dense_shape, min(strides), [outermost_first.index(k) for k in range(len(shape))])
+
+    def dense(self, buffer: Array) -> Array:
+        return buffer[: math.prod(self.dense_shape)].reshape(self.dense_shape)
+
+    def apply(self, dense: Array, transpose: Callable[[Array, list[int]], Array]) -> Array:
+        return transpose(dense[..., :: self.step], self.order)
+
+
+class Library(ABC):
+    version: str
+
+    @abstractmethod
+    def hold(self, raw: Array, dtype: str) -> Array:
+        """Makes a vector of NumPy's bytes. On the CPU it shares them, and so their huge pages."""
+
+    @abstractmethod
+    def prepare(self, questions: list[str], axes: Axes, inputs: list[tuple[Array, View]]) -> Call:
+        """Does all that a user would do only once."""
+
+    def time(self, call: Call) -> tuple[float, float]:
+        start = time.perf_counter()
+        call()
+        seconds = time.perf_counter() - start
+        return seconds, seconds
+
+
+def time_on_gpu(
+    call: Call, new_event: Callable[[], Any], milliseconds: Callable[[Any, Any], float]
+) -> tuple[float, float]:
+    begin, end = new_event(), new_event()
+    start = time.perf_counter()
+    call()
+    end.record()
+    end.synchronize()
+    seconds = time.perf_counter() - start
+
+    call()  # Keeps the GPU busy while Python queues the next, whose time is then kernels alone.
+    begin.record()
+    call()
+    end.record()
+    end.synchronize()
+    return seconds, milliseconds(begin, end) / 1e3
+
+
+class NumPy(Library):
+    """Also the base of the libraries that have NumPy's functions."""
+
+    def __init__(self, module: str = "numpy") -> None:
+        self.xp = import_module(module)
+        self.version = import_module(module.split(".")[0]).__version__
+
+    def hold(self, raw: Array, dtype: str) -> Array:
+        return None if dtype == "bfloat16" else self.xp.asarray(raw.view(dtype))
+
+    def logsumexp(self, x: Array, axes: Axes) -> Array:
+        peak = x.max(axes, keepdims=True)
+        powers = x - peak
+        return self.xp.log(self.xp.exp(powers, out=powers).sum(axes)) + peak.squeeze(axes)
+
+    def row_norms(self, x: Array) -> Array:
+        return self.xp.sqrt(self.xp.einsum("ij,ij->i", x, x))
+
+    def answer(self, question: str, axes: Axes, x: Array, y: Array = None) -> Array:
+        match question:
+            case "argmax":
+                return x.argmax(*axes)
+            case "logsumexp":
+                return self.logsumexp(x, axes)
+            case "count_positive":
+                return self.xp.count_nonzero(x > 0)
+            case "dot":
+                return x @ y
+            case "cosine_similarity":
+                return x @ y / (self.row_norms(x) * self.xp.linalg.norm(y))
+        return getattr(x, question)(axes if len(axes) < x.ndim else None)
+
+    def prepare(self, questions: list[str], axes: Axes, inputs: list[tuple[Array, View]]) -> Call:
+        if any(buffer is None for buffer, _ in inputs):
+            raise UnsupportedError("no such type")
+        arrays = [view.apply(view.dense(buffer), self.xp.transpose) for buffer, view in inputs]
+        return lambda: [self.answer(question, axes, *arrays) for question in questions]
+
+
+class CuPy(NumPy):
+    def __init__(self) -> None:
+        super().__init__("cupy")
+        if not self.xp.cuda.is_available():
+            raise UnsupportedError("CuPy finds no GPU")
+
+    def row_norms(self, x: Array) -> Array:
+        return self.xp.linalg.norm(x, axis=1)
+
+    def time(self, call: Call) -> tuple[float, float]:
+        return time_on_gpu(call, self.xp.cuda.Event, self.xp.cuda.get_elapsed_time)
+
+
+class Jax(NumPy):
+    def __init__(self) -> None:
+        super().__init__("jax.numpy")
+        self.jax = import_module("jax")
+        self.jax.config.update("jax_platforms", "cpu")
+
+    def hold(self, raw: Array, dtype: str) -> Array:
+        return raw.view(self.xp.dtype(dtype))
+
+    def logsumexp(self, x: Array, axes: Axes) -> Array:
+        return self.jax.nn.logsumexp(x, axes)
+
+    def row_norms(self, x: Array) -> Array:
+        return self.xp.linalg.norm(x, axis=1)
+
+    def prepare(self, questions: list[str], axes: Axes, inputs: list[tuple[Array, View]]) -> Call:
+        # Only where it is needed, since it also widens counts and indices.
+        self.jax.config.update("jax_enable_x64", inputs[0][0].dtype == "float64")
+        views = [view for _, view in inputs]
+        held = [self.jax.device_put(view.dense(buffer)) for buffer, view in inputs]
+
+        # JAX has no views, but fuses a slice or a transpose into the reduction.
+        def answers(*dense: Array) -> list[Array]:
+            arrays = [v.apply(d, self.xp.transpose) for v, d in zip(views, dense, strict=True)]
+            return [self.answer(question, axes, *arrays) for question in questions]
+
+        jitted = self.jax.jit(answers)
+        return lambda: [result.block_until_ready() for result in jitted(*held)]
+
+
+class Torch(Library):
+    def __init__(self, device: str = "cpu") -> None:
+        self.torch = import_module("torch")
+        self.version = self.torch.__version__
+        self.device = device
+
+    def hold(self, raw: Array, dtype: str) -> Array:
+        return self.torch.from_numpy(raw).view(getattr(self.torch, dtype)).to(self.device)
+
+    def answers(self, questions: list[str], axes: Axes, x: Array, y: Array = None) -> list[Array]:
+        torch = self.torch
+        match questions:
+            case ["min", "max", "mean", "var"]:
+                var, mean = torch.var_mean(x, axes, correction=0)
+                # One pass is the faster on a GPU, but on the CPU it is not vectorised.
+                if x.is_cuda:
+                    return [*x.aminmax(dim=axes[0]), mean, var]
+                return [x.amin(axes), x.amax(axes), mean, var]
+            case ["min" | "max" as extreme]:
+                return [getattr(x, "a" + extreme)(axes)]
+            case ["argmax"]:
+                return [x.argmax(*axes)]
+            case ["var"]:
+                return [x.var(axes, correction=0)]
+            case ["count_positive"]:
+                return [torch.count_nonzero(x > 0)]
+            case ["dot"]:
+                return [x @ y]
+            case ["cosine_similarity"]:
+                norm = torch.linalg.vector_norm
+                return [x @ y / (norm(x, dim=axes) * norm(y))]
+        return [getattr(x, question)(axes) for question in questions]
+
+    def prepare(self, questions: list[str], axes: Axes, inputs: list[tuple[Array, View]]) -> Call:
+        arrays = [view.apply(view.dense(buffer), self.torch.permute) for buffer, view in inputs]
+        return lambda: self.answers(questions, axes, *arrays)
+
+
+class TorchCuda(Torch):
+    def __init__(self) -> None:
+        super().__init__("cuda")
+        if not self.torch.cuda.is_available():
+            raise UnsupportedError("PyTorch finds no GPU")
+
+    def time(self, call: Call) -> tuple[float, float]:
+        event = self.torch.cuda.Event
+        return time_on_gpu(call, lambda: event(enable_timing=True), event.elapsed_time)
+
+
+LIBRARIES: dict[str, Callable[[], Library]] = {
+    "numpy": NumPy,
+    "torch": Torch,
+    "jax": Jax,
+    "torch-cuda": TorchCuda,
+    "cupy": CuPy,
+}
+
+
+def integers(word: str) -> tuple[int, ...]:
+    return tuple(map(int, word.split(",")))
+
+
+class Session:
+    """Has a method for each command, which gives the numbers of its reply."""
+
+    def __init__(self, library: Library) -> None:
+        self.numpy = import_module("numpy")
+        self.library = library
+        self.buffers: dict[int, Array] = {}
+        self.call: Call = list
+
+    def load(self, position: str, dtype: str, size: str) -> list[float]:
+        # NumPy asks for huge pages. JAX would copy an array that did not start on a cache line.
+        padded = self.numpy.empty(int(size) + 64, "uint8")
+        raw = padded[-padded.ctypes.data % 64 :][: int(size)]
+        sys.stdin.buffer.readinto(raw)  # type: ignore[attr-defined]
+        self.buffers[int(position)] = self.library.hold(raw, DTYPES[dtype])
+        return []
+
+    def case(self, questions: str, axes: str, picks: str, *layouts: str) -> list[float]:
+        lists = [integers(word) for word in layouts]
+        views = map(View.of, lists[::2], lists[1::2])
+        inputs = [(self.buffers[k], view) for k, view in enumerate(views)]
+        self.call = self.library.prepare(questions.split(","), integers(axes), inputs)
+        answers: list[float] = []
+        for result in self.call():
+            flat = (self.numpy.asarray(result) if isinstance(result, int) else result).reshape(-1)
+            answers += [len(flat), *(float(flat[pick]) for pick in integers(picks))]
+        return answers
+
+    def time(self, repeats: str) -> list[float]:
+        timings = [self.library.time(self.call) for _ in range(int(repeats))]
+        return [statistics.median(column) for column in zip(*timings, strict=True)]
+
+
+def reply(*words: object) -> None:
+    print(*" ".join(map(str, words)).splitlines(), flush=True)
+
+
+def main(name: str) -> None:
+    try:
+        session = Session(LIBRARIES[name]())
+    except (ImportError, UnsupportedError) as reason:
+        return reply("skip", reason)
+    reply("ok", session.library.version)
+    while line := sys.stdin.buffer.readline():
+        command, *arguments = line.decode().split()
+        try:
+            reply("ok", *getattr(session, command)(*arguments))
+        except UnsupportedError as reason:
+            reply("skip", reason)
+        except Exception as error:  # One case that fails in a library must not lose the others.
+            reply("error", repr(error))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,154 @@
+#include "tests/bench/harness/verdicts.h"
+
+#include <cmath>
+#include <functional>
+#include <utility>
+
+namespace warpfold::bench {
+namespace {
+
+using enum Verdict::Bound;
+
+struct Figure {
+  std::string name;
+  double value;
+};
+using Figures = std::vector<Figure>;
+
+// `measure` gives nothing for a row that it does not apply to.
+Figures Collect(const Report& report, Heat::Kind kind,
+                const std::function<std::optional<double>(const Row&)>& measure) {
+  Figures figures;
+  for (const Row& row : report.rows) {
+    if (row.heat.kind != kind) continue;
+    if (const std::optional<double> value = measure(row)) {
+      figures.push_back({row.heat.c.name, *value});
+    }
+  }
+  return figures;
+}
+
+Figures OverPeers(const Report& report, bool headline_only) {
+  return Collect(report, Heat::kSuite, [&](const Row& row) {
+    return row.heat.c.headline || !headline_only ? OverBestPeer(row) : std::nullopt;
+  });
+}
+
+Figures OverMemory(const Report& report, const std::vector<Target>& targets) {
+  return Collect(report, Heat::kSuite, [&](const Row& row) -> std::optional<double> {
+    if (!row.memory || std::ranges::count(targets, row.heat.c.target) == 0) return std::nullopt;
+    return row.memory->speedup;
+  });
+}
+
+Verdict Each(std::string target, Verdict::Bound bound, double limit, const Figures& figures) {
+  const auto worse = [&](double a, double b) { return bound == kAtLeast ? a < b : a > b; };
+  Verdict verdict = {std::move(target), bound, limit};
+  for (const auto& [name, value] : figures) {
+    ++verdict.cases;
+    if (worse(value, limit)) verdict.misses.push_back(name);
+    if (!verdict.figure || worse(value, *verdict.figure)) {
+      verdict.figure = value;
+      verdict.worst = name;
+    }
+  }
+  if (figures.empty()) {
+    verdict.outcome = "not measured";
+  } else {
+    verdict.outcome = verdict.misses.empty() ? "met" : "MISSED";
+  }
+  return verdict;
+}
+
+// For one figure that stands for all of `values`.
+Verdict Overall(std::string target, Verdict::Bound bound, double limit,
+                const std::vector<double>& values, double (*summarize)(std::vector<double>)) {
+  Verdict verdict = Each(std::move(target), bound, limit,
+                         values.empty() ? Figures() : Figures{{"", summarize(values)}});
+  verdict.cases = static_cast<int>(values.size());
+  verdict.misses.clear();
+  return verdict;
+}
+
+double GeometricMean(std::vector<double> values) {
+  double logarithms = 0;
+  for (const double value : values) logarithms += std::log(value);
+  return std::exp(logarithms / static_cast<double>(values.size()));
+}
+
+Verdict MeanOverPeers(const Report& report, bool headline_only, double limit) {
+  std::vector<double> values;
+  for (const Figure& figure : OverPeers(report, headline_only)) values.push_back(figure.value);
+  return Overall(absl::StrCat("speed over the best peer, geometric mean of ",
+                              headline_only ? "the headline" : "all"),
+                 kAtLeast, limit, values, GeometricMean);
+}
+
+std::vector<Verdict> CpuVerdicts(const Report& report) {
+  const Figures growth = Collect(report, Heat::kTenfold, [](const Row& row) {
+    return 100 * std::abs(*row.time_over_rivals - 1);
+  });
+  Figures scratch;
+  for (const auto& [name, bytes, tenfold_bytes] : report.scratch) {
+    scratch.push_back({name, static_cast<double>(tenfold_bytes - bytes) / (1 << 20)});
+  }
+  Figures kernels;
+  for (const auto& [name, count] : report.kernel_counts) {
+    kernels.push_back({name, static_cast<double>(count)});
+  }
+  std::vector<double> compile_ms = report.compile_seconds;
+  for (double& time : compile_ms) time *= 1e3;
+
+  return {
+      Each("speed over the best peer", kAtLeast, 0.95, OverPeers(report, false)),
+      MeanOverPeers(report, true, 2.5),
+      MeanOverPeers(report, false, 2.5),
+      Each("speed over a plain read: sum, dot, count", kAtLeast, 0.85,
+           OverMemory(report, {Target::kSum, Target::kDotOrCount})),
+      Each("speed over a plain read: min, max", kAtLeast, 0.8,
+           OverMemory(report, {Target::kExtreme})),
+      Each("speed over a plain read: var, argmax, fused", kAtLeast, 0.6,
+           OverMemory(report, {Target::kStatistic})),
+      Each("change in time per byte at ten times the size, %", kAtMost, 20, growth),
+      // The kernel counts resident pages in batches, so less than this cannot be told from none.
+      Each("more scratch at ten times the length, MiB", kAtMost, 1, scratch),
+      Overall("cold compile, median ms", kAtMost, 100, compile_ms, Median),
+      Each("kernels for 1,000 random shapes", kAtMost, 40, kernels),
+  };
+}
+
+std::vector<Verdict> GpuVerdicts(const Report& report) {
+  const Figures over_cub =
+      Collect(report, Heat::kSuite, [](const Row& row) -> std::optional<double> {
+        const auto cub = std::ranges::find(row.peers, "cub", &Score::name);
+        if (cub == row.peers.end() || !row.heat.c.name.starts_with("sum/whole")) return {};
+        return cub->speedup;
+      });
+  return {
+      Each("speed over copy bandwidth: sum", kAtLeast, 0.9, OverMemory(report, {Target::kSum})),
+      Each("speed over CUB: whole-tensor sum", kAtLeast, 0.97, over_cub),
+      Each("speed over the best peer", kAtLeast, 0.95, OverPeers(report, false)),
+      MeanOverPeers(report, true, 1.5),
+      MeanOverPeers(report, false, 1.5),
+  };
+}
+
+}  // namespace
+
+std::optional<double> OverBestPeer(const Row& row) {
+  std::optional<double> least;
+  for (const Score& peer : row.peers) {
+    if (peer.name != "cub") least = std::min(peer.speedup, least.value_or(peer.speedup));
+  }
+  return least;
+}
+
+std::vector<Verdict> Judge(const Report& report) {
+  std::vector<Verdict> verdicts = report.on_gpu() ? GpuVerdicts(report) : CpuVerdicts(report);
+  for (Verdict& verdict : verdicts) {
+    if (report.simulated() && verdict.figure) verdict.outcome = "simulated";
+  }
+  return verdicts;
+}
+
+}  // namespace warpfold::bench
