@@ -13,7 +13,7 @@ sources() {
 
 lint_format() {
   install_packages clang-format-19
-  sources '*.h' '*.cc' '*.cuh' | xargs clang-format-19 --dry-run --Werror
+  sources '*.h' '*.cc' '*.cu' '*.cuh' | xargs clang-format-19 --dry-run --Werror
 }
 
 lint_shell() {

@@ -13,7 +13,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from io import BufferedReader
+from typing import Any, cast
 
 Array = Any
 Axes = tuple[int, ...]
@@ -39,7 +40,9 @@ class View:
         outermost_first = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         dense_shape = [shape[axis] for axis in outermost_first]
         dense_shape[-1] *= min(strides)
-        return View(dense_shape, min(strides), [outermost_first.index(k) for k in range(len(shape))])
+        return View(
+            dense_shape, min(strides), [outermost_first.index(k) for k in range(len(shape))]
+        )
 
     def dense(self, buffer: Array) -> Array:
         return buffer[: math.prod(self.dense_shape)].reshape(self.dense_shape)
@@ -241,7 +244,7 @@ class Session:
         # NumPy asks for huge pages. JAX would copy an array that did not start on a cache line.
         padded = self.numpy.empty(int(size) + 64, "uint8")
         raw = padded[-padded.ctypes.data % 64 :][: int(size)]
-        sys.stdin.buffer.readinto(raw)  # type: ignore[attr-defined]
+        cast(BufferedReader, sys.stdin.buffer).readinto(raw)
         self.buffers[int(position)] = self.library.hold(raw, DTYPES[dtype])
         return []
 
