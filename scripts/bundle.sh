@@ -2,7 +2,7 @@
 
 readonly BUNDLE_NAME=warpfold-bundle
 readonly BUNDLE_LIMIT_MIB=48
-readonly BUNDLE_PROGRAMS=(warpfold-server warpfold device_test warpfold-bench)
+readonly BUNDLE_PROGRAMS=(warpfold-server warpfold device_test warpfold-bench warpfold-bench-cuda)
 readonly BUNDLE_TARGETS=(warpfold-server warpfold_cli device_test warpfold-bench)
 # glibc and the C++ runtime are the host's. So are the driver and NVRTC, which are opened at run
 # time and never linked.
@@ -37,6 +37,7 @@ task_bundle() {
     [[ $name != libcuda.* && $name != libnvrtc.* ]] || die "$name must be the host's, not linked"
     relocate "$path" "$stage/lib/$name"
   done <<<"$libraries"
+  cp "$BUILD/bin/warpfold-bench-peers.py" "$stage/bin"
   cp "$ROOT/scripts/gpu-check" "$ROOT/scripts/server.sh" "$stage"
   git -C "$ROOT" describe --always --dirty >"$stage/REVISION" 2>/dev/null ||
     echo unknown >"$stage/REVISION"
