@@ -361,9 +361,9 @@ int64_t ThreadCount() {
 TEST(Async, WaitingCallsHoldNoThreadsAndEndWithTheirClient) {
   const TemporaryFile nothing;
   std::optional<Client> client = *Client::Connect("unix:" + nothing.path(), {.retries = 1 << 20});
-  std::vector<std::future<absl::StatusOr<Tensor>>> calls;
+  std::vector<std::future<absl::StatusOr<Tensor>>> calls(500);
   const int64_t before = ThreadCount();
-  for (int k = 0; k < 500; ++k) calls.push_back(client->GetAsync({"t"}));
+  for (auto& call : calls) call = client->GetAsync({"t"});
   EXPECT_LT(ThreadCount(), before + 100);
   client.reset();
   for (auto& call : calls) EXPECT_EQ(call.get().status().code(), StatusCode::kCancelled);

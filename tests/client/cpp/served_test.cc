@@ -279,12 +279,12 @@ TEST_P(Served, SharedMemoryIsReadInPlaceAndLeavesNothing) {
 }
 
 TEST_P(Served, ThreadsShareAClient) {
-  std::vector<std::jthread> threads;
-  for (int t = 0; t < 4; ++t) {
-    threads.emplace_back([&] {
-      std::vector<std::future<absl::StatusOr<Reply>>> calls;
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      std::vector<std::future<absl::StatusOr<Reply>>> calls(25);
       for (int k = 0; k < 25; ++k)
-        calls.push_back(client.ReduceAsync(Request("sum", {View(numbers, {2}, {1}, k)})));
+        calls[k] = client.ReduceAsync(Request("sum", {View(numbers, {2}, {1}, k)}));
       auto large = client.ReduceAsync(Request("sum", {matrix}));
       EXPECT_THAT(Values(client.Reduce("sum", matrix)), ElementsAre(total));
       EXPECT_THAT(Values(large.get()), ElementsAre(total));
