@@ -79,8 +79,10 @@ Context::~Context() {
 
 absl::StatusOr<Context::Memory> Context::Allocate(int64_t bytes, CUstream stream) {
   CUdeviceptr address = 0;
+  constexpr int64_t kWidestLoad = 16;
+  const int64_t padded = CeilDiv(std::max<int64_t>(bytes, 1), kWidestLoad) * kWidestLoad;
   const absl::Status status =
-      WF_CUDA(cuMemAllocFromPoolAsync, &address, std::max<int64_t>(bytes, 1), pool_.get(), stream);
+      WF_CUDA(cuMemAllocFromPoolAsync, &address, padded, pool_.get(), stream);
   if (!status.ok())
     return Within(absl::StrCat("allocating ", bytes, " bytes on ", info_.name), status);
   memory_in_use_ += bytes;

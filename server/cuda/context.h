@@ -29,7 +29,8 @@ class Context {
   // A context is current for one thread at a time: each calls this before it uses the driver.
   absl::Status MakeCurrent() const { return WF_CUDA(cuCtxSetCurrent, context_); }
 
-  // Aligned for any load. `stream` must outlive the memory.
+  // Aligned and padded for any load: kernels read the whole 16-byte blocks that hold their
+  // elements. `stream` must outlive the memory.
   absl::StatusOr<Memory> Allocate(int64_t bytes, CUstream stream);
 
   const DeviceInfo& info() const { return info_; }

@@ -33,7 +33,7 @@ void AppendWhole(absl::string_view text, std::set<absl::string_view>& included,
 std::string CudaCompiler::arch() const { return absl::StrCat("sm_", target_.arch); }
 
 Outline CudaCompiler::Describe(const Task& task) const {
-  const cuda::Launch launch = cuda::ChooseLaunch(task, target_);
+  const cuda::Launch launch = LaunchOf(task);
   return {Name(launch.strategy), launch.blocks, launch.config.threads, launch.geometry.splits,
           absl::StrCat(arch(), cuda::ConfigSource(launch.config), task.fold.key())};
 }
@@ -70,8 +70,7 @@ absl::StatusOr<cuda::Binary> CudaCompiler::Compile(const Task& task) const {
 }
 
 std::string CudaCompiler::Source(const Task& task) const {
-  return cuda::KernelSource(task.fold, cuda::ChooseLaunch(task, target_).config,
-                            Describe(task).KernelName());
+  return cuda::KernelSource(task.fold, LaunchOf(task).config, Describe(task).KernelName());
 }
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCudaCompiler(const std::string& arch) {

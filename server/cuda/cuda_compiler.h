@@ -11,7 +11,8 @@ namespace warpfold {
 
 class CudaCompiler : public Compiler {
  public:
-  explicit CudaCompiler(const cuda::Target& target) : target_(target) {}
+  explicit CudaCompiler(const cuda::Target& target, const cuda::TuningTable& table = {})
+      : target_(target), table_(table) {}
 
   std::string arch() const override;
   Outline Describe(const Task& task) const override;
@@ -20,12 +21,14 @@ class CudaCompiler : public Compiler {
   // The source comes with the templates that it includes, and the PTX with the assembler's report.
   absl::StatusOr<std::string> List(const Task& task, Listing listing) const override;
 
+  cuda::Launch LaunchOf(const Task& task) const { return ChooseLaunch(task, target_, table_); }
   absl::StatusOr<cuda::Binary> Compile(const Task& task) const;
 
  private:
   std::string Source(const Task& task) const;
 
   cuda::Target target_;
+  cuda::TuningTable table_;
 };
 
 // A compiler for an architecture such as "sm_90", with no GPU needed. It plans launches for a chip

@@ -26,7 +26,7 @@ struct CudaKernel : Kernel {
 };
 
 // The kernel's one parameter: a kernel::Parameters, word by word.
-std::vector<uint64_t> Parameters(const Task& task, const kernel::Geometry& geometry,
+std::vector<uint64_t> Parameters(const Task& task, const cuda::Launch& launch,
                                  const kernel::Call& call, std::span<const Address> inputs,
                                  std::span<const Address> outputs) {
   static_assert(sizeof(Loop) == sizeof(kernel::Loop) && kIndexOperand == kernel::kIndex &&
@@ -45,9 +45,13 @@ std::vector<uint64_t> Parameters(const Task& task, const kernel::Geometry& geome
   }
   for (const fold::Constant& param : task.fold.params()) words.push_back(param.bits);
   words.push_back(0);
-  std::ranges::for_each(plan.kept, append);
-  std::ranges::for_each(plan.reduced, append);
-  append(geometry);
+  const auto append_loops = [&](const std::vector<Loop>& loops, size_t room) {
+    std::for_each(loops.rbegin(), loops.rend(), append);
+    for (size_t k = loops.size(); k < room; ++k) append(Loop{});
+  };
+  append_loops(plan.kept, launch.config.kept_loops);
+  append_loops(plan.reduced, launch.config.reduced_loops);
+  append(launch.geometry);
   append(call);
   return words;
 }
@@ -68,9 +72,10 @@ class CudaBuffer : public Buffer {
 class CudaDevice : public Device {
  public:
   CudaDevice(std::unique_ptr<Context> context, cuda::OwnedStream allocations,
-             std::vector<std::unique_ptr<Stream>> streams, int64_t free_bytes)
+             std::vector<std::unique_ptr<Stream>> streams, int64_t free_bytes,
+             const cuda::TuningTable& tuning)
       : context_(std::move(context)),
-        compiler_(context_->target()),
+        compiler_(context_->target(), tuning),
         allocations_(std::move(allocations)),
         streams_(std::move(streams)),
         free_bytes_(free_bytes) {}
@@ -129,7 +134,7 @@ class CudaDevice : public Device {
   absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
                                  std::span<const Address> inputs, std::span<const Address> outputs,
                                  std::stop_token stop) override {
-    const cuda::Launch launch = cuda::ChooseLaunch(task, context_->target());
+    const cuda::Launch launch = compiler_.LaunchOf(task);
     StageTimes seconds;
     Stopwatch stopwatch;
     WF_RETURN_IF_ERROR(OnStream([&](Stream& stream) {
@@ -143,7 +148,7 @@ class CudaDevice : public Device {
         call.partials = static_cast<kernel::Word>(cuda::AddressOf(partials));
         WF_ASSIGN_OR_RETURN(call.tickets, stream.Tickets(launch.geometry.batches));
       }
-      std::vector<uint64_t> words = Parameters(task, launch.geometry, call, inputs, outputs);
+      std::vector<uint64_t> words = Parameters(task, launch, call, inputs, outputs);
       void* parameter = words.data();
 
       WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelStart));
@@ -176,11 +181,11 @@ class CudaDevice : public Device {
   const int64_t free_bytes_;
 };
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, int stream_count) {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, const CudaOptions& options) {
   WF_ASSIGN_OR_RETURN(std::unique_ptr<Context> context, Context::Open(ordinal));
   WF_RETURN_IF_ERROR(cuda::CheckArch(context->target().arch));
   WF_ASSIGN_OR_RETURN(cuda::OwnedStream allocations, cuda::MakeStream());
-  std::vector<std::unique_ptr<Stream>> streams(stream_count);
+  std::vector<std::unique_ptr<Stream>> streams(options.streams);
   for (std::unique_ptr<Stream>& stream : streams) {
     WF_ASSIGN_OR_RETURN(stream, Stream::Create(*context));
   }
@@ -188,7 +193,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, int stream_count
   size_t total_bytes = 0;
   WF_RETURN_IF_ERROR(WF_CUDA(cuMemGetInfo, &free_bytes, &total_bytes));
   return std::make_unique<CudaDevice>(std::move(context), std::move(allocations),
-                                      std::move(streams), free_bytes);
+                                      std::move(streams), free_bytes, options.tuning);
 }
 
 }  // namespace
@@ -212,8 +217,8 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCudaDevices(const CudaO
     }
     if (std::ranges::count(ordinals, ordinal) > 1)
       return Invalid("cuda:", ordinal, " is named twice");
-    WF_ASSIGN_OR_RETURN(devices.emplace_back(), Within(absl::StrCat("cuda:", ordinal),
-                                                       OpenDevice(ordinal, options.streams)));
+    WF_ASSIGN_OR_RETURN(devices.emplace_back(),
+                        Within(absl::StrCat("cuda:", ordinal), OpenDevice(ordinal, options)));
   }
   return devices;
 }

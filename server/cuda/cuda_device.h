@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "server/cuda/tuning.h"
 #include "server/device/device.h"
 
 namespace warpfold {
@@ -10,9 +11,11 @@ namespace warpfold {
 struct CudaOptions {
   std::vector<int> ordinals;  // Empty means every GPU.
   int streams = 8;            // For each GPU.
+  cuda::TuningTable tuning;
 };
 
-// The devices "cuda:N". Gives at least one, or says why there is none.
+// The devices "cuda:N". Gives at least one, or says why there is none. Devices that are opened on
+// one GPU share its primary context, so each can use the others' buffers and kernels.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCudaDevices(
     const CudaOptions& options = {});
 

@@ -3,29 +3,49 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "server/cuda/tuning.h"
-
 namespace warpfold::cuda {
 namespace {
 
 constexpr int64_t kWarpSize = 32;
 
-// The generated State gives every field 8 bytes at most.
-int64_t StateBytes(const fold::Fold& fold) { return 8 * std::ssize(fold.fields()); }
+// Every kernel has room for this many loops of each kind, so that a plan's depth seldom matters.
+constexpr int kUsualLoops = 3;
+
+constexpr int kWordBytes = 4;
+
+// What a multiprocessor holds on every architecture since sm_70.
+constexpr int kRegisters = 65536;
+constexpr int kMostBlocks = 16;
+
+// The size of the generated State, in which every field has a word or two to itself.
+int64_t StateBytes(const fold::Fold& fold) {
+  int64_t bytes = 0;
+  int64_t alignment = kWordBytes;
+  for (const fold::Field& field : fold.fields()) {
+    const int64_t size = std::max(SizeOf(field.type), kWordBytes);
+    bytes = (CeilDiv(bytes, size) + 1) * size;
+    alignment = std::max(alignment, size);
+  }
+  return CeilDiv(bytes, alignment) * alignment;
+}
 
 class Chooser {
  public:
-  Chooser(const Task& task, const Target& target)
+  Chooser(const Task& task, const Target& target, const TuningTable& table)
       : task_(task),
+        target_(target),
+        table_(table),
         plan_(task.plan),
         row_(plan_.reduced.back()),
         config_(launch_.config),
         geometry_(launch_.geometry) {
     const int forced = task.tuning.threads_per_block;
-    config_.threads = forced != 0 ? forced : kTuning.threads_per_block;
+    config_.threads = forced != 0 ? forced : table_.threads_per_block;
     config_.wide_index = !FitsInt32(plan_);
-    config_.kept_loops = static_cast<int>(plan_.kept.size());
-    config_.reduced_loops = static_cast<int>(plan_.reduced.size());
+    geometry_.kept_loops = std::ssize(plan_.kept);
+    geometry_.reduced_loops = std::ssize(plan_.reduced);
+    config_.kept_loops = std::max(static_cast<int>(plan_.kept.size()), kUsualLoops);
+    config_.reduced_loops = std::max(static_cast<int>(plan_.reduced.size()), kUsualLoops);
     resident_blocks_ = int64_t{target.multiprocessors} *
                        std::max(target.threads_per_multiprocessor / config_.threads, 1);
     for (const fold::Input& input : task.fold.inputs()) {
@@ -38,23 +58,22 @@ class Chooser {
     const bool free = forced == Strategy::kAuto || forced == Strategy::kSplit;
     const bool column = free ? KeptLoopIsInnermost() : forced == Strategy::kColumn;
     ChoosePacks(column);
+    ChooseUnrolling(column);
     launch_.strategy = forced;
     if (forced == Strategy::kAuto) launch_.strategy = column ? Strategy::kColumn : RowStrategy();
     column ? FormColumnTeams() : FormRowTeams();
 
     geometry_.batches = CeilDiv(geometry_.packs, geometry_.slots);
     geometry_.rows = row_.extent == 0 ? 0 : plan_.length / row_.extent;
-    geometry_.width = config_.reduced_loops == 1
+    geometry_.width = geometry_.reduced_loops == 1
                           ? geometry_.team
                           : PowerOfTwoIn(row_.extent / Chunk(), 1, geometry_.team);
     geometry_.chunks = CeilDiv(row_.extent, geometry_.width * Chunk());
-    if (config_.team == Team::kThread && row_.extent <= Chunk() &&
-        plan_.outputs >= kTuning.outputs_worth_baking) {
-      config_.extent = static_cast<int>(row_.extent);
-    }
     Split();
+    Bake();
+    LimitRegisters();
     launch_.blocks = std::min<int64_t>(geometry_.batches * geometry_.splits,
-                                       kTuning.most_waves * resident_blocks_);
+                                       table_.most_waves * resident_blocks_);
     return launch_;
   }
 
@@ -68,49 +87,75 @@ class Chooser {
     return kept != 0 && (reduced == 0 || kept < reduced);
   }
 
-  // Whether packs of an operand along `vector` are contiguous, and all start a multiple of `pack`
-  // elements from the first.
-  bool Tiles(int operand, const Loop& vector, int pack) const {
+  // Whether the rows are so short and so many that they repay a kernel made for their length.
+  bool WorthBaking() const {
+    return plan_.reduced.size() == 1 && row_.extent <= fold::kMaxTile &&
+           plan_.outputs >= table_.outputs_worth_baking;
+  }
+
+  // The loop along which the elements of a pack lie.
+  const Loop& Vector(bool column) const { return column ? plan_.kept.back() : row_; }
+
+  // Whether an operand's packs are contiguous, and all start a multiple of `pack` elements from the
+  // first.
+  bool Tiles(int operand, bool column, int pack) const {
+    const Loop& vector = Vector(column);
     const auto in_step = [&](const Loop& loop) {
       return &loop == &vector || loop.strides[operand] % pack == 0;
     };
-    return vector.strides[operand] == 1 && std::ranges::all_of(plan_.kept, in_step) &&
-           std::ranges::all_of(plan_.reduced, in_step);
+    return vector.strides[operand] == 1 &&
+           (column ? vector.extent % pack == 0 : vector.extent >= pack) &&
+           std::ranges::all_of(plan_.kept, in_step) && std::ranges::all_of(plan_.reduced, in_step);
   }
 
   // The size of a pack follows from extents and strides alone. Where the data starts decides only
-  // whether a pack is one load or several.
-  void ChoosePacks(bool column) {
-    const Loop& vector = column ? plan_.kept.back() : row_;
-    config_.tile = task_.fold.AffordableTile(fold::kMaxTile);
-    int pack = std::min(kTuning.load_bytes / element_bytes_, config_.tile);
-    const auto fits = [&] {
-      const bool whole =
-          column ? vector.extent % pack == 0 && pack * StateBytes(task_.fold) <= kTuning.state_bytes
-                 : vector.extent >= pack;
-      return whole && Tiles(plan_.primary, vector, pack);
-    };
-    while (pack > 1 && !fits()) pack /= 2;
-    (column ? config_.across : config_.along) = pack;
+  // whether a pack is one load or two.
+  int PackSize(bool column) const {
+    const Loop& vector = Vector(column);
+    int pack = std::clamp(table_.load_bytes / element_bytes_, 1, config_.tile);
+    while (column && pack > 1 && pack * StateBytes(task_.fold) > table_.state_bytes) pack /= 2;
+    if (vector.strides[plan_.primary] != 1) return 1;
+    if (!column && !WorthBaking()) return vector.extent >= pack ? pack : 1;
+    // The last pack of a few columns would repeat too many of them.
+    if (column && vector.extent >= 4 * int64_t{pack}) return pack;
+    while (pack > 1 && !Tiles(plan_.primary, column, pack)) pack /= 2;
+    return pack * element_bytes_ >= kWordBytes ? pack : 1;
+  }
 
-    // More than a tile's worth keeps narrow loads in flight, but only long rows fill such chunks.
-    const int tiles = !column && row_.extent >= kTuning.long_row ? 2 : 1;
-    const int most = config_.tile == fold::kMaxTile ? tiles * fold::kMaxTile : config_.tile / pack;
-    config_.unroll = std::min(kTuning.bytes_in_flight / (pack * element_bytes_), most);
+  void ChoosePacks(bool column) {
+    config_.tile = task_.fold.AffordableTile(fold::kMaxTile);
+    const int pack = PackSize(column);
+    (column ? config_.across : config_.along) = pack;
     for (int k = 0; k < plan_.inputs && pack > 1; ++k) {
-      const bool aligned = Tiles(k, vector, pack) && plan_.origin[k] % pack == 0;
-      config_.access[k] = aligned                  ? Access::kPacked
-                          : vector.strides[k] == 0 ? Access::kBroadcast
-                                                   : Access::kStrided;
+      const int64_t stride = Vector(column).strides[k];
+      const bool aligned = Tiles(k, column, pack) && plan_.origin[k] % pack == 0;
+      config_.access[k] = aligned       ? Access::kPacked
+                          : stride == 1 ? Access::kShifted
+                          : stride == 0 ? Access::kBroadcast
+                                        : Access::kStrided;
     }
-    geometry_.packs = plan_.outputs / config_.across;
+    const int64_t extent = plan_.kept.back().extent;
+    geometry_.packs = extent == 0 ? 0 : plan_.outputs / extent * CeilDiv(extent, config_.across);
+  }
+
+  // Unrolling keeps loads in flight, at the price of copies of the fold's code to compile.
+  void ChooseUnrolling(bool column) {
+    const int pack = config_.along * config_.across;
+    const bool cheap = config_.tile == fold::kMaxTile;
+    // More than a tile's worth keeps narrow loads in flight, but only long rows fill such chunks.
+    const int tiles = !column && row_.extent >= table_.long_row ? 2 : 1;
+    const int most = cheap                                ? tiles * fold::kMaxTile
+                     : 2 * config_.tile == fold::kMaxTile ? fold::kMaxTile / pack
+                                                          : config_.tile / pack;
+    config_.unroll = std::clamp(table_.bytes_in_flight / (pack * element_bytes_), 1, most);
+    if (cheap && pack > 1) config_.tail = std::clamp(config_.unroll - 1, 1, 3);
   }
 
   Strategy RowStrategy() const {
     if (plan_.length < 2 * Chunk()) return Strategy::kThread;
     const bool fills_a_block = plan_.length >= config_.threads * Chunk();
     const bool fills_the_chip = plan_.outputs * kWarpSize >= resident_blocks_ * config_.threads;
-    const bool long_rows = plan_.length * element_bytes_ > kTuning.longest_warp_row;
+    const bool long_rows = plan_.length * element_bytes_ > table_.longest_warp_row;
     return fills_a_block && (long_rows || !fills_the_chip) ? Strategy::kBlock : Strategy::kWarp;
   }
 
@@ -132,9 +177,9 @@ class Chooser {
     config_.team = Team::kColumn;
     // With few outputs, narrow batches leave larger teams to join the many blocks' states.
     const int64_t line =
-        std::min<int64_t>(kTuning.line_bytes / (config_.across * element_bytes_), kWarpSize);
+        std::min<int64_t>(table_.line_bytes / (config_.across * element_bytes_), kWarpSize);
     const int64_t side_by_side =
-        std::min<int64_t>(geometry_.packs, geometry_.packs < kTuning.wide_packs ? line : kWarpSize);
+        std::min<int64_t>(geometry_.packs, geometry_.packs < table_.wide_packs ? line : kWarpSize);
     geometry_.team = PowerOfTwoIn(plan_.length / Chunk(), 1, config_.threads / side_by_side);
     geometry_.slots = std::min(geometry_.packs, config_.threads / geometry_.team);
   }
@@ -147,9 +192,9 @@ class Chooser {
     int64_t splits = 1;
     if (may && geometry_.batches < resident_blocks_) {
       splits =
-          std::min<int64_t>({kTuning.split_waves * resident_blocks_ / geometry_.batches,
-                             plan_.length / (geometry_.team * Chunk() * kTuning.chunks_per_split),
-                             kTuning.merge_rounds * geometry_.team});
+          std::min<int64_t>({table_.split_waves * resident_blocks_ / geometry_.batches,
+                             plan_.length / (geometry_.team * Chunk() * table_.chunks_per_split),
+                             table_.merge_rounds * geometry_.team});
     }
     if (forced.strategy == Strategy::kSplit) {
       splits = forced.split_blocks != 0 ? forced.split_blocks : std::max<int64_t>(splits, 2);
@@ -162,7 +207,31 @@ class Chooser {
         geometry_.batches * splits * geometry_.slots * config_.across * StateBytes(task_.fold);
   }
 
+  // Compiles in the length of a short row, or that there is nothing to reduce.
+  void Bake() {
+    const bool short_rows =
+        config_.team == Team::kThread && row_.extent <= Chunk() && WorthBaking();
+    const bool elementwise = config_.team == Team::kColumn && plan_.length == 1 && !config_.split;
+    if (!short_rows && !elementwise) return;
+    config_.extent = static_cast<int>(row_.extent);
+    config_.tail = 1;
+  }
+
+  // With no bound to work to, the assembler saves registers by spilling and by putting loads off.
+  // So there always is one, but only a light fold is sure to fit a tight one.
+  void LimitRegisters() {
+    const fold::Fold& fold = task_.fold;
+    const bool light = config_.tile == fold::kMaxTile && fold.long_operations() == 0 &&
+                       fold.inputs().size() == 1 && config_.across * StateBytes(fold) <= 64;
+    if (!light) return;
+    const int threads =
+        std::min(kRegisters / table_.light_registers, target_.threads_per_multiprocessor);
+    config_.least_blocks = std::clamp(threads / config_.threads, 1, kMostBlocks);
+  }
+
   const Task& task_;
+  const Target& target_;
+  const TuningTable& table_;
   const Plan& plan_;
   const Loop& row_;
   Launch launch_;
@@ -174,8 +243,8 @@ class Chooser {
 
 }  // namespace
 
-Launch ChooseLaunch(const Task& task, const Target& target) {
-  return Chooser(task, target).Choose();
+Launch ChooseLaunch(const Task& task, const Target& target, const TuningTable& table) {
+  return Chooser(task, target, table).Choose();
 }
 
 }  // namespace warpfold::cuda

@@ -1,4 +1,5 @@
-// Picks a strategy and a launch geometry. A pure function of the task and the GPU's size.
+// Picks a strategy and a launch geometry. A pure function of the task, the GPU's size and the
+// tuning table.
 #pragma once
 
 #include <array>
@@ -6,6 +7,7 @@
 #include <string>
 
 #include "server/cuda/kernels/arguments.cuh"
+#include "server/cuda/tuning.h"
 #include "server/device/device.h"
 
 namespace warpfold::cuda {
@@ -18,7 +20,7 @@ struct Target {
 
 // These two mirror the enums of the same names in kernels/.
 enum class Team { kThread, kWarp, kBlock, kColumn };
-enum class Access { kPacked, kBroadcast, kStrided };
+enum class Access { kPacked, kShifted, kBroadcast, kStrided };
 
 // All that is compiled into a kernel, besides its fold. kernels/reduce.cuh shows what each does.
 struct Config {
@@ -26,12 +28,14 @@ struct Config {
   bool split = false;
   bool wide_index = false;
   int threads = 0;
+  int least_blocks = 1;  // That must fit on a multiprocessor, which limits registers.
   int along = 1;
   int across = 1;
   int unroll = 1;
+  int tail = 1;
   int tile = 1;
-  int extent = 0;  // Of the innermost reduced loop, if it is baked in.
-  int kept_loops = 1;
+  int extent = 0;      // Of the innermost reduced loop, if it is baked in.
+  int kept_loops = 1;  // How many the parameter has room for.
   int reduced_loops = 1;
   std::array<Access, kMaxInputs> access = {};
 };
@@ -44,6 +48,6 @@ struct Launch {
   int64_t partial_bytes = 0;
 };
 
-Launch ChooseLaunch(const Task& task, const Target& target);
+Launch ChooseLaunch(const Task& task, const Target& target, const TuningTable& table = {});
 
 }  // namespace warpfold::cuda

@@ -154,13 +154,24 @@ std::string Helpers(const fold::Fold& fold) {
   return absl::StrJoin(helpers, "");
 }
 
+// Whether a node widens a sum that was narrowed to 32 bits. Left to itself, NVRTC undoes the
+// narrowing and adds up every term in 64 bits.
+bool WidensNarrowSum(const fold::Program& program, const Node& node) {
+  if (node.op != Op::kCast || IsFloat(node.type) || SizeOf(node.type) != 8) return false;
+  const Node& from = program.nodes[node.args[0]];
+  return from.op == Op::kAdd && !IsFloat(from.type) && SizeOf(from.type) == 4;
+}
+
 std::string Statements(const fold::Fold& fold, const fold::Program& program) {
   std::string text;
   for (int id = 0; const Node& node : program.nodes) {
-    const std::string value =
-        IsOutOfLine(fold, node) ? StrCat(HelperName(node), "(",
-                                         absl::StrJoin(node.operands(), ", ", AppendVariable), ")")
-                                : Expression(fold, node);
+    std::string value = Expression(fold, node);
+    if (IsOutOfLine(fold, node)) {
+      value =
+          StrCat(HelperName(node), "(", absl::StrJoin(node.operands(), ", ", AppendVariable), ")");
+    } else if (WidensNarrowSum(program, node)) {
+      value = StrCat("Opaque(v", node.args[0], ")");
+    }
     // Assigned, not initialised: NVRTC takes minutes over a long chain of initialisers.
     StrAppend(&text, Substitute("    $0 v$1; v$1 = $2;\n", Name(node.type), id++, value));
   }
@@ -246,7 +257,7 @@ std::span<const KernelHeader> KernelHeaders() { return kKernelHeaders; }
 
 std::string ConfigSource(const Config& config) {
   constexpr std::array kTeams = {"kThread", "kWarp", "kBlock", "kColumn"};
-  constexpr std::array kAccesses = {"kPacked", "kBroadcast", "kStrided"};
+  constexpr std::array kAccesses = {"kPacked", "kShifted", "kBroadcast", "kStrided"};
   std::string text =
       StrCat("struct Config {\n  using Index = ", config.wide_index ? "i64" : "i32", ";\n");
   const auto constant = [&](const char* type, const absl::AlphaNum& name,
@@ -256,9 +267,11 @@ std::string ConfigSource(const Config& config) {
   constant("Team", "kTeam", StrCat("Team::", kTeams[static_cast<size_t>(config.team)]));
   constant("bool", "kSplit", config.split ? "true" : "false");
   constant("int", "kThreads", config.threads);
+  constant("int", "kLeastBlocks", config.least_blocks);
   constant("int", "kAlong", config.along);
   constant("int", "kAcross", config.across);
   constant("int", "kUnroll", config.unroll);
+  constant("int", "kTail", config.tail);
   constant("int", "kTile", config.tile);
   constant("int", "kExtent", config.extent);
   constant("int", "kKeptLoops", config.kept_loops);
@@ -278,7 +291,7 @@ std::string KernelSource(const fold::Fold& fold, const Config& config, const std
              StateFunction("Combine(const Arguments& args, const State& a, const State& b)", fold,
                            fold.Combine()),
              FinishFunction(fold));
-  return Substitute(R"($7#include "reduce.cuh"
+  return Substitute(R"($6#include "reduce.cuh"
 
 namespace warpfold::kernel {
 
@@ -292,12 +305,13 @@ $4};
 
 using namespace warpfold::kernel;
 
-extern "C" __global__ void __launch_bounds__($5) $6(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
+$5(const __grid_constant__ Arguments args) {
   Reducer<Config, Fold, Arguments>(args).Run();
 }
 )",
                     ConfigSource(config), fold.inputs().size(), fold.outputs().size(),
-                    fold.params().size(), body, config.threads, name,
+                    fold.params().size(), body, name,
                     fold.sprawling() ? "#define WF_SPRAWLING\n" : "");
 }
 

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "tests/cuda_sim/rig.h"
+#include "tests/cuda_sim/traffic.h"
 
 namespace warpfold::sim::test {
 namespace {
@@ -213,6 +214,26 @@ TEST(KernelTest, IntrinsicsAndMathFollowTheDevice) {
   EXPECT_THAT(rig.Download(out, 10),
               ElementsAre(std::bit_cast<unsigned>(0x1p-24F), 0, 0x80000000, 0x7fffffff, 0x7fffffff,
                           std::bit_cast<unsigned>(1024.0F), 0x6800, 0x6802, 0x7c00, 4));
+}
+
+TEST(TrafficTest, CountsTheBytesAndSectorsOfEachLoadOfAWarp) {
+  const Rig rig;
+  const CUdeviceptr in = rig.Allocate(1024);
+  const CUdeviceptr out = rig.Allocate(64);
+  CUfunction kernel = rig.Load("args.out[t] = args.in[t * args.n + 1];");
+  // Two warps read words `step` apart, starting one word into a sector.
+  const auto traffic_of = [&](unsigned step) {
+    Traffic traffic;
+    EXPECT_CUDA_OK(WfSimWatchLoads(in, 4096));
+    EXPECT_CUDA_OK(rig.Launch(kernel, 1, 64, {in, out, step}));
+    EXPECT_CUDA_OK(rig.Synchronize());
+    EXPECT_CUDA_OK(WfSimTakeTraffic(&traffic));
+    return traffic;
+  };
+  EXPECT_THAT(traffic_of(0), testing::FieldsAre(64, 256, 8, 2));
+  EXPECT_THAT(traffic_of(1), testing::FieldsAre(64, 256, 256, 10));
+  EXPECT_THAT(traffic_of(2), testing::FieldsAre(64, 256, 256, 16));
+  EXPECT_THAT(traffic_of(16), testing::FieldsAre(64, 256, 256, 64));
 }
 
 TEST(NvrtcTest, TheVerdictAndTheOutputAreTheRealCompilersOnEveryCall) {

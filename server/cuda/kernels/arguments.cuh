@@ -19,6 +19,8 @@ struct Loop {
 // A block works on `slots` packs of outputs at a time, with a team of threads on each. That is a
 // batch. `splits` blocks share a batch.
 struct Geometry {
+  Word kept_loops;
+  Word reduced_loops;
   Word packs;
   Word batches;
   Word slots;
@@ -37,6 +39,7 @@ struct Call {
   Word tickets;   // The address of a counter for each batch. They are 0 before and after.
 };
 
+// Each list of loops starts with the innermost, and may have room to spare.
 template <int kInputs, int kOutputs, int kParams, int kKeptLoops, int kReducedLoops>
 struct Parameters {
   const void* inputs[kInputs];

@@ -3,6 +3,28 @@
 
 namespace warpfold {
 
+// One load from global memory, aligned to its size. The compiler neither splits nor delays it.
+__device__ __forceinline__ void LoadWords(const void* address, unsigned (&words)[1]) {
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(words[0]) : "l"(address));
+}
+
+__device__ __forceinline__ void LoadWords(const void* address, unsigned (&words)[2]) {
+  asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(address));
+}
+
+__device__ __forceinline__ void LoadWords(const void* address, unsigned (&words)[4]) {
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(address));
+}
+
+// `x`, with its origin hidden from the optimiser.
+template <typename T>
+__device__ __forceinline__ T Opaque(T x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
 __device__ __forceinline__ float HalfToFloat(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

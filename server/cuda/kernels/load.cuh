@@ -18,25 +18,23 @@ struct Cursor {
     return moved;
   }
 
-  // Moves to iteration `flat` of the first kCount of `loops`.
-  template <int kCount>
-  WF_DEVICE Cursor Into(const Loop* loops, Index flat) const {
-    if constexpr (kCount == 0) {
-      return *this;
-    } else if constexpr (kCount == 1) {
-      return Along(loops[0], flat);
-    } else {
-      const Loop& inner = loops[kCount - 1];
-      const Index outer = flat / Index(inner.extent);
-      return Along(inner, flat - outer * Index(inner.extent))
-          .template Into<kCount - 1>(loops, outer);
+  // Moves to iteration `flat` of a nest of `count` loops, of which the first is the innermost.
+  WF_DEVICE Cursor Into(const Loop* loops, int count, Index flat) const {
+    Cursor moved = *this;
+#pragma unroll 1
+    for (int level = 0; level < count - 1; ++level) {
+      const Index outer = flat / Index(loops[level].extent);
+      moved = moved.Along(loops[level], flat - outer * Index(loops[level].extent));
+      flat = outer;
     }
+    return moved.Along(loops[count - 1], flat);
   }
 };
 
 // How a pack's elements lie in memory. This picks the loads, never which thread gets an element.
 enum class Access {
-  kPacked,  // Side by side, and aligned to the size of the pack.
+  kPacked,   // Side by side, and aligned to the size of the pack.
+  kShifted,  // Side by side, anywhere.
   kBroadcast,
   kStrided,
 };
@@ -47,19 +45,58 @@ struct Array {
 };
 
 template <int kBytes>
-struct alignas(kBytes) Words {
-  u32 words[kBytes / 4];
-};
+using Words = Array<u32, kBytes / 4>;
+
+template <int kBytes>
+WF_DEVICE Words<kBytes> LoadAligned(u64 address) {
+  Words<kBytes> words;
+  LoadWords(reinterpret_cast<const void*>(address), words.items);
+  return words;
+}
+
+// Cuts kBytes, which start at a multiple of kAlignment, out of the aligned blocks that hold their
+// first and last byte. The second block is the next lane's first, so it costs no more traffic.
+template <int kBytes, int kAlignment>
+WF_DEVICE Words<kBytes> LoadShifted(u64 address) {
+  constexpr int kWords = kBytes / 4;
+  const Words<kBytes> low = LoadAligned<kBytes>(address / kBytes * kBytes);
+  const Words<kBytes> high = LoadAligned<kBytes>((address + kBytes - 1) / kBytes * kBytes);
+  u32 window[2 * kWords];
+#pragma unroll
+  for (int k = 0; k < kWords; ++k) {
+    window[k] = low.items[k];
+    window[kWords + k] = high.items[k];
+  }
+  // Registers cannot be indexed, so the window slides by one bit of the address at a time.
+#pragma unroll
+  for (int step = kWords / 2; 4 * step >= kAlignment && step > 0; step /= 2) {
+    const bool slides = (u32(address) & 4 * step) != 0;
+#pragma unroll
+    for (int k = 0; k < kWords + step; ++k) window[k] = slides ? window[k + step] : window[k];
+  }
+  Words<kBytes> words;
+#pragma unroll
+  for (int k = 0; k < kWords; ++k) {
+    words.items[k] =
+        kAlignment < 4 ? __funnelshift_r(window[k], window[k + 1], 8 * u32(address)) : window[k];
+  }
+  return words;
+}
 
 template <typename T, int kCount, Access kAccess, typename Index>
 WF_DEVICE Array<T, kCount> LoadPack(const void* input, Index at, Index stride) {
   const T* first = static_cast<const T*>(input) + at;
   constexpr int kBytes = kCount * sizeof(T);
-  if constexpr (kAccess == Access::kPacked && kCount > 1 && kBytes >= 4) {
-    const Words<kBytes> words = *reinterpret_cast<const Words<kBytes>*>(first);
-    return BitCast<Array<T, kCount>>(words);
+  constexpr bool kAdjacent = kAccess == Access::kPacked || kAccess == Access::kShifted;
+  if constexpr (kAdjacent && kCount > 1 && kBytes >= 4) {
+    const auto address = reinterpret_cast<u64>(first);
+    if constexpr (kAccess == Access::kPacked) {
+      return BitCast<Array<T, kCount>>(LoadAligned<kBytes>(address));
+    } else {
+      return BitCast<Array<T, kCount>>(LoadShifted<kBytes, sizeof(T)>(address));
+    }
   } else {
-    const Index step = kAccess == Access::kStrided ? stride : kAccess == Access::kPacked ? 1 : 0;
+    const Index step = kAccess == Access::kStrided ? stride : kAdjacent ? 1 : 0;
     Array<T, kCount> pack;
 #pragma unroll
     for (int k = 0; k < kCount; ++k) pack.items[k] = first[k * step];

@@ -27,8 +27,8 @@ class Reducer {
       const Index pack = Index(batch) * Slots() + Slot();
       // Idle threads skip the work but not the shuffles and barriers.
       const bool active = pack < Index(geometry_.packs) && Member() < TeamSize();
-      const Position origin =
-          Position{}.template Into<Config::kKeptLoops>(args_.kept, active ? pack * kAcross : 0);
+      const auto [first, repeated] = OutputsOf(active ? pack : 0);
+      const Position origin = Position{}.Into(args_.kept, int(geometry_.kept_loops), first);
 
       Reset();
       if (active) Accumulate(origin, Index(item % splits));
@@ -36,7 +36,7 @@ class Reducer {
       if constexpr (Config::kSplit) {
         if (!JoinBlocks(batch, Index(item % splits), active)) continue;
       }
-      if (active && Member() == 0) Finish(origin);
+      if (active && Member() == 0) Finish(origin, repeated);
     }
   }
 
@@ -49,6 +49,16 @@ class Reducer {
   static constexpr int kAcross = Config::kAcross;
   static constexpr bool kAlone = Config::kTeam == Team::kThread;
   static constexpr bool kColumn = Config::kTeam == Team::kColumn;
+  static constexpr bool kBaked = Config::kExtent > 0;
+
+  // kPack elements of each output.
+  template <int kPack>
+  using Pack = Array<Element, kPack * kAcross>;
+
+  struct Outputs {
+    Index first;
+    Index repeated;  // How many of them the pack before has too.
+  };
 
   WF_DEVICE Index TeamSize() const {
     return kAlone ? 1 : Config::kTeam == Team::kBlock ? Config::kThreads : Index(geometry_.team);
@@ -60,8 +70,19 @@ class Reducer {
   WF_DEVICE Index Member() const {
     return kColumn ? threadIdx.x / u32(Slots()) : threadIdx.x % u32(TeamSize());
   }
-  WF_DEVICE const Loop& Row() const { return args_.reduced[Config::kReducedLoops - 1]; }
-  WF_DEVICE const Loop& Across() const { return args_.kept[Config::kKeptLoops - 1]; }
+  WF_DEVICE const Loop& Row() const { return args_.reduced[0]; }
+  WF_DEVICE const Loop& Across() const { return args_.kept[0]; }
+
+  // Where packs do not divide the innermost kept loop, its last pack moves back to end with it.
+  WF_DEVICE Outputs OutputsOf(Index pack) const {
+    if constexpr (kAcross == 1) return {pack, 0};
+    const Index extent = Index(Across().extent);
+    const Index packs = (extent + kAcross - 1) / kAcross;
+    const Index outer = geometry_.kept_loops == 1 ? 0 : pack / packs;
+    const Index first = (pack - outer * packs) * kAcross;
+    const Index repeated = Max<Index>(first + kAcross - extent, 0);
+    return {outer * extent + first - repeated, repeated};
+  }
 
   WF_DEVICE void Reset() {
 #pragma unroll
@@ -76,51 +97,91 @@ class Reducer {
   // The elements are rows of the innermost reduced loop, cut into chunks. Groups of `width` threads
   // take the chunks in turn, each thread Config::kUnroll packs of a chunk.
   WF_DEVICE void Accumulate(const Position& origin, Index split) {
-    constexpr bool kOneRow = Config::kReducedLoops == 1;
-    const Index width = kAlone || kOneRow ? TeamSize() : Index(geometry_.width);
-    const Index groups_here = kAlone || kOneRow ? 1 : TeamSize() / width;
-    const Index group = split * groups_here + (groups_here == 1 ? 0 : Member() / width);
+    if constexpr (kBaked) return TakeChunk(origin, 0, kAlong);
+    const Index width = kAlone ? 1 : Index(geometry_.width);
+    const Index groups_here = TeamSize() / width;
     const Index groups = groups_here * (Config::kSplit ? Index(geometry_.splits) : 1);
-    const Index extent = Config::kExtent > 0 ? Config::kExtent : Index(Row().extent);
-    const Index chunks = Config::kExtent > 0 ? 1 : Index(geometry_.chunks);
+    const Index chunks = Index(geometry_.chunks);
     const Index gap = width * kAlong;
+    const Index lead = (Member() & (width - 1)) * kAlong;
 
+    Position row = origin;
+    Index chunk = split * groups_here + Member() / width;
 #pragma unroll 1
-    for (Index unit = group; unit < (kOneRow ? 1 : Index(geometry_.rows)) * chunks;
-         unit += groups) {
-      const Index row_number = kOneRow ? 0 : unit / chunks;
-      const Position row =
-          origin.template Into<Config::kReducedLoops - 1>(args_.reduced, row_number);
-      Index next =
-          (unit - row_number * chunks) * gap * Config::kUnroll + (Member() & (width - 1)) * kAlong;
-      if (next + gap * (Config::kUnroll - 1) + kAlong <= extent) {
-        Take<Config::kUnroll, kAlong>(row.Along(Row(), next), gap);
-        continue;
-      }
-#pragma unroll(Config::kExtent > 0 ? Config::kUnroll : 1)
-      for (; next + kAlong <= extent; next += gap) Take<1, kAlong>(row.Along(Row(), next), gap);
-      if constexpr (kAlong > 1) {
+    for (Index row_number = 0;;) {
 #pragma unroll 1
-        for (; next < extent; ++next) Take<1, 1>(row.Along(Row(), next), gap);
+      for (; chunk < chunks; chunk += groups) {
+        TakeChunk(row, chunk * gap * Config::kUnroll + lead, gap);
       }
+      if (geometry_.reduced_loops == 1) return;
+      row_number += chunk / chunks;
+      chunk %= chunks;
+      if (row_number >= Index(geometry_.rows)) return;
+      row = origin.Into(args_.reduced + 1, int(geometry_.reduced_loops) - 1, row_number);
     }
   }
 
-  // Folds in kPacks packs of kPack elements of each output, `gap` elements apart. All the loads
-  // come first, so that they are in flight together.
+  // Folds in this thread's packs of a chunk: those at `next` and every `gap` elements after it.
+  WF_DEVICE void TakeChunk(const Position& row, Index next, Index gap) {
+    const Index extent = kBaked ? Config::kExtent : Index(Row().extent);
+    if (next + gap * (Config::kUnroll - 1) + kAlong <= extent) {
+      return Take<Config::kUnroll, kAlong>(row.Along(Row(), next), gap);
+    }
+#pragma unroll(kBaked ? Config::kUnroll : 1)
+    while (next + kAlong <= extent) {
+      next += TakeThoseThatFit(row.Along(Row(), next), gap, extent - next);
+    }
+    if constexpr (kAlong > 1) {
+#pragma unroll 1
+      for (; next < extent; ++next) Take<1, 1>(row.Along(Row(), next), gap);
+    }
+  }
+
+  // Folds in up to Config::kTail packs from the last `room` elements of a row, of which the first
+  // must fit, and returns how far that went. A pack that does not fit loads the first again, since
+  // a branch between the loads would make each wait for the one before.
+  WF_DEVICE Index TakeThoseThatFit(const Position& first, Index gap, Index room) {
+    const auto fits = [&](int p) { return p == 0 || p * gap + kAlong <= room; };
+    Pack<kAlong> packs[Config::kTail];
+#pragma unroll
+    for (int p = 0; p < Config::kTail; ++p) {
+      packs[p] = Load<kAlong>(first.Along(Row(), fits(p) ? p * gap : 0));
+    }
+#pragma unroll
+    for (int p = 0; p < Config::kTail; ++p) {
+      if (!fits(p)) return p * gap;
+      Absorb<1, kAlong>(packs + p, first.Along(Row(), p * gap), gap);
+    }
+    return Config::kTail * gap;
+  }
+
+  // Folds in kPacks packs, `gap` elements apart. All the loads come first, so that they are in
+  // flight together.
   template <int kPacks, int kPack>
   WF_DEVICE void Take(const Position& first, Index gap) {
+    Pack<kPack> packs[kPacks];
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) packs[p] = Load<kPack>(first.Along(Row(), p * gap));
+    Absorb<kPacks, kPack>(packs, first, gap);
+  }
+
+  template <int kPack>
+  WF_DEVICE Pack<kPack> Load(const Position& first) const {
+    return Fold::template Load<kPack * kAcross>(args_, first, kColumn ? Across() : Row());
+  }
+
+  // Deals loaded packs into tiles, and joins each tile's state to that of its output.
+  template <int kPacks, int kPack>
+  WF_DEVICE void Absorb(const Pack<kPack>* packs, const Position& first, Index gap) {
     constexpr int kElements = kPacks * kPack;
     constexpr int kTile = kElements < Config::kTile ? kElements : Config::kTile;
     Array<Element, kTile> tiles[kAcross][kElements / kTile];
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      const auto pack = Fold::template Load<kPack * kAcross>(args_, first.Along(Row(), p * gap),
-                                                             kColumn ? Across() : Row());
 #pragma unroll
       for (int k = 0; k < kPack * kAcross; ++k) {
         const int element = p * kPack + k % kPack;
-        tiles[k / kPack][element / kTile].items[element % kTile] = pack.items[k];
+        tiles[k / kPack][element / kTile].items[element % kTile] = packs[p].items[k];
       }
     }
     const u64 step = Row().strides[kIndex];
@@ -160,10 +221,10 @@ class Reducer {
     return true;
   }
 
-  WF_DEVICE void Finish(const Position& origin) const {
+  WF_DEVICE void Finish(const Position& origin, Index repeated) const {
 #pragma unroll
     for (int k = 0; k < kAcross; ++k) {
-      Fold::Finish(args_, states_[k], origin.Along(Across(), k).at[kResult]);
+      if (k >= repeated) Fold::Finish(args_, states_[k], origin.Along(Across(), k).at[kResult]);
     }
   }
 

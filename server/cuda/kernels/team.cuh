@@ -18,7 +18,7 @@ enum class Team {
 constexpr int kWarpSize = 32;
 
 template <typename State>
-using StateWords = Array<u32, sizeof(State) / 4>;
+using StateWords = Words<sizeof(State)>;
 
 // Unrolled loops keep a state in registers. One that is too large for them anyway is left in
 // memory.
@@ -73,7 +73,7 @@ WF_STEP void JoinTeam(const Arguments& args, typename Fold::State& state) {
   } else if constexpr (Config::kTeam == Team::kBlock) {
     join_lanes(kWarpSize);
     state = FromThread<kThreads>(state, threadIdx.x * kWarpSize % kThreads);
-    join_lanes(kThreads / kWarpSize);
+    if (threadIdx.x < kWarpSize) join_lanes(kThreads / kWarpSize);
   } else if constexpr (Config::kTeam == Team::kColumn) {
     const int slots = int(args.geometry.slots);
 #pragma unroll 1

@@ -1,4 +1,4 @@
-// Entry points that load and launch kernels.
+// Entry points that load, launch and watch kernels.
 
 #include <cstddef>
 #include <limits>
@@ -35,7 +35,8 @@ Result Run(Context& context, const Function& function, const Launch& launch) {
   if (module == nullptr) {
     return Error(CUDA_ERROR_LAUNCH_FAILED, "a module was unloaded before its kernel had run");
   }
-  return RunGrid(*module, *function.kernel, launch, context.memory, context.random);
+  return RunGrid(*module, *function.kernel, launch, context.memory, context.random,
+                 context.meter.get());
 }
 
 }  // namespace
@@ -99,6 +100,21 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     stream.pending.emplace_back([&context, function, launch = std::move(launch)] {
       return Run(context, *function, launch);
     });
+    return {};
+  });
+}
+
+CUresult WfSimWatchLoads(CUdeviceptr address, size_t size) {
+  return WithContext(__func__, [&](Context& context) -> Result {
+    context.meter = std::make_unique<LoadMeter>(Range{address, size});
+    return {};
+  });
+}
+
+CUresult WfSimTakeTraffic(Traffic* traffic) {
+  return WithContext(__func__, [&](Context& context) -> Result {
+    if (context.meter == nullptr) return Error(CUDA_ERROR_INVALID_VALUE, "no loads are watched");
+    *traffic = std::exchange(context.meter, nullptr)->traffic();
     return {};
   });
 }

@@ -11,6 +11,7 @@
 #include <random>
 #include <utility>
 
+#include "tests/cuda_sim/driver/load_meter.h"
 #include "tests/cuda_sim/driver/memory.h"
 #include "tests/cuda_sim/driver/module.h"
 #include "tests/cuda_sim/driver/result.h"
@@ -84,6 +85,7 @@ struct Context {
   Result fault;
   std::mt19937 random;
   DeviceMemory memory;
+  std::unique_ptr<LoadMeter> meter;  // Null unless loads are watched.
   std::map<const void*, std::vector<unsigned char>> pinned;
   std::shared_ptr<Stream> default_stream = std::make_shared<Stream>();
   Registry<CUstream, Stream> streams;

@@ -72,11 +72,12 @@ struct Thread {
 class Grid {
  public:
   Grid(const Module& module, const Kernel& kernel, const Launch& launch, const DeviceMemory& memory,
-       std::mt19937& random)
+       std::mt19937& random, LoadMeter* meter)
       : kernel_(kernel),
         launch_(launch),
         memory_(memory),
         random_(random),
+        meter_(meter),
         window_(memory),
         arguments_{reinterpret_cast<uintptr_t>(launch.arguments.data()), launch.arguments.size()},
         constants_(module.Constants()),
@@ -124,6 +125,12 @@ class Grid {
   void Access(const void* pointer, size_t size, bool write) {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     if (!current_->stack.Holds(address, size)) AccessBeyondStack(address, size, write);
+  }
+
+  void Read(const void* pointer, size_t size, const void* site) {
+    Access(pointer, size, false);
+    if (meter_ == nullptr) return;
+    meter_->Record(thread() % kWarpSize, site, {reinterpret_cast<uintptr_t>(pointer), size});
   }
 
   // Ends the launch. The fiber is never resumed, so nothing on its stack may own memory.
@@ -209,6 +216,7 @@ class Grid {
         current_->fiber = fcontext::jump_fcontext(current_->fiber, nullptr).fctx;
         if (!fault_.ok()) return false;
       }
+      if (meter_ != nullptr) meter_->Converge();
       const auto shuffling = std::ranges::find(lanes, Thread::State::kAtShuffle, &Thread::state);
       if (shuffling == lanes.end()) return true;
       for (Thread& lane : lanes) {
@@ -238,6 +246,7 @@ class Grid {
   const Launch& launch_;
   const DeviceMemory& memory_;
   std::mt19937& random_;
+  LoadMeter* meter_;
   DeviceMemory::Window window_;
   const Range arguments_;
   const Range constants_;
@@ -255,8 +264,8 @@ class Grid {
 }  // namespace
 
 Result RunGrid(const Module& module, const Kernel& kernel, const Launch& launch,
-               const DeviceMemory& memory, std::mt19937& random) {
-  return Grid(module, kernel, launch, memory, random).Run();
+               const DeviceMemory& memory, std::mt19937& random, LoadMeter* meter) {
+  return Grid(module, kernel, launch, memory, random, meter).Run();
 }
 
 extern "C" {
@@ -272,8 +281,19 @@ unsigned WfSimShuffle(unsigned mask, unsigned value, unsigned source) {
   return Grid::running->Shuffle(mask, value, source);
 }
 
-void WfSimRead(const void* address, size_t size) { Grid::running->Access(address, size, false); }
+void WfSimRead(const void* address, size_t size, const void* site) {
+  Grid::running->Read(address, size, site);
+}
+
 void WfSimWrite(const void* address, size_t size) { Grid::running->Access(address, size, true); }
+
+void WfSimLoad(void* target, const void* address, size_t size) {
+  if (reinterpret_cast<uintptr_t>(address) % size != 0) {
+    WfSimMisaligned(__FILE_NAME__, __LINE__, address, size);
+  }
+  WfSimRead(address, size, __builtin_return_address(0));
+  std::memcpy(target, address, size);
+}
 
 void WfSimMisaligned(const char* file, unsigned line, const void* address, size_t alignment) {
   Grid::running->Abort(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access: 0x", absl::Hex(address),

@@ -34,12 +34,14 @@ void WfSimGetLayout(WfSimLayout* layout) { *layout = {__ehdr_start, _end, &after
 
 void __tsan_init() {}
 
-void __tsan_read1(void* address) { WfSimRead(address, 1); }
-void __tsan_read2(void* address) { WfSimRead(address, 2); }
-void __tsan_read4(void* address) { WfSimRead(address, 4); }
-void __tsan_read8(void* address) { WfSimRead(address, 8); }
-void __tsan_read16(void* address) { WfSimRead(address, 16); }
-void __tsan_read_range(void* address, size_t size) { WfSimRead(address, size); }
+void __tsan_read1(void* address) { WfSimRead(address, 1, __builtin_return_address(0)); }
+void __tsan_read2(void* address) { WfSimRead(address, 2, __builtin_return_address(0)); }
+void __tsan_read4(void* address) { WfSimRead(address, 4, __builtin_return_address(0)); }
+void __tsan_read8(void* address) { WfSimRead(address, 8, __builtin_return_address(0)); }
+void __tsan_read16(void* address) { WfSimRead(address, 16, __builtin_return_address(0)); }
+void __tsan_read_range(void* address, size_t size) {
+  WfSimRead(address, size, __builtin_return_address(0));
+}
 
 void __tsan_write1(void* address) { WfSimWrite(address, 1); }
 void __tsan_write2(void* address) { WfSimWrite(address, 2); }

@@ -3,6 +3,16 @@
 
 namespace warpfold {
 
+template <int kWords>
+inline void LoadWords(const void* address, unsigned (&words)[kWords]) {
+  WfSimLoad(words, address, sizeof(words));
+}
+
+template <typename T>
+inline T Opaque(T x) {
+  return x;
+}
+
 inline float HalfToFloat(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
 inline unsigned short FloatToHalf(float x) {

@@ -42,6 +42,10 @@ inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned delta, 
   return WfSimShuffle(mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
 
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (static_cast<unsigned long long>(high) << 32 | low) >> (shift & 31);
+}
+
 // One thread runs at a time, so every store is at once visible and every update atomic.
 inline void __threadfence() { asm volatile("" ::: "memory"); }
 
@@ -53,7 +57,7 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
 
 // The compiler would expand its own memcpy after it has placed the hooks.
 inline void* WfSimCopy(void* target, const void* source, size_t size) {
-  WfSimRead(source, size);
+  WfSimRead(source, size, nullptr);
   WfSimWrite(target, size);
   return __builtin_memcpy(target, source, size);
 }

@@ -19,9 +19,12 @@ void WfSimBarrier(const char* site);
 // Waits for the warp, and returns the value that lane `source` passed.
 unsigned WfSimShuffle(unsigned mask, unsigned value, unsigned source);
 
-// Called before each access.
-void WfSimRead(const void* address, size_t size);
+// Called before each access. `site` tells one load instruction from another.
+void WfSimRead(const void* address, size_t size, const void* site);
 void WfSimWrite(const void* address, size_t size);
+
+// One load, aligned to its size, that the host compiler cannot split.
+void WfSimLoad(void* target, const void* address, size_t size);
 
 void WfSimMisaligned(const char* file, unsigned line, const void* address, size_t alignment);
 void WfSimUndefined(const char* file, unsigned line, const char* what);
