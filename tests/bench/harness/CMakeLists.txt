@@ -2,10 +2,13 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(TBB REQUIRED)
 
-add_executable(warpfold-bench answer_key.cc bench.cc chart.cc data.cc heats.cc json.cc peer.cc
+add_library(warpfold_answer_key STATIC answer_key.cc data.cc)
+target_link_libraries(warpfold_answer_key PUBLIC warpfold_suite PRIVATE absl::random_random TBB::tbb)
+
+add_executable(warpfold-bench bench.cc chart.cc heats.cc json.cc peer.cc
                plain_read.cc probes.cc race.cc served.cc table.cc verdicts.cc)
 target_link_libraries(
-  warpfold-bench PRIVATE warpfold_client warpfold_server_process warpfold_suite absl::random_random
+  warpfold-bench PRIVATE warpfold_client warpfold_server_process warpfold_answer_key
                          absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json TBB::tbb)
 # Nothing in these is timed, and optimising their libraries' templates is slow.
 set_property(SOURCE bench.cc chart.cc heats.cc json.cc table.cc verdicts.cc
