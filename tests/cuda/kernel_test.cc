@@ -1,0 +1,363 @@
+// What can be known of the kernels' speed without a GPU: what NVRTC and its assembler make of them,
+// the launches chosen for an H100, and the loads that the simulator sees.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "server/cuda/cuda_compiler.h"
+#include "server/cuda/cuda_device.h"
+#include "server/cuda/source.h"
+#include "server/engine/request.h"
+#include "tests/bench/suite.h"
+#include "tests/cuda_sim/traffic.h"
+#include "tests/support/status.h"
+
+namespace warpfold::cuda {
+namespace {
+
+using enum DType;
+using bench::Case;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr Target kH100;
+
+Case Reduce(const Reduction& reduction, const Shape& shape, const Shape& axes, DType type = kF32) {
+  return {.inputs = {{type, {shape}}}, .spec = {.reductions = {reduction}, .axes = axes}};
+}
+
+Case Sum(const Shape& shape, const Shape& axes, DType type = kF32) {
+  return Reduce({.op = "sum"}, shape, axes, type);
+}
+
+Case Named(const std::string& name, int64_t bytes = bench::kGpuBytes) {
+  const std::vector<Case> cases = bench::Suite(bytes);
+  return cases.at(std::ranges::find(cases, name, &Case::name) - cases.begin());
+}
+
+Task TaskOf(const Case& c) { return Prepare(c.inputs, c.spec, {}).value().task; }
+
+// With a lower bar for wide batches, small matrices get the same warps as large ones.
+Device& Simulator() {
+  static Device* const kDevice =
+      OpenCudaDevices({.streams = 1, .tuning = {.wide_packs = 64}}).value().front().release();
+  return *kDevice;
+}
+
+std::unique_ptr<Buffer> Allocate(int64_t bytes) { return Simulator().Allocate(bytes).value(); }
+
+absl::Status Execute(const Task& task, const std::vector<Address>& inputs,
+                     const std::vector<Address>& outputs) {
+  WF_ASSIGN_OR_RETURN(const auto kernel, Simulator().Load(task));
+  return Simulator().Run(*kernel, task, inputs, outputs, {}).status();
+}
+
+// The loads from input `watched`. They do not depend on the data, so there is none.
+sim::Traffic TrafficOf(const Case& c, size_t watched) {
+  const Task task = TaskOf(c);
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  const auto allocate = [&](int64_t bytes) {
+    return buffers.emplace_back(Allocate(bytes))->address();
+  };
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+  inputs.reserve(c.inputs.size());
+  for (const TensorType& input : c.inputs) inputs.push_back(allocate(bench::BufferBytes(input)));
+  for (const fold::Output& output : task.fold.outputs()) {
+    outputs.push_back(allocate(task.plan.outputs * SizeOf(output.dtype)));
+  }
+  sim::Traffic traffic;
+  EXPECT_EQ(sim::WfSimWatchLoads(inputs[watched], bench::BufferBytes(c.inputs[watched])),
+            CUDA_SUCCESS);
+  EXPECT_OK(Execute(task, inputs, outputs));
+  EXPECT_EQ(sim::WfSimTakeTraffic(&traffic), CUDA_SUCCESS);
+  return traffic;
+}
+
+double Ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
+
+// Of the bytes in the sectors that each load of a warp touches, the share that it asks for.
+double Coalescing(const sim::Traffic& traffic) {
+  return Ratio(traffic.wanted_bytes, traffic.sectors * sim::kSectorBytes);
+}
+
+// A warp's 512 bytes touch 17 sectors when they start in the middle of one.
+constexpr double kCoalesced = 0.93;
+
+// All that decides which elements the lanes of one warp load together.
+auto WarpPattern(Launch launch) {
+  launch.config.wide_index = false;
+  const auto in_warp = [](int64_t threads) { return std::min<int64_t>(threads, 32); };
+  return std::tuple(ConfigSource(launch.config), in_warp(launch.geometry.slots),
+                    in_warp(launch.geometry.width));
+}
+
+// The smallest form of a case in which the simulator's warps work as an H100's do at full size.
+Case Miniature(const Case& c) {
+  const auto& compiler = dynamic_cast<const CudaCompiler&>(Simulator().compiler());
+  const Launch full = ChooseLaunch(TaskOf(c), kH100);
+  for (int64_t bytes = 256 << 10; bytes <= 16 << 20; bytes *= 2) {
+    Case small = Named(c.name, bytes);
+    // Few outputs are enough to fill the simulator's two multiprocessors.
+    if (full.strategy == Strategy::kSplit) small.spec.tuning.strategy = Strategy::kSplit;
+    if (WarpPattern(compiler.LaunchOf(TaskOf(small))) == WarpPattern(full)) return small;
+  }
+  ADD_FAILURE() << "no small form runs the same kernel";
+  return Named(c.name, 4096);
+}
+
+// The bytes that one load of a lane should bring.
+int LoadBytes(const Case& c) {
+  // A wider load would bring the elements in between, which are in the same sectors anyway.
+  if (c.name == "sum/stepped") return 4;
+  // Each element of a load goes to a state of its own, and only two of these fit in registers.
+  if (c.name == "var/columns" || c.name == "fused/columns") return 8;
+  return 16;
+}
+
+void ExpectWideLoadsAndNoSpills(const Case& c, int arch) {
+  SCOPED_TRACE(absl::StrCat(c.name, " for sm_", arch));
+  const Target target = {.arch = arch, .threads_per_multiprocessor = arch == 75 ? 1024 : 2048};
+  ASSERT_OK_AND_ASSIGN(const Binary binary, CudaCompiler(target).Compile(TaskOf(c)));
+  EXPECT_THAT(binary.report,
+              HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
+  EXPECT_THAT(binary.ptx, Not(HasSubstr(".local")));
+  const int words = LoadBytes(c) / 4;
+  if (words > 1) {
+    EXPECT_THAT(binary.ptx, HasSubstr(absl::StrCat("ld.global.v", words, ".u32")));
+  }
+  EXPECT_THAT(binary.ptx, Not(ContainsRegex(R"(\s(atom|red)\.[a-z.]*f(32|64))")));
+}
+
+// How many threads of a kernel fit on a multiprocessor, which hands out registers in eights.
+int ResidentThreads(const Binary& binary, int threads_per_block) {
+  const std::string used = binary.report.substr(binary.report.find("Used ") + 5);
+  const int registers = (std::stoi(used) + 7) / 8 * 8;
+  const int threads = std::min(65536 / registers, kH100.threads_per_multiprocessor);
+  return threads / threads_per_block * threads_per_block;
+}
+
+class SuiteCase : public testing::TestWithParam<Case> {};
+
+TEST_P(SuiteCase, HasWideLoadsAndNoSpills) { ExpectWideLoadsAndNoSpills(GetParam(), 90); }
+
+// At 3 TB/s, 32 KiB for each multiprocessor covers 1.4 microseconds of latency.
+TEST_P(SuiteCase, FillsTheChipWithLoadsInFlight) {
+  const Task task = TaskOf(GetParam());
+  const Launch launch = ChooseLaunch(task, kH100);
+  const Config& config = launch.config;
+  EXPECT_GE(std::min<int64_t>(launch.blocks, launch.geometry.batches * launch.geometry.splits) *
+                launch.geometry.slots * launch.geometry.team,
+            kH100.multiprocessors * kH100.threads_per_multiprocessor);
+
+  ASSERT_OK_AND_ASSIGN(const Binary binary, CudaCompiler(kH100).Compile(task));
+  const int64_t depth = std::min<int64_t>(int64_t{config.unroll} * config.along,
+                                          task.plan.length / launch.geometry.team);
+  const int64_t bytes = depth * config.across * SizeOf(GetParam().inputs[0].dtype);
+  EXPECT_GE(bytes * ResidentThreads(binary, config.threads), 32 << 10) << binary.report;
+}
+
+TEST_P(SuiteCase, HasCoalescedLoads) {
+  const Case c = Miniature(GetParam());
+  const Task task = TaskOf(c);
+  const int64_t bytes = task.plan.outputs * task.plan.length * SizeOf(c.inputs[0].dtype);
+  // Half of each sector of the stepped view is not in it. A pack at an odd place takes two loads.
+  const double ideal = c.name == "sum/stepped" ? 0.5 : 1;
+  const int passes = c.name.starts_with("sum/odd_") ? 2 : 1;
+  for (size_t input = 0; input < c.inputs.size(); ++input) {
+    const sim::Traffic traffic = TrafficOf(c, input);
+    EXPECT_GE(Coalescing(traffic), kCoalesced * ideal);
+    EXPECT_GE(Ratio(traffic.lane_bytes, traffic.lane_loads), 0.98 * LoadBytes(c));
+    EXPECT_NEAR(Ratio(traffic.lane_bytes, bytes), passes, 0.02);
+    RecordProperty(absl::StrCat("coalescing_", InputName(input)),
+                   absl::StrCat(Coalescing(traffic)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, SuiteCase, testing::ValuesIn(bench::Suite(bench::kGpuBytes)),
+                         [](const auto& param) {
+                           std::string name = param.param.name;
+                           std::ranges::replace(name, '/', '_');
+                           return name;
+                         });
+
+TEST(CoalescingTest, TheWrongStrategyFailsTheCheck) {
+  Case rows = Sum({256, 256}, {1});
+  rows.spec.tuning.strategy = Strategy::kThread;
+  EXPECT_EQ(Coalescing(TrafficOf(rows, 0)), 16.0 / 32);
+
+  Case columns = Sum({512, 64}, {0});
+  columns.spec.tuning.strategy = Strategy::kWarp;
+  EXPECT_EQ(Coalescing(TrafficOf(columns, 0)), 4.0 / 32);
+}
+
+template <typename T>
+std::unique_ptr<Buffer> Upload(const std::vector<T>& values) {
+  const std::span bytes = std::as_bytes(std::span(values));
+  std::unique_ptr<Buffer> buffer = Allocate(std::ssize(bytes));
+  EXPECT_OK(Simulator().Upload(bytes, buffer->address()));
+  return buffer;
+}
+
+template <typename T>
+std::vector<T> Download(const Buffer& buffer, size_t count) {
+  std::vector<T> values(count);
+  EXPECT_OK(Simulator().Download(buffer.address(), std::as_writable_bytes(std::span(values))));
+  return values;
+}
+
+TEST(ShiftedLoadTest, EqualRowsGiveEqualBitsAtEveryAlignment) {
+  constexpr int64_t kLength = 1001;
+  std::vector<double> rows(4 * kLength);
+  for (size_t k = 0; k < rows.size(); ++k) rows[k] = std::tan(static_cast<double>(k % kLength));
+  // Unlike the built-in sum, this one is not compensated, so its bits show the order.
+  const FoldSpec plain = {{{"s", kF64, "0", "x", "a.s + b.s"}}, "s"};
+  const Task task = TaskOf(Reduce({.fold = plain}, {4, kLength}, {1}, kF64));
+  ASSERT_EQ(ChooseLaunch(task, kH100).config.access[0], Access::kShifted);
+  const auto input = Upload(rows);
+  const auto output = Allocate(4 * sizeof(double));
+  ASSERT_OK(Execute(task, {input->address()}, {output->address()}));
+  const std::vector<double> sums = Download<double>(*output, 4);
+  EXPECT_NEAR(sums[0], std::accumulate(rows.begin(), rows.begin() + kLength, 0.0), 1e-9);
+  EXPECT_THAT(sums, testing::Each(sums[0]));
+}
+
+TEST(ShiftedLoadTest, BytesAtEveryAlignmentReachTheirOwnOutputs) {
+  constexpr int64_t kExtent = 97;
+  std::vector<int8_t> bytes(kExtent * kExtent);
+  std::ranges::generate(bytes, std::mt19937(1));
+  const auto input = Upload(bytes);
+  for (const int64_t axis : {0, 1}) {
+    std::vector<int64_t> sums(kExtent);
+    for (size_t k = 0; k < bytes.size(); ++k)
+      sums[axis == 0 ? k % kExtent : k / kExtent] += bytes[k];
+    const Task task = TaskOf(Sum({kExtent, kExtent}, {axis}, kI8));
+    ASSERT_EQ(ChooseLaunch(task, kH100).config.access[0], Access::kShifted);
+    const auto output = Allocate(kExtent * sizeof(int64_t));
+    ASSERT_OK(Execute(task, {input->address()}, {output->address()}));
+    EXPECT_EQ(Download<int64_t>(*output, kExtent), sums) << "axis " << axis;
+  }
+}
+
+TEST(ShiftedLoadTest, ALastPackThatOverlapsUpdatesEachElementOnceInPlace) {
+  const Task task = TaskOf(Reduce({.op = "sum", .map = "x + 1"}, {33}, {}));
+  ASSERT_EQ(ChooseLaunch(task, kH100).config.across, 4);
+  const auto buffer = Upload(std::vector<float>(33));
+  // The lanes run in a new order each time.
+  for (int k = 0; k < 16; ++k) ASSERT_OK(Execute(task, {buffer->address()}, {buffer->address()}));
+  EXPECT_THAT(Download<float>(*buffer, 33), testing::Each(16));
+}
+
+TEST(CompileTest, OlderAndNewerChipsGetWideLoadsAndNoSpillsToo) {
+  for (const int arch : {75, 100}) {
+    if (arch == 100 && !CheckArch(arch).ok()) GTEST_SKIP() << "NVRTC before 12.8 has no sm_100";
+    for (const char* name : {"sum/whole", "sum/rows", "sum/columns", "sum/rows_of_4",
+                             "sum/odd_rows", "sum/rows_f16", "sum/whole_i8", "fused/rows"}) {
+      ExpectWideLoadsAndNoSpills(Named(name), arch);
+    }
+  }
+}
+
+TEST(CompileTest, BytesAreAddedUpIn32Bits) {
+  ASSERT_OK_AND_ASSIGN(const Binary binary,
+                       CudaCompiler({}).Compile(TaskOf(Named("sum/whole_i8"))));
+  EXPECT_THAT(binary.ptx, Not(HasSubstr("cvt.s64.s8")));
+}
+
+TEST(CompileTest, MultiplyAndAddAreNotContracted) {
+  const Case c = Reduce({.op = "max", .map = "x * x + 1"}, {1024}, {0});
+  ASSERT_OK_AND_ASSIGN(const Binary binary, CudaCompiler({}).Compile(TaskOf(c)));
+  EXPECT_THAT(binary.ptx, HasSubstr("mul.rn.f32"));
+  EXPECT_THAT(binary.ptx, Not(HasSubstr("fma.")));
+}
+
+TEST(CompileTest, TheListedSourceCompilesAloneAndHasNoneOfTheCallersText) {
+  const FoldSpec fold = {{{"zebra", kF64, "0", "x * quokka", "a.zebra + b.zebra"}}, "zebra"};
+  const Case c = Reduce({.fold = fold, .label = "narwhal", .params = {{"quokka", 2}}}, {1024}, {0});
+  ASSERT_OK_AND_ASSIGN(const std::string source,
+                       CudaCompiler({}).List(TaskOf(c), Listing::kSource));
+  EXPECT_THAT(source, Not(ContainsRegex("zebra|quokka|narwhal|#include")));
+  EXPECT_OK(Compile(source, 90));
+}
+
+TEST(CompileTest, UnknownArchitecturesAreRefused) {
+  EXPECT_TRUE(test::IsInvalid(MakeCudaCompiler("sm_13"), "this NVRTC compiles for sm_"));
+  EXPECT_TRUE(test::IsInvalid(MakeCudaCompiler("sm_90 -G"), "it must be cpu, or sm_"));
+}
+
+TEST(LaunchTest, EachLayoutGetsItsStrategy) {
+  const auto strategy = [](const Shape& shape, const Shape& axes) {
+    return CudaCompiler({}).Describe(TaskOf(Sum(shape, axes))).strategy;
+  };
+  EXPECT_EQ(strategy({1 << 26, 4}, {1}), "thread");
+  EXPECT_EQ(strategy({1 << 20, 256}, {1}), "warp");
+  EXPECT_EQ(strategy({32768, 8192}, {1}), "warp");
+  EXPECT_EQ(strategy({8192, 32768}, {1}), "block");
+  EXPECT_EQ(strategy({4, 1 << 26}, {1}), "split");
+  EXPECT_EQ(strategy({256, 64, 128, 128}, {0, 2, 3}), "split");
+  EXPECT_EQ(strategy({1 << 26, 4}, {0}), "column");
+  EXPECT_EQ(strategy({1024, 1024, 256}, {1}), "column");
+}
+
+TEST(LaunchTest, TheLastBlockJoinsFewStatesInTurn) {
+  for (const int64_t columns : {3, 128, 1000, 8192}) {
+    const Launch launch = ChooseLaunch(TaskOf(Sum({1 << 22, columns}, {0})), {});
+    EXPECT_GT(launch.geometry.splits, 1) << columns;
+    EXPECT_LE(launch.geometry.splits, 16 * launch.geometry.team) << columns;
+  }
+}
+
+TEST(LaunchTest, ForcedChoicesAreObeyed) {
+  Case c = Sum({3, 10}, {1});
+  c.spec.tuning = {Strategy::kSplit, 64, 7};
+  const Outline outline = CudaCompiler({}).Describe(TaskOf(c));
+  EXPECT_EQ(outline.strategy, "split");
+  EXPECT_EQ(outline.threads_per_block, 64);
+  EXPECT_EQ(outline.blocks, 21);
+}
+
+TEST(LaunchTest, TheKeyHasTheArchitectureButNotTheShape) {
+  std::set<std::string> keys;
+  for (int64_t rows = 5000; rows < 5010; ++rows) {
+    const Task task = TaskOf(Sum({rows, 4 * rows}, {1}));
+    for (const int arch : {80, 90}) keys.insert(CudaCompiler({.arch = arch}).Describe(task).key);
+  }
+  EXPECT_EQ(keys.size(), 2);
+}
+
+// Of rank 1 to 5, with up to 2^26 elements, extents of every magnitude, and any axes.
+Case RandomSum(std::mt19937& random, DType type) {
+  Shape shape(1 + random() % 5);
+  double bits = 26;
+  for (int64_t& extent : shape) {
+    const double share = bits * static_cast<double>(random() % 1000) / 1000;
+    extent = static_cast<int64_t>(std::exp2(share));
+    bits -= share;
+  }
+  std::ranges::shuffle(shape, random);
+  const auto mask = 1 + random() % ((1U << shape.size()) - 1);
+  Shape axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if ((mask >> axis & 1) != 0) axes.push_back(axis);
+  }
+  return Sum(shape, axes, type);
+}
+
+TEST(LaunchTest, AThousandRandomShapesShareFortyKernels) {
+  for (const DType type : {kI8, kF16, kF32, kF64}) {
+    std::mt19937 random(1);
+    std::set<std::string> keys;
+    for (int k = 0; k < 1000; ++k) {
+      keys.insert(CudaCompiler({}).Describe(TaskOf(RandomSum(random, type))).key);
+    }
+    EXPECT_LE(keys.size(), 40) << Name(type);
+    RecordProperty(Name(type), static_cast<int>(keys.size()));
+  }
+}
+
+}  // namespace
+}  // namespace warpfold::cuda
