@@ -105,7 +105,7 @@ std::unique_ptr<Peer> TryPeer(const std::string& name, const std::vector<std::st
   absl::StatusOr<std::unique_ptr<Peer>> peer = Peer::Start(name, command);
   if (peer.ok()) return *std::move(peer);
   if (absl::IsUnimplemented(peer.status())) {
-    std::cout << "without " << name << ": " << peer.status().message() << std::endl;
+    std::cout << "without " << name << ": " << peer.status().message() << "\n";
   } else {
     report.failures.push_back(absl::StrCat(name, ": ", peer.status().message()));
   }

@@ -192,10 +192,11 @@ class Session {
 
 void Reply(const absl::StatusOr<std::string>& reply) {
   if (reply.ok()) {
-    std::cout << "ok " << *reply << std::endl;
+    std::cout << "ok " << *reply << "\n" << std::flush;
   } else {
     std::cout << (absl::IsUnimplemented(reply.status()) ? "skip " : "error ")
-              << reply.status().message() << std::endl;
+              << reply.status().message() << "\n"
+              << std::flush;
   }
 }
 

@@ -19,13 +19,14 @@ std::vector<Case> AtSize(int64_t bytes) {
 
 std::vector<Heat> Heats(int64_t bytes) {
   std::vector<Heat> heats;
-  for (const Case& c : Suite(bytes)) {
-    Heat& heat = heats.emplace_back(Heat{Heat::kSuite, c});
-    for (const Reduction& rival : c.rivals) heat.rivals.emplace_back(c).spec.reductions = {rival};
+  // Each change of type sends every contestant new data, so the f32 cases run together.
+  for (const bool f32 : {true, false}) {
+    for (const Case& c : Suite(bytes)) {
+      if ((c.inputs[0].dtype == DType::kF32) != f32) continue;
+      Heat& heat = heats.emplace_back(Heat{Heat::kSuite, c});
+      for (const Reduction& rival : c.rivals) heat.rivals.emplace_back(c).spec.reductions = {rival};
+    }
   }
-  // Each change of type sends every contestant new data.
-  std::ranges::stable_partition(
-      heats, [](const Heat& heat) { return heat.c.inputs[0].dtype == DType::kF32; });
 
   for (int64_t size = 4 << 10; size < bytes / 4; size *= 16) {
     for (Case& c : AtSize(size)) {

@@ -62,7 +62,8 @@ Verdict Each(std::string target, Verdict::Bound bound, double limit, const Figur
 
 // For one figure that stands for all of `values`.
 Verdict Overall(std::string target, Verdict::Bound bound, double limit,
-                const std::vector<double>& values, double (*summarize)(std::vector<double>)) {
+                const std::vector<double>& values,
+                double (*summarize)(const std::vector<double>&)) {
   Verdict verdict = Each(std::move(target), bound, limit,
                          values.empty() ? Figures() : Figures{{"", summarize(values)}});
   verdict.cases = static_cast<int>(values.size());
@@ -70,7 +71,7 @@ Verdict Overall(std::string target, Verdict::Bound bound, double limit,
   return verdict;
 }
 
-double GeometricMean(std::vector<double> values) {
+double GeometricMean(const std::vector<double>& values) {
   double logarithms = 0;
   for (const double value : values) logarithms += std::log(value);
   return std::exp(logarithms / static_cast<double>(values.size()));
@@ -112,7 +113,8 @@ std::vector<Verdict> CpuVerdicts(const Report& report) {
       Each("change in time per byte at ten times the size, %", kAtMost, 20, growth),
       // The kernel counts resident pages in batches, so less than this cannot be told from none.
       Each("more scratch at ten times the length, MiB", kAtMost, 1, scratch),
-      Overall("cold compile, median ms", kAtMost, 100, compile_ms, Median),
+      Overall("cold compile, median ms", kAtMost, 100, compile_ms,
+              [](const std::vector<double>& times) { return Median(times); }),
       Each("kernels for 1,000 random shapes", kAtMost, 40, kernels),
   };
 }
