@@ -2,8 +2,10 @@
 
 readonly BUNDLE_NAME=warpfold-bundle
 readonly BUNDLE_LIMIT_MIB=48
-readonly BUNDLE_PROGRAMS=(warpfold-server warpfold device_test warpfold-bench warpfold-bench-cuda)
-readonly BUNDLE_TARGETS=(warpfold-server warpfold_cli device_test warpfold-bench)
+readonly BUNDLE_PROGRAMS=(
+  warpfold-server warpfold device_test warpfold-bench warpfold-bench-cuda warpfold-sweep
+)
+readonly BUNDLE_TARGETS=(warpfold-server warpfold_cli device_test warpfold-bench warpfold-sweep)
 # glibc and the C++ runtime are the host's. So are the driver and NVRTC, which are opened at run
 # time and never linked.
 readonly HOST_LIBRARIES='^(ld-linux.*|lib(c|dl|m|mvec|pthread|resolv|rt|gcc_s|stdc\+\+))\.so'
