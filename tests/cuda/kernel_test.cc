@@ -229,6 +229,7 @@ TEST(ShiftedLoadTest, EqualRowsGiveEqualBitsAtEveryAlignment) {
 TEST(ShiftedLoadTest, BytesAtEveryAlignmentReachTheirOwnOutputs) {
   constexpr int64_t kExtent = 97;
   std::vector<int8_t> bytes(kExtent * kExtent);
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test must repeat.
   std::ranges::generate(bytes, std::mt19937(1));
   const auto input = Upload(bytes);
   for (const int64_t axis : {0, 1}) {
@@ -349,6 +350,7 @@ Case RandomSum(std::mt19937& random, DType type) {
 
 TEST(LaunchTest, AThousandRandomShapesShareFortyKernels) {
   for (const DType type : {kI8, kF16, kF32, kF64}) {
+    // NOLINTNEXTLINE(bugprone-random-generator-seed): the test must repeat.
     std::mt19937 random(1);
     std::set<std::string> keys;
     for (int k = 0; k < 1000; ++k) {
