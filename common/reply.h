@@ -1,6 +1,7 @@
 // What a server answers, as plain data.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -39,6 +40,19 @@ struct StageTimes {
   double kernel = 0;
   double download = 0;
 };
+
+struct Stage {
+  const char* name;
+  double StageTimes::* seconds;
+};
+
+inline constexpr std::array<Stage, 5> kStages = {{
+    {"queue", &StageTimes::queue},
+    {"compile", &StageTimes::compile},
+    {"upload", &StageTimes::upload},
+    {"kernel", &StageTimes::kernel},
+    {"download", &StageTimes::download},
+}};
 
 // How a request ran.
 struct Execution {

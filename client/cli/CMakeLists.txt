@@ -8,11 +8,13 @@ add_library(
   warpfold_cli_core STATIC
   array_source.cc
   array_text.cc
+  bench.cc
   destinations.cc
   flag_values.cc
   inputs.cc
   json_output.cc
   literal.cc
+  load.cc
   progress_line.cc
   request.cc
   text_output.cc

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/cli/array_text.h"
+#include "client/cli/bench.h"
 #include "client/cli/destinations.h"
 #include "client/cli/files/file_system.h"
 #include "client/cli/files/npy.h"
@@ -27,10 +28,11 @@ std::string_view AsText(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags) {
+absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags,
+                                           const ClientOptions& options) {
   std::optional<double> seconds;
   WF_RETURN_IF_ERROR(ParseFlag("--timeout", flags.timeout, ParseSeconds, seconds));
-  WF_ASSIGN_OR_RETURN(Client client, Usage("--server", Client::Connect(flags.server)));
+  WF_ASSIGN_OR_RETURN(Client client, Usage("--server", Client::Connect(flags.server, options)));
   CallOptions call;
   if (seconds) call.timeout = std::chrono::duration<double>(*seconds);
   return Commands(std::move(client), std::move(call));
@@ -145,6 +147,16 @@ absl::StatusOr<std::string> Commands::Remove(const RemoveFlags& flags) const {
   }
   WF_RETURN_IF_ERROR(first_missing);
   return "";
+}
+
+absl::StatusOr<std::string> Commands::Bench(const BenchFlags& flags) const {
+  WF_ASSIGN_OR_RETURN(const LoadPlan plan, BuildLoadPlan(flags));
+  WF_ASSIGN_OR_RETURN(const ReduceSpec spec, BuildSpec(flags.request));
+  WF_ASSIGN_OR_RETURN(const auto inputs,
+                      LoadInputs(flags.request.input, StatByName(), BareType::kRandom));
+  WF_ASSIGN_OR_RETURN(const BenchReport report,
+                      RunBench(client_, call_, flags, plan, inputs, spec));
+  return flags.json ? ToJson(report) : ToText(report);
 }
 
 absl::StatusOr<std::string> Commands::Info(const InfoFlags& flags) const {

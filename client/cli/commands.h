@@ -15,7 +15,8 @@ namespace warpfold::cli {
 
 class Commands {
  public:
-  static absl::StatusOr<Commands> Connect(const ConnectionFlags& flags);
+  static absl::StatusOr<Commands> Connect(const ConnectionFlags& flags,
+                                          const ClientOptions& options);
 
   absl::StatusOr<std::string> Reduce(const ReduceFlags& flags) const;
   absl::StatusOr<std::string> Explain(const ExplainFlags& flags) const;
@@ -23,6 +24,7 @@ class Commands {
   absl::StatusOr<std::string> Get(const GetFlags& flags) const;
   absl::StatusOr<std::string> List(const ListFlags& flags) const;
   absl::StatusOr<std::string> Remove(const RemoveFlags& flags) const;
+  absl::StatusOr<std::string> Bench(const BenchFlags& flags) const;
   absl::StatusOr<std::string> Info(const InfoFlags& flags) const;
   absl::StatusOr<std::string> Health() const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,7 +24,7 @@ struct InputFlags {
   FlagText view;
 };
 
-// What `reduce` and `explain` share.
+// What `reduce`, `explain` and `bench` share.
 struct RequestFlags {
   std::string operations;
   InputFlags input;
@@ -110,6 +111,17 @@ struct ListFlags {
 struct RemoveFlags {
   std::vector<std::string> names;
   FlagText if_version;
+};
+
+struct BenchFlags {
+  RequestFlags request;
+  std::optional<int> concurrency;
+  FlagText rate;
+  FlagText duration;
+  std::optional<int64_t> calls;
+  bool resident = false;
+  bool discard = false;
+  bool json = false;
 };
 
 struct InfoFlags {

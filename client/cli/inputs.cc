@@ -1,7 +1,10 @@
 #include "client/cli/inputs.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <optional>
+#include <random>
 #include <string>
 
 #include "client/cli/array_source.h"
@@ -43,21 +46,52 @@ absl::StatusOr<Input> LoadResident(const std::string& argument, const FlagText& 
   return Input{{info.dtype, view}, ResidentView{info.name, view, info.id}};
 }
 
+// Normal floats, or small integers. The same every time, and repeating after a prime number of
+// them.
+absl::StatusOr<Array> RandomArray(const TensorType& type) {
+  constexpr int64_t kPeriod = 65521;
+  const DType part = PartOf(type.dtype);
+  WF_ASSIGN_OR_RETURN(const int64_t elements, ElementCount(type.layout.shape));
+  const int64_t size = elements * SizeOf(type.dtype);
+  if (size > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) {
+    return Invalid("its ", size, " bytes are more than this host's memory");
+  }
+  std::string bytes(size, '\0');
+  std::mt19937 random(1);
+  std::normal_distribution<double> normal;
+  const int64_t period = std::min(size, kPeriod * SizeOf(part));
+  for (int64_t at = 0; at < period; at += SizeOf(part)) {
+    const Scalar value = IsFloat(part) ? Scalar(normal(random))
+                                       : uint64_t{random() % (part == DType::kBool ? 2 : 100)};
+    WF_RETURN_IF_ERROR(WriteElement(part, value, reinterpret_cast<std::byte*>(&bytes[at])));
+  }
+  for (int64_t at = period; at < size; at += period)
+    bytes.copy(&bytes[at], std::min(period, size - at));
+  return Array{type.dtype, type.layout, SharedBytes::Own(std::move(bytes))};
+}
+
 FlagText IndexOf(const InputFlags& flags, size_t position) {
   return position == 0 ? flags.view : std::nullopt;
 }
 
-absl::StatusOr<Input> LoadInput(const InputFlags& flags, size_t position, const Lookup& lookup) {
+absl::StatusOr<Input> LoadInput(const InputFlags& flags, size_t position, const Lookup& lookup,
+                                BareType bare) {
   const std::string& argument = *flags.tensors[position];
   const FlagText index = IndexOf(flags, position);
   WF_ASSIGN_OR_RETURN(const std::optional<DType> dtype, Usage("--dtype", LiteralType(flags)));
   if (argument.starts_with('@')) return LoadResident(argument, index, lookup);
-  if (ParseTensorType(argument).ok() && !LocateTensor(argument)) {
-    return Usage(InputName(position), Invalid("a bare type has no data; only explain takes one"));
+  Array array;
+  if (const auto type = ParseTensorType(argument); type.ok() && !LocateTensor(argument)) {
+    if (bare == BareType::kRefuse) {
+      return Usage(InputName(position),
+                   Invalid("a bare type has no data; only explain and bench take one"));
+    }
+    WF_ASSIGN_OR_RETURN(array, Usage(InputName(position), RandomArray(*type)));
+  } else {
+    WF_ASSIGN_OR_RETURN(array, IsLiteral(argument)
+                                   ? Usage(InputName(position), ParseLiteral(argument, dtype))
+                                   : LoadFile(argument));
   }
-  WF_ASSIGN_OR_RETURN(Array array, IsLiteral(argument)
-                                       ? Usage(InputName(position), ParseLiteral(argument, dtype))
-                                       : LoadFile(argument));
   if (index) {
     WF_ASSIGN_OR_RETURN(array, Usage("--view", ApplyView(array, *index)));
   }
@@ -68,7 +102,7 @@ absl::StatusOr<TensorType> LoadInputType(const InputFlags& flags, size_t positio
                                          const Lookup& lookup) {
   const std::string& argument = *flags.tensors[position];
   if (!LooksLikeTensorType(argument)) {
-    WF_ASSIGN_OR_RETURN(const Input input, LoadInput(flags, position, lookup));
+    WF_ASSIGN_OR_RETURN(const Input input, LoadInput(flags, position, lookup, BareType::kRefuse));
     return TensorType{input.array.dtype, input.array.layout};
   }
   WF_RETURN_IF_ERROR(Usage("--dtype", LiteralType(flags).status()));
@@ -92,10 +126,11 @@ absl::StatusOr<ResidentView> ResolveView(const std::string& argument, const char
   return Usage(flag, Slice(info, *index));
 }
 
-absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Lookup& lookup) {
+absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Lookup& lookup,
+                                              BareType bare) {
   std::vector<Input> inputs;
   for (size_t position = 0; position < kMaxInputs && flags.tensors[position]; ++position) {
-    WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInput(flags, position, lookup));
+    WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInput(flags, position, lookup, bare));
   }
   return inputs;
 }

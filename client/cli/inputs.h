@@ -29,8 +29,12 @@ std::string ResidentName(const std::string& argument);
 absl::StatusOr<ResidentView> ResolveView(const std::string& argument, const char* flag,
                                          const FlagText& index, const Lookup& lookup);
 
+// What to make of an input such as "f32[1024]".
+enum class BareType { kRefuse, kRandom };
+
 // Each input is a literal, a file or @NAME. --dtype applies to the literals, and --view to x.
-absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Lookup& lookup);
+absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Lookup& lookup,
+                                              BareType bare = BareType::kRefuse);
 
 // As above without the data, so an input may also be a bare type such as "f32[8192,8192]".
 absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const InputFlags& flags,

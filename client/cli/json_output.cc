@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "client/cli/bench.h"
 #include "common/element.h"
 
 namespace warpfold::cli {
@@ -157,6 +158,32 @@ std::string ToJson(const ServerInfo& info) {
                {"shared_memory_prefix", info.shared_memory_prefix},
                {"devices", ListOf(info.devices, DeviceJson)},
                {"operations", ListOf(info.operations, OperationJson)}});
+}
+
+std::string ToJson(const BenchReport& report) {
+  const LoadReport& load = report.load;
+  const auto quantiles = [](const Histogram& seconds) -> Json {
+    return {{"p50", seconds.Quantile(0.5)},
+            {"p90", seconds.Quantile(0.9)},
+            {"p99", seconds.Quantile(0.99)},
+            {"max", seconds.Quantile(1)}};
+  };
+  Json stages = Json::object();
+  for (size_t k = 0; k < kStages.size(); ++k) stages[kStages[k].name] = quantiles(load.stages[k]);
+  Json failures = Json::object();
+  for (const auto& [code, failed] : load.failures)
+    failures[absl::StatusCodeToString(code)] = failed.count;
+  return Dump(
+      {{"device", report.execution.device},
+       {"strategy", report.execution.strategy},
+       {"concurrency", report.plan.concurrency},
+       {"calls", load.latency.count()},
+       {"failures", failures},
+       {"seconds", load.seconds},
+       {"calls_per_second", load.CallsPerSecond()},
+       {"bytes_per_second", load.CallsPerSecond() * static_cast<double>(report.input_bytes)},
+       {"latency", quantiles(load.latency)},
+       {"stages", stages}});
 }
 
 std::string ToJson(const TensorInfo& tensor) { return Dump(TensorJson(tensor)); }

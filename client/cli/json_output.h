@@ -8,6 +8,8 @@
 
 namespace warpfold::cli {
 
+struct BenchReport;
+
 enum class Values { kInclude, kOmit };
 
 // Numbers are exact. JSON has no NaN or infinity, so those are the strings "NaN", "Infinity" and
@@ -16,6 +18,7 @@ std::string ToJson(const Reply& reply, Values values);
 
 std::string ToJson(const Explanation& explanation);
 std::string ToJson(const ServerInfo& info);
+std::string ToJson(const BenchReport& report);
 
 // Versions and ids are strings, since they may be beyond what a double holds exactly.
 std::string ToJson(const TensorInfo& tensor);

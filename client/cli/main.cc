@@ -151,6 +151,24 @@ CLI::App* AddRemove(CLI::App& parent, RemoveFlags& flags) {
   return app;
 }
 
+CLI::App* AddBench(CLI::App& parent, BenchFlags& flags) {
+  CLI::App* app = parent.add_subcommand(
+      "bench", "Time one request under load; an input may be a type, as in 'f32[1024]'");
+  AddRequestFlags(*app, flags.request);
+  app->get_option("X")->required();
+  app->add_option("--concurrency", flags.concurrency,
+                  "Calls in flight; default: 1, or up to 64 with --rate")
+      ->check(CLI::Range(1, 4096));
+  AddText(*app, "--rate", "N", flags.rate,
+          "Start this many calls a second, however long they take");
+  AddText(*app, "--duration", "SECONDS", flags.duration, "How long to run; default: 5");
+  app->add_option("--calls", flags.calls, "Stop after this many")->check(CLI::PositiveNumber);
+  app->add_flag("--resident", flags.resident, "Upload the inputs once, and drop them at the end");
+  app->add_flag("--discard", flags.discard, "Leave the results on the server");
+  app->add_flag("--json", flags.json, "Print JSON");
+  return app;
+}
+
 CLI::App* AddInfo(CLI::App& parent, InfoFlags& flags) {
   CLI::App* app =
       parent.add_subcommand("info", "List the server's devices, budgets and operations");
@@ -201,6 +219,7 @@ int Main(int argc, char** argv) {
   GetFlags get_flags;
   ListFlags list_flags;
   RemoveFlags remove_flags;
+  BenchFlags bench_flags;
   InfoFlags info_flags;
   const CLI::App* reduce = AddReduce(app, reduce_flags);
   const CLI::App* explain = AddExplain(app, explain_flags);
@@ -208,6 +227,7 @@ int Main(int argc, char** argv) {
   const CLI::App* get = AddGet(app, get_flags);
   const CLI::App* list = AddList(app, list_flags);
   const CLI::App* remove = AddRemove(app, remove_flags);
+  const CLI::App* bench = AddBench(app, bench_flags);
   const CLI::App* info = AddInfo(app, info_flags);
   app.add_subcommand("health", "Succeed if the server is ready for work");
   BindEnvironment(app);
@@ -223,13 +243,16 @@ int Main(int argc, char** argv) {
   }
 
   const auto run = [&]() -> absl::StatusOr<std::string> {
-    WF_ASSIGN_OR_RETURN(const Commands commands, Commands::Connect(connection));
+    ClientOptions options;
+    if (bench->parsed()) options.retries = 0;  // They would hide failures as latency.
+    WF_ASSIGN_OR_RETURN(const Commands commands, Commands::Connect(connection, options));
     if (reduce->parsed()) return commands.Reduce(reduce_flags);
     if (explain->parsed()) return commands.Explain(explain_flags);
     if (put->parsed()) return commands.Put(put_flags);
     if (get->parsed()) return commands.Get(get_flags);
     if (list->parsed()) return commands.List(list_flags);
     if (remove->parsed()) return commands.Remove(remove_flags);
+    if (bench->parsed()) return commands.Bench(bench_flags);
     if (info->parsed()) return commands.Info(info_flags);
     return commands.Health();
   };

@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/array_text.h"
+#include "client/cli/bench.h"
 #include "client/cli/files/result_file.h"
 
 namespace warpfold::cli {
@@ -164,6 +165,33 @@ std::string ToText(const ServerInfo& info) {
                     DescribeTypes(operation.dtypes), operation.summary});
   }
   return absl::StrCat(server.ToString(), "\n", devices.ToString(), "\n", operations.ToString());
+}
+
+std::string ToText(const BenchReport& report) {
+  const LoadReport& load = report.load;
+  Table summary;
+  summary.Add({"device", absl::StrCat(report.execution.device, ", ", report.execution.strategy)});
+  summary.Add({"calls", absl::StrFormat("%d in %.2f s, up to %d at once", load.latency.count(),
+                                        load.seconds, report.plan.concurrency)});
+  summary.Add({"throughput",
+               absl::StrFormat(
+                   "%.1f calls/s%s, %.3f GB/s", load.CallsPerSecond(),
+                   report.plan.rate ? absl::StrCat(" of ", *report.plan.rate, " asked for") : "",
+                   load.CallsPerSecond() * static_cast<double>(report.input_bytes) / 1e9)});
+  for (const auto& [code, failures] : load.failures) {
+    summary.Add(
+        {"failed", absl::StrCat(failures.count, " with ", OneLine(failures.first.ToString()))});
+  }
+
+  Table times;
+  times.Add({"time", "p50", "p90", "p99", "max"});
+  const auto add = [&](const std::string& name, const Histogram& seconds) {
+    const auto at = [&](double share) { return Milliseconds(seconds.Quantile(share)); };
+    times.Add({name, at(0.5), at(0.9), at(0.99), at(1)});
+  };
+  add("whole call", load.latency);
+  for (size_t k = 0; k < kStages.size(); ++k) add(kStages[k].name, load.stages[k]);
+  return absl::StrCat(summary.ToString(), "\n", times.ToString());
 }
 
 std::string ToText(const TensorInfo& tensor) {

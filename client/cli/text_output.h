@@ -10,6 +10,8 @@
 
 namespace warpfold::cli {
 
+struct BenchReport;
+
 // A single result stands alone; several follow their labels.
 std::string ResultsToText(std::span<const Result> results);
 
@@ -19,6 +21,7 @@ std::string SavedResultsToText(std::span<const Result> results);
 std::string ToText(const Execution& execution);
 std::string ToText(const Explanation& explanation);
 std::string ToText(const ServerInfo& info);
+std::string ToText(const BenchReport& report);
 
 // One line, or a table that is empty if the list is.
 std::string ToText(const TensorInfo& tensor);

@@ -68,7 +68,9 @@ class Chooser {
 
   Variant VariantOf(Form form, const Loop& across, const Loop& along) const {
     Variant variant = {form, lanes_, tile_};
-    if (form == Form::kShortRows) variant.tile = static_cast<int>(along.extent);
+    // Joining and finishing states have no depth, and are large enough without a tile's copies.
+    if (form == Form::kShortRows || along.extent == 1)
+      variant.tile = static_cast<int>(along.extent);
     if (form == Form::kRows && along.extent >= kLongRow * lanes_) {
       variant.tile = fold_.AffordableTile(fold::kMaxTile);
     }
@@ -163,7 +165,8 @@ void SizeBlocks(Schedule& s, bool strided, size_t fields) {
   }
   // A small state can come from the second-level cache, which buys longer streams.
   const bool wide = s.variant.streams > 1 && fields <= 2;
-  s.block_outputs = std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates * (wide ? 4 : 1));
+  s.block_outputs =
+      std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates * (wide ? 4 : 1));
   // Streams need a deep block. An odd number of tiles keeps them out of each other's cache sets.
   const int64_t elements = s.variant.streams > 1 ? 4 * kBlockElements : kBlockElements;
   s.block_depth = (CeilDiv(elements / s.block_outputs, tile * s.copies) | 1) * tile * s.copies;

@@ -31,14 +31,6 @@ constexpr std::array kMethods = {
 static_assert(kMethods.size() == static_cast<size_t>(Method::kUnregisterRegion) + 1);
 constexpr int kStatusCodes = static_cast<int>(absl::StatusCode::kUnauthenticated) + 1;
 
-constexpr std::array<std::pair<const char*, double StageTimes::*>, 5> kStages = {{
-    {"queue", &StageTimes::queue},
-    {"compile", &StageTimes::compile},
-    {"upload", &StageTimes::upload},
-    {"kernel", &StageTimes::kernel},
-    {"download", &StageTimes::download},
-}};
-
 Histogram::BucketBoundaries LatencyBuckets() {
   return {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
           0.05, 0.1,    0.25, 0.5,  1,      2.5,  5,    10,     30,   120,  600};
@@ -164,8 +156,8 @@ void Metrics::RecordRequest(Method method, absl::StatusCode code, double seconds
 void Metrics::RecordReduction(const StageTimes& seconds, int64_t bytes) {
   for (size_t k = 0; k < kStages.size(); ++k) {
     // A cached kernel spends no time compiling, and would bury the compilations under zeros.
-    const double spent = seconds.*kStages[k].second;
-    if (kStages[k].second != &StageTimes::compile || spent > 0) series_->stages[k]->Observe(spent);
+    const double spent = seconds.*kStages[k].seconds;
+    if (kStages[k].seconds != &StageTimes::compile || spent > 0) series_->stages[k]->Observe(spent);
   }
   series_->bytes->Increment(static_cast<double>(bytes));
 }

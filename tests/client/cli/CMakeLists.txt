@@ -1,6 +1,6 @@
 warpfold_test(
   cli_test
-  SOURCES argument_test.cc fold_file_test.cc output_test.cc reader_test.cc writer_test.cc
+  SOURCES argument_test.cc fold_file_test.cc load_test.cc output_test.cc reader_test.cc writer_test.cc
   LIBRARIES warpfold_cli_core)
 
 # The distribution's interpreter is the one that sees its python3-numpy package.

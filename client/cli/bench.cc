@@ -1,0 +1,79 @@
+#include "client/cli/bench.h"
+
+#include <cmath>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "client/cli/flag_values.h"
+#include "client/cli/usage.h"
+#include "common/status.h"
+
+namespace warpfold::cli {
+namespace {
+
+constexpr double kUsualSeconds = 5;
+constexpr int kCallersForARate = 64;
+
+// An interrupted run cannot drop what it uploaded, so that expires this long after the run's end.
+constexpr double kSpareSeconds = 600;
+constexpr double kLongestRun = 86400;
+
+}  // namespace
+
+absl::StatusOr<LoadPlan> BuildLoadPlan(const BenchFlags& flags) {
+  LoadPlan plan = {.calls = flags.calls};
+  WF_RETURN_IF_ERROR(ParseFlag("--duration", flags.duration, ParseSeconds, plan.seconds));
+  WF_RETURN_IF_ERROR(ParseFlag("--rate", flags.rate, ParseReal, plan.rate));
+  if (plan.seconds > kLongestRun)
+    return Usage("--duration", Invalid("it must be at most ", kLongestRun, " seconds"));
+  if (const double rate = plan.rate.value_or(1); !std::isfinite(rate) || rate < 0.01) {
+    return Usage("--rate", Invalid("it must be at least 0.01 calls a second"));
+  }
+  if (!plan.seconds) plan.seconds = plan.calls ? kLongestRun : kUsualSeconds;
+  plan.concurrency = flags.concurrency.value_or(plan.rate ? kCallersForARate : 1);
+  return plan;
+}
+
+absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& call,
+                                     const BenchFlags& flags, const LoadPlan& plan,
+                                     const std::vector<Input>& inputs, ReduceSpec spec) {
+  BenchReport report = {plan};
+  ReduceRequest request = {.spec = std::move(spec)};
+  if (flags.discard)
+    request.destinations.resize(request.spec.reductions.size(), {Destination::kDiscard});
+
+  std::vector<TensorInfo> uploads;
+  const absl::Cleanup drop_uploads = [&] {
+    for (const TensorInfo& tensor : uploads) client.Drop(View(tensor), {}, call).IgnoreError();
+  };
+  for (const auto& [array, resident] : inputs) {
+    WF_ASSIGN_OR_RETURN(const int64_t elements, ElementCount(array.layout.shape));
+    report.input_bytes += elements * SizeOf(array.dtype);
+    Operand& operand = request.inputs.emplace_back(resident ? Operand(*resident) : array.view());
+    if (resident || !flags.resident) continue;
+
+    // The whole buffer goes up, so that the request reads it with the same strides.
+    const TensorView buffer = {
+        array.dtype, {{std::ssize(array.bytes.data) / SizeOf(array.dtype)}}, array.view().bytes};
+    WF_ASSIGN_OR_RETURN(
+        const TensorInfo tensor,
+        client.Put(buffer,
+                   {.kind = Destination::kStore, .ttl_seconds = *plan.seconds + kSpareSeconds},
+                   call));
+    uploads.push_back(tensor);
+    operand = ResidentView{tensor.name, array.layout, tensor.id};
+  }
+
+  WF_ASSIGN_OR_RETURN(const Reply first, client.Reduce(request, call));
+  report.execution = first.execution;
+  report.load = RunLoad(plan, [&]() -> absl::StatusOr<StageTimes> {
+    WF_ASSIGN_OR_RETURN(const Reply reply, client.Reduce(request, call));
+    return reply.execution.seconds;
+  });
+  if (report.load.latency.count() == 0 && !report.load.failures.empty()) {
+    return Within("every call failed", report.load.failures.begin()->second.first);
+  }
+  return report;
+}
+
+}  // namespace warpfold::cli

@@ -1,0 +1,28 @@
+// `warpfold bench`: one request, over and over.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "client/cli/flags.h"
+#include "client/cli/inputs.h"
+#include "client/cli/load.h"
+#include "client/cpp/client.h"
+
+namespace warpfold::cli {
+
+struct BenchReport {
+  LoadPlan plan;
+  int64_t input_bytes = 0;  // Of one call.
+  Execution execution;      // Of the call before the run.
+  LoadReport load;
+};
+
+absl::StatusOr<LoadPlan> BuildLoadPlan(const BenchFlags& flags);
+
+// A first call, which is not timed, compiles the kernel and must succeed.
+absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& call,
+                                     const BenchFlags& flags, const LoadPlan& plan,
+                                     const std::vector<Input>& inputs, ReduceSpec spec);
+
+}  // namespace warpfold::cli
