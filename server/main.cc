@@ -6,7 +6,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
-#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
@@ -69,7 +68,7 @@ void DeclareFlags(CLI::App& app, Flags& flags) {
   flag("max-elements", flags.engine.max_elements, "Most elements that one request may visit")
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 58));
   flag("max-message-bytes", flags.rpc.max_message_bytes, "Largest request or reply")
-      ->check(CLI::Range(1, std::numeric_limits<int>::max()));
+      ->check(CLI::Range(1, 1 << 30));
   flag("max-calls", flags.rpc.max_calls, "Most calls at once, apart from GetInfo, Stat and List")
       ->check(CLI::Range(1, 1 << 16));
   const auto size_flag = [&](const std::string& name, int64_t& bytes, const char* help) {

@@ -62,11 +62,12 @@ class CpuDevice : public Device {
                                  std::span<const Address> inputs, std::span<const Address> outputs,
                                  std::stop_token stop) override {
     Stopwatch stopwatch;
-    free_streams_.acquire();
+    const bool queues = !task.brief();
+    if (queues) free_streams_.acquire();
     ++streams_in_use_;
-    const absl::Cleanup release = [this] {
+    const absl::Cleanup release = [this, queues] {
       --streams_in_use_;
-      free_streams_.release();
+      if (queues) free_streams_.release();
     };
     const double queued = stopwatch.Lap();
     cpu::Drive(arena_, static_cast<const cpu::CpuKernel&>(kernel).steps, task, inputs, outputs,

@@ -1,6 +1,7 @@
 // What the engine needs from a back end.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -25,6 +26,12 @@ struct Task {
   fold::Fold fold;
   Plan plan;
   Tuning tuning;
+
+  // Whether one core is done with it in about the time that it takes to wake another.
+  bool brief() const {
+    const int64_t elements = plan.outputs * std::max<int64_t>(plan.length, 1);
+    return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
+  }
 };
 
 // How a back end would run a task.
@@ -87,7 +94,8 @@ class Device {
   // How much of the memory that was free at the start can go to buffers.
   virtual int64_t usable_bytes() const = 0;
 
-  // Whether any host pointer, however aligned, is an Address for kernels too.
+  // Whether any host pointer, however aligned, is an Address for kernels too. Such a device runs a
+  // brief task on the caller's thread, without waiting for a stream.
   virtual bool reads_host_memory() const = 0;
 
   // Compiles and loads. Slow.

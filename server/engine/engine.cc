@@ -24,8 +24,7 @@ void Account(Metrics& metrics, Runner& runner, Outcome& outcome) {
 
 // Takes what it returns from `setting.returnable_bytes`.
 absl::StatusOr<Outcome> ReduceInline(Resources& resources, const ReduceRequest& request,
-                                     Setting& setting, std::stop_token stop) {
-  Runner runner = RunnerOf(resources, std::move(stop));
+                                     Setting& setting, Runner runner) {
   WF_ASSIGN_OR_RETURN(Outcome outcome, RunReduction(resources, runner, request, setting));
   for (size_t k = 0; k < outcome.reply.results.size(); ++k) {
     if (!outcome.reply.results[k].returned) continue;
@@ -70,14 +69,28 @@ Engine::~Engine() = default;
 
 absl::StatusOr<Reply> Engine::Reduce(const ReduceRequest& request, std::stop_token stop) {
   Setting setting = {.returnable_bytes = options().max_result_bytes};
-  WF_ASSIGN_OR_RETURN(Outcome outcome,
-                      ReduceInline(*resources_, request, setting, std::move(stop)));
+  WF_ASSIGN_OR_RETURN(Outcome outcome, ReduceInline(*resources_, request, setting,
+                                                    RunnerOf(*resources_, std::move(stop))));
   return std::move(outcome.reply);
 }
 
 absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
                                      const ReduceSpec& spec) {
   return Reduce(ReduceRequest{.inputs = {inputs.begin(), inputs.end()}, .spec = spec});
+}
+
+std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& request) {
+  const auto on_host = [](const Station& station) { return station.device().reads_host_memory(); };
+  if (!std::ranges::all_of(resources_->stations, on_host) || !request.destinations.empty() ||
+      request.partial || !request.states.empty() || request.running) {
+    return std::nullopt;
+  }
+  Setting setting = {.returnable_bytes = options().max_result_bytes};
+  absl::StatusOr<Outcome> outcome = ReduceInline(
+      *resources_, request, setting, Runner::Impatient(resources_->kernels, resources_->recipes));
+  if (outcome.ok()) return std::move(outcome->reply);
+  if (absl::IsCancelled(outcome.status())) return std::nullopt;
+  return outcome.status();
 }
 
 absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request, Inflow& inflow,
@@ -112,7 +125,8 @@ absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
       return absl::CancelledError(absl::StrCat("the batch ended before step ", k));
     setting.keep_results = last_use[k] > k;
     absl::StatusOr<Outcome> outcome =
-        steps[k].ok() ? ReduceInline(*resources_, *steps[k], setting, stop) : steps[k].status();
+        steps[k].ok() ? ReduceInline(*resources_, *steps[k], setting, RunnerOf(*resources_, stop))
+                      : steps[k].status();
     if (outcome.ok()) {
       replies.emplace_back(std::move(outcome->reply));
       earlier.emplace_back(std::move(outcome->results));

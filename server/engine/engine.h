@@ -49,6 +49,9 @@ class Engine {
   absl::StatusOr<Reply> Reduce(const ReduceRequest& request, std::stop_token stop = {});
   absl::StatusOr<Reply> Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec);
 
+  // Reduce, if that is a matter of microseconds and needs no wait. Otherwise it does nothing.
+  std::optional<absl::StatusOr<Reply>> ReduceIfBrief(const ReduceRequest& request);
+
   absl::StatusOr<StreamedReply> ReduceStream(const ReduceRequest& request, Inflow& inflow,
                                              std::stop_token stop = {});
 

@@ -50,7 +50,19 @@ Array AsWords(Array array) {
 
 }  // namespace
 
+Runner Runner::Impatient(KernelCache& kernels, RecipeBook& recipes) {
+  static const std::stop_token kStopped = [] {
+    const std::stop_source source;
+    source.request_stop();
+    return source.get_token();
+  }();
+  Runner runner(kernels, recipes, kStopped);
+  runner.impatient_ = true;
+  return runner;
+}
+
 absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, const Task& task) {
+  if (impatient_ && !task.brief()) return absl::CancelledError();
   Device& device = station.device();
   const Outline outline = device.compiler().Describe(task);
   if (execution_.kernel.empty()) {
@@ -61,6 +73,7 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, co
   // A kernel is loaded on one device, so the device is part of its key.
   const std::string key = absl::StrCat(station.name(), " ", outline.key);
   if (std::shared_ptr<const Kernel> kernel = kernels_.Find(key)) return kernel;
+  if (impatient_) return absl::CancelledError();
 
   Stopwatch stopwatch;
   const auto mailbox = std::make_shared<Mailbox>();
@@ -100,7 +113,7 @@ absl::StatusOr<Pass> Runner::Prepare(Job job) {
 
 absl::Status Runner::Run(Job job) {
   WF_ASSIGN_OR_RETURN(const Pass pass, Prepare(std::move(job)));
-  return Run(pass, stop_);
+  return Run(pass, impatient_ ? std::stop_token() : stop_);
 }
 
 absl::Status Runner::Run(const Pass& pass, std::stop_token stop) {

@@ -41,6 +41,9 @@ class Runner {
   Runner(KernelCache& kernels, RecipeBook& recipes, std::stop_token stop)
       : kernels_(kernels), recipes_(recipes), stop_(std::move(stop)) {}
 
+  // One that gives CANCELLED where another would wait, compile, or start a task that is not brief.
+  static Runner Impatient(KernelCache& kernels, RecipeBook& recipes);
+
   // Waits for the kernel if it has to be compiled. A stop ends the wait, but not the compilation.
   absl::StatusOr<std::shared_ptr<const Kernel>> Fetch(Station& station, const Task& task);
 
@@ -75,6 +78,7 @@ class Runner {
   KernelCache& kernels_;
   RecipeBook& recipes_;
   const std::stop_token stop_;
+  bool impatient_ = false;
   Execution execution_ = {.strategy = "none"};
 };
 

@@ -30,8 +30,11 @@ spdlog::level::level_enum LevelOf(absl::StatusCode code) {
 
 }  // namespace
 
-void Call::Start(Pace pace, Handler handler) {
+void Call::Start(Pace pace, Handler handler,
+                 absl::FunctionRef<std::optional<absl::Status>()> shortcut) {
   absl::Status status = gate_.Enter();
+  if (const std::optional<absl::Status> answer = status.ok() ? shortcut() : std::nullopt)
+    return End(*answer);
   if (status.ok() && pace == Pace::kQuick) {
     status = Run(handler);
   } else if (status.ok()) {

@@ -9,9 +9,11 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/metrics/metrics.h"
 #include "server/rpc/thread_pool.h"
@@ -57,12 +59,16 @@ class Call {
   virtual ~Call() { gate_.Leave(); }
 
   // Runs `handler`, unless the gate is closed or full, and answers with its status. Call it once.
-  void Start(Pace pace, Handler handler);
+  // If `shortcut` gives a status, which it must do without waiting, that is the answer instead.
+  void Start(Pace pace, Handler handler,
+             absl::FunctionRef<std::optional<absl::Status>()> shortcut = NoShortcut);
 
  protected:
   void Stop() { stop_.request_stop(); }
 
  private:
+  static std::optional<absl::Status> NoShortcut() { return std::nullopt; }
+
   virtual void Answer(grpc::Status status) = 0;
 
   absl::Status Run(const Handler& handler);

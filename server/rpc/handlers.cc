@@ -75,7 +75,19 @@ absl::Status Handlers::Reduce(const v1::ReduceRequest& request, v1::ReduceRespon
   return codec::CheckMessageSize("reply", response.ByteSizeLong(), max_message_bytes_);
 }
 
-// The same holds for every batch, because its steps' statuses must arrive.
+std::optional<absl::Status> Handlers::ReduceIfBrief(const v1::ReduceRequest& request,
+                                                    v1::ReduceResponse& response) const {
+  constexpr size_t kQuickSpecBytes = 512;  // Long expressions take milliseconds to check.
+  if (request.spec().ByteSizeLong() > kQuickSpecBytes) return std::nullopt;
+  WF_ASSIGN_OR_RETURN(const codec::ReduceCall call, codec::Decode(request));
+  std::optional<absl::StatusOr<Reply>> answer = engine_.ReduceIfBrief(call.request);
+  if (!answer) return std::nullopt;
+  WF_ASSIGN_OR_RETURN(Reply reply, *std::move(answer));
+  codec::Encode(std::move(reply), call.result_form, response);
+  return codec::CheckMessageSize("reply", response.ByteSizeLong(), max_message_bytes_);
+}
+
+// A batch is not failed for the size of its reply either, because its steps' statuses must arrive.
 absl::Status Handlers::Batch(const v1::BatchRequest& request, v1::BatchResponse& response,
                              std::stop_token stop) const {
   WF_ASSIGN_OR_RETURN(codec::BatchCall call, codec::Decode(request));

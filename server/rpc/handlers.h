@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -32,6 +33,9 @@ class Handlers {
   absl::Status ReduceStream(DuplexCall& call, std::stop_token) const;
   absl::Status Put(DuplexCall& call, std::stop_token) const;
   absl::Status Get(const v1::GetRequest&, DownloadCall& call, std::stop_token) const;
+
+  // Reduce, for a request that takes less time than handing it to another thread would.
+  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&) const;
 
   absl::Status GetInfo(const v1::GetInfoRequest&, v1::GetInfoResponse&) const;
   absl::Status Stat(const v1::StatRequest&, v1::StatResponse&) const;

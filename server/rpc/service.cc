@@ -43,7 +43,10 @@ class Service final : public RawService {
       : gate_(gate), handlers_(engine, options) {}
 
   UnaryCall* Reduce(Context* context, const Bytes* in, Bytes* out) override {
-    return Unary(Method::kReduce, &Handlers::Reduce, context, in, out);
+    auto* call = new UnaryCall(gate_, Method::kReduce, *context);
+    call->Start(Pace::kMayWait, Bind(&Handlers::Reduce, in, out),
+                [&] { return ReduceIfBrief(*in, *out); });
+    return call;
   }
   UnaryCall* Batch(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(Method::kBatch, &Handlers::Batch, context, in, out);
@@ -91,20 +94,37 @@ class Service final : public RawService {
  private:
   // `Stop` is std::stop_token if the handler may wait, and nothing if it is quick.
   template <typename Request, typename Response, typename... Stop>
-  UnaryCall* Unary(Method method,
-                   absl::Status (Handlers::*handler)(const Request&, Response&, Stop...) const,
-                   Context* context, const Bytes* in, Bytes* out) {
-    constexpr Pace kPace = sizeof...(Stop) == 0 ? Pace::kQuick : Pace::kMayWait;
-    auto* call = new UnaryCall(gate_, method, *context);
-    call->Start(kPace, [=, this]([[maybe_unused]] const std::stop_token& stop) {
+  using UnaryHandler = absl::Status (Handlers::*)(const Request&, Response&, Stop...) const;
+
+  template <typename Request, typename Response, typename... Stop>
+  Call::Handler Bind(UnaryHandler<Request, Response, Stop...> handler, const Bytes* in,
+                     Bytes* out) const {
+    return [=, this]([[maybe_unused]] const std::stop_token& stop) {
       google::protobuf::Arena arena;  // A batch has tens of thousands of small parts.
       Request& request = *Request::default_instance().New(&arena);
       Response& response = *Response::default_instance().New(&arena);
       WF_RETURN_IF_ERROR(wire::Parse(*in, request));
       WF_RETURN_IF_ERROR((handlers_.*handler)(request, response, Stop(stop)...));
       return wire::Serialize(response, *out);
-    });
+    };
+  }
+
+  template <typename Request, typename Response, typename... Stop>
+  UnaryCall* Unary(Method method, UnaryHandler<Request, Response, Stop...> handler,
+                   Context* context, const Bytes* in, Bytes* out) {
+    auto* call = new UnaryCall(gate_, method, *context);
+    call->Start(sizeof...(Stop) == 0 ? Pace::kQuick : Pace::kMayWait, Bind(handler, in, out));
     return call;
+  }
+
+  std::optional<absl::Status> ReduceIfBrief(const Bytes& in, Bytes& out) const {
+    constexpr size_t kQuickMessageBytes = 32 << 10;
+    if (in.Length() > kQuickMessageBytes) return std::nullopt;
+    v1::ReduceRequest request;
+    v1::ReduceResponse response;
+    WF_RETURN_IF_ERROR(wire::Parse(in, request));
+    std::optional<absl::Status> status = handlers_.ReduceIfBrief(request, response);
+    return status && status->ok() ? wire::Serialize(response, out) : status;
   }
 
   DuplexCall* Duplex(Method method,

@@ -18,7 +18,17 @@
 namespace warpfold::bench {
 namespace {
 
-class Discarder final : public v1::WarpfoldService::Service {
+using Api = v1::WarpfoldService;
+
+class Discarder final : public Api::WithCallbackMethod_Reduce<Api::Service> {
+  grpc::ServerUnaryReactor* Reduce(grpc::CallbackServerContext* context,
+                                   const v1::ReduceRequest* /*request*/,
+                                   v1::ReduceResponse* /*response*/) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(grpc::Status::OK);
+    return reactor;
+  }
+
   grpc::Status Put(grpc::ServerContext* /*context*/,
                    grpc::ServerReaderWriter<v1::PutResponse, v1::PutRequest>* stream) override {
     int64_t bytes = 0;
@@ -82,6 +92,15 @@ absl::Status EmptyServer::Send(std::span<const std::byte> bytes) {
   if (response.info().bytes() == std::ssize(bytes)) return absl::OkStatus();
   return absl::DataLossError(
       absl::StrCat("the empty server got ", response.info().bytes(), " bytes"));
+}
+
+absl::Status EmptyServer::Call(std::span<const std::byte> bytes) {
+  if (stubs_ == nullptr) return absl::UnavailableError("the empty server did not start");
+  grpc::ClientContext context;
+  v1::ReduceRequest request;
+  v1::ReduceResponse response;
+  request.mutable_x()->set_data(bytes.data(), bytes.size());
+  return test::ToStatus((*stubs_)->Reduce(&context, request, &response));
 }
 
 }  // namespace warpfold::bench

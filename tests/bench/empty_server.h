@@ -1,4 +1,4 @@
-// The yardstick for streams: what gRPC costs by itself.
+// The yardstick for calls and streams: what gRPC costs by itself.
 #pragma once
 
 #include <sys/types.h>
@@ -15,7 +15,7 @@ class PlainStubs;
 
 namespace warpfold::bench {
 
-// A process whose generated Put handler reads chunks and discards them, with gRPC's defaults.
+// A process whose generated Reduce and Put handlers discard what they get, with gRPC's defaults.
 class EmptyServer {
  public:
   // Forks, so it must come before any thread and any use of gRPC.
@@ -24,6 +24,9 @@ class EmptyServer {
 
   // Sends `bytes` through a generated stub in chunks of kChunkBytes, and checks that all arrived.
   absl::Status Send(std::span<const std::byte> bytes);
+
+  // Sends them in one unary call. Safe to use from several threads.
+  absl::Status Call(std::span<const std::byte> bytes);
 
  private:
   pid_t pid_ = -1;

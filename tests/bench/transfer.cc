@@ -1,4 +1,4 @@
-// What moving data costs, through the C++ client and a real server on the CPU.
+// What calls and moving data cost, through the C++ client and a real server on the CPU.
 //
 // Each result is checked before it is timed. A case is timed in turn with its yardstick, and
 // reports the median of the ratios, so that a noisy machine moves both sides alike.
@@ -6,14 +6,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <future>
 #include <string>
 #include <vector>
 
+#include "client/cli/load.h"
 #include "client/cpp/client.h"
 #include "client/cpp/shared_memory.h"
 #include "common/status.h"
@@ -54,6 +58,7 @@ absl::Status CheckSum(const Client& client, const Operand& floats) {
 }
 
 using Action = std::function<absl::Status()>;
+using Timer = std::function<absl::StatusOr<double>()>;
 
 absl::StatusOr<double> Seconds(const Action& action) {
   const auto start = std::chrono::steady_clock::now();
@@ -67,23 +72,30 @@ double Median(std::vector<double> values) {
 }
 
 // Prints how many times as fast as `yardstick` the case is.
-absl::Status Compare(const char* name, const Action& action, const char* yardstick_name,
-                     const Action& yardstick, double target) {
-  WF_RETURN_IF_ERROR(action());
-  WF_RETURN_IF_ERROR(yardstick());
+absl::Status CompareTimes(const char* name, const Timer& timer, const char* yardstick_name,
+                          const Timer& yardstick, double target) {
+  WF_RETURN_IF_ERROR(timer().status());
+  WF_RETURN_IF_ERROR(yardstick().status());
   std::vector<double> own(kRounds);
   std::vector<double> other(kRounds);
   std::vector<double> ratios(kRounds);
   for (int k = 0; k < kRounds; ++k) {
-    WF_ASSIGN_OR_RETURN(own[k], Seconds(action));
-    WF_ASSIGN_OR_RETURN(other[k], Seconds(yardstick));
+    WF_ASSIGN_OR_RETURN(own[k], timer());
+    WF_ASSIGN_OR_RETURN(other[k], yardstick());
     ratios[k] = other[k] / own[k];
   }
   const double ratio = Median(ratios);
-  std::printf("%-22s %7.2f ms   %-14s %7.2f ms   %5.2f times as fast, target %.1f%s\n", name,
+  std::printf("%-22s %8.3f ms   %-14s %8.3f ms   %5.2f times as fast, target %.1f%s\n", name,
               Median(own) * 1e3, yardstick_name, Median(other) * 1e3, ratio, target,
               ratio >= target ? "" : ": MISSED");
   return absl::OkStatus();
+}
+
+absl::Status Compare(const char* name, const Action& action, const char* yardstick_name,
+                     const Action& yardstick, double target) {
+  return CompareTimes(
+      name, [&] { return Seconds(action); }, yardstick_name, [&] { return Seconds(yardstick); },
+      target);
 }
 
 struct Rig {
@@ -141,6 +153,84 @@ absl::Status Batch(const Rig& rig) {
     return absl::OkStatus();
   };
   return Compare("batch of 1,000 sums", together, "one by one", one_by_one, 10);
+}
+
+// A sum of 4 KiB.
+class SmallCall {
+ public:
+  explicit SmallCall(const Rig& rig) : rig_(rig) { FillPattern(std::span(data_)); }
+
+  absl::Status ToServer() const {
+    WF_ASSIGN_OR_RETURN(const Reply reply, rig_.client.Reduce(request_));
+    return Expect(reply.results[0], SumOfPattern(std::ssize(data_)));
+  }
+  absl::Status ToEmptyHandler() const { return rig_.empty.Call(std::as_bytes(std::span(data_))); }
+
+ private:
+  const Rig& rig_;
+  std::array<float, 1024> data_;
+  const ReduceRequest request_ = {{View(data_)}, ExactSum()};
+};
+
+absl::StatusOr<cli::LoadReport> Load(const cli::LoadPlan& plan, const Action& action) {
+  cli::LoadReport report = cli::RunLoad(plan, [&]() -> absl::StatusOr<StageTimes> {
+    WF_RETURN_IF_ERROR(action());
+    return StageTimes();
+  });
+  if (!report.failures.empty()) return report.failures.begin()->second.first;
+  return report;
+}
+
+absl::Status Calls(const Rig& rig) {
+  const SmallCall small(rig);
+  const Action ours = [&] { return small.ToServer(); };
+  const Action empty = [&] { return small.ToEmptyHandler(); };
+  const auto latency = [](const Action& action) -> Timer {
+    return [&]() -> absl::StatusOr<double> {
+      WF_ASSIGN_OR_RETURN(const auto report, Load({.calls = 1000}, action));
+      return report.latency.Quantile(0.5);
+    };
+  };
+  const auto crowd = [](const Action& action) -> Timer {
+    return [&] {
+      return Seconds([&] { return Load({.concurrency = 32, .calls = 4000}, action).status(); });
+    };
+  };
+  WF_RETURN_IF_ERROR(
+      CompareTimes("4 KiB call, p50", latency(ours), "empty handler", latency(empty), 0.8));
+  return CompareTimes("4,000 by 32 callers", crowd(ours), "empty handler", crowd(empty), 0.7);
+}
+
+// Small calls at a fixed rate, while two callers reduce 256 MiB and a third has kernels compiled.
+absl::Status Busy(const Rig& rig) {
+  constexpr double kTarget = 0.010;
+  const SmallCall small(rig);
+  WF_RETURN_IF_ERROR(small.ToServer());
+  std::vector<float> data(kFloats);
+  FillPattern(std::span(data));
+  WF_ASSIGN_OR_RETURN(const TensorInfo large, rig.client.Put(View(data)));
+
+  std::atomic<int> compiles = 0;
+  const Action reduce = [&] { return rig.client.Reduce("var", View(large)).status(); };
+  const Action compile = [&] {
+    const ReduceSpec novel = {{{.op = "var", .map = absl::StrCat("sin(x) + ", ++compiles)}}};
+    return rig.client.Reduce(View(std::span(data).first(1024)), novel).status();
+  };
+  auto reducing =
+      std::async(std::launch::async, Load, cli::LoadPlan{.concurrency = 2, .seconds = 6}, reduce);
+  auto compiling = std::async(std::launch::async, Load, cli::LoadPlan{.seconds = 6}, compile);
+  WF_ASSIGN_OR_RETURN(const auto report, Load({.concurrency = 8, .rate = 500, .seconds = 6},
+                                              [&] { return small.ToServer(); }));
+  WF_ASSIGN_OR_RETURN(const auto reductions, reducing.get());
+  WF_RETURN_IF_ERROR(compiling.get().status());
+
+  const double p99 = report.latency.Quantile(0.99);
+  std::printf(
+      "4 KiB calls beside %ld large reductions and %d compiles: p50 %.2f ms, p99 %.2f ms, target "
+      "%.0f%s\n",
+      reductions.latency.count(), compiles.load(), report.latency.Quantile(0.5) * 1e3, p99 * 1e3,
+      kTarget * 1e3, p99 < kTarget ? "" : ": MISSED");
+  return absl::OkStatus();
 }
 
 absl::Status CheckPeakMemory(const char* name, pid_t process) {
@@ -208,11 +298,12 @@ absl::Status RunWithOwnServer(const Case& c, EmptyServer& empty) {
 
 int Main(const std::vector<std::string>& names) {
   // The first runs before the others have raised this process's peak memory.
-  const std::vector<Case> cases = {
-      {"large", Large}, {"streams", Streams}, {"shared", Shared}, {"batch", Batch}};
+  const std::vector<Case> cases = {{"large", Large}, {"streams", Streams}, {"shared", Shared},
+                                   {"batch", Batch}, {"calls", Calls},     {"busy", Busy}};
   for (const std::string& name : names) {
     if (std::ranges::count(cases, name, &Case::name) > 0) continue;
-    std::fputs("usage: warpfold-bench-transfer [large] [streams] [shared] [batch]\n", stderr);
+    std::fputs("usage: warpfold-bench-transfer [large] [streams] [shared] [batch] [calls] [busy]\n",
+               stderr);
     return 2;
   }
   setlinebuf(stdout);

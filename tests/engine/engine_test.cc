@@ -121,6 +121,44 @@ TEST_F(EngineTest, AStopEndsTheWaitForACompilationWhoseKernelIsStillKept) {
   EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_kernel_cache_misses_total 1\n"));
 }
 
+TEST_F(EngineTest, OnlyASmallReadWithACachedKernelIsBrief) {
+  const ReduceRequest small = {{Six({{1000}, {0}})}, kSum};
+  const ReduceRequest large = {{Six({{100000}, {0}})}, kSum};
+  EXPECT_FALSE(engine.ReduceIfBrief(small));
+  EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_kernel_cache_misses_total 0\n"));
+  ASSERT_OK(engine.Reduce(large));
+  ASSERT_OK_AND_ASSIGN(const Reply patient, engine.Reduce(small));
+  ASSERT_OK_AND_ASSIGN(const Reply brief, engine.ReduceIfBrief(small).value());
+  EXPECT_EQ(brief.results[0].tensor.bytes, patient.results[0].tensor.bytes);
+
+  EXPECT_FALSE(engine.ReduceIfBrief(large));
+  EXPECT_FALSE(engine.ReduceIfBrief({small.inputs, kSum, {{Destination::kStore}}}));
+  EXPECT_TRUE(IsInvalid(engine.ReduceIfBrief({{Six({{7}})}, kSum}).value(), "needs 28 bytes"));
+}
+
+TEST_F(EngineTest, ABriefReadDoesNotWaitForAWrite) {
+  const ReduceRequest read = {{ResidentView{"t"}}, kSum};
+  ASSERT_OK(engine.Reduce({{Six()}, {kSum.reductions, {{0}}}, {{Destination::kStore, {"t"}}}}));
+  ASSERT_OK(engine.Reduce(read));
+  EXPECT_TRUE(engine.ReduceIfBrief(read));
+
+  std::latch started(1);
+  std::latch release(1);
+  before_compiling = [&](const Task& task) {
+    if (task.fold.uses_index()) {
+      started.count_down();
+      release.wait();
+    }
+    return absl::OkStatus();
+  };
+  const std::jthread writer([&] {
+    EXPECT_OK(engine.Reduce({{Six()}, {{{.op = "argmax"}}}, {{Destination::kWrite, {"t"}}}}));
+  });
+  started.wait();
+  EXPECT_FALSE(engine.ReduceIfBrief(read));
+  release.count_down();
+}
+
 TEST_F(EngineTest, AFailedCompilationFailsOnlyItsCall) {
   before_compiling = [](const Task&) { return absl::InternalError("out of luck"); };
   EXPECT_TRUE(Fails(engine.Reduce({Six()}, kSum), absl::StatusCode::kInternal, "out of luck"));

@@ -506,5 +506,28 @@ class InspectionTest(CliTest):
         self.assertEqual(self.output("health"), "SERVING\n")
 
 
+class BenchTest(CliTest):
+    def test_reports_calls_latency_and_stages(self):
+        report = self.json("bench", "sum", "f32[4,256]", "--axes=1", "--calls=50", "--concurrency=3")
+        self.assertEqual((report["calls"], report["failures"], report["device"]), (50, {}, "cpu"))
+        self.assertAlmostEqual(report["bytes_per_second"] / report["calls_per_second"], 4096)
+        latency = report["latency"]
+        self.assertTrue(0 < report["stages"]["kernel"]["p50"] < latency["p50"] <= latency["p99"])
+        self.assertEqual(report["stages"]["compile"]["max"], 0)
+
+    def test_resident_inputs_are_dropped_at_the_end(self):
+        before = self.output("ls")
+        arguments = ["bench", "dot", "bf16[8,6]", "[1,2,3]", "--view=::-1,::2", "--resident"]
+        text = self.output(*arguments, "--discard", "--rate=500", "--calls=5")
+        self.assertRegex(text, r"calls +5 in .*\n.* of 500 asked for(.|\n)*whole call")
+        self.assert_fails(1, "axes has 2", *arguments, "--axes=2")
+        self.assertEqual(self.output("ls"), before)
+
+    def test_wrong_flags_are_named(self):
+        for flag in ["--rate=0", "--rate=nan", "--duration=-1", "--concurrency=0", "--calls=0"]:
+            self.assert_fails(2, flag.split("=")[0], "bench", "sum", "[1]", flag)
+        self.assert_fails(2, "more than this host's memory", "bench", "sum", "f64[99999999999999]")
+
+
 if __name__ == "__main__":
     unittest.main()
