@@ -15,7 +15,7 @@ constexpr int kVectorBytes = 32;
 constexpr int64_t kBlockElements = 1 << 16;  // Enough work to hide the cost of a call or a task.
 constexpr int64_t kStripStates = 2048;       // A field of a strip stays in the first-level cache.
 constexpr int64_t kWantedTasks = 256;
-constexpr int64_t kSliceDepth = 512;        // Elements that repay storing and merging one state.
+constexpr int64_t kSliceDepth = 128;        // Elements that repay storing and merging one state.
 constexpr int64_t kLongestChain = 1 << 19;  // Additions that keep an f64 sum within 1e-10.
 constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for their width.
 constexpr int64_t kLongRow =
@@ -27,7 +27,7 @@ constexpr int kRowStreams = 4;
 constexpr int64_t kStreamVectors = 128;
 constexpr size_t kLightFold = 28;  // Nodes.
 
-constexpr int64_t kPartialFields = 1 << 23;  // Words of states that wait to be merged.
+constexpr int64_t kPartialFields = 1 << 19;  // Words of states that wait to be merged: 4 MiB.
 
 struct Choice {
   Form form = Form::kColumns;
