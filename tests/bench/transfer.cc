@@ -158,7 +158,7 @@ absl::Status Batch(const Rig& rig) {
 // A sum of 4 KiB.
 class SmallCall {
  public:
-  explicit SmallCall(const Rig& rig) : rig_(rig) { FillPattern(std::span(data_)); }
+  explicit SmallCall(const Rig& rig) : rig_(rig) { FillPattern(std::span<float>(data_)); }
 
   absl::Status ToServer() const {
     WF_ASSIGN_OR_RETURN(const Reply reply, rig_.client.Reduce(request_));
