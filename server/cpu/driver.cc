@@ -16,6 +16,9 @@ namespace {
 
 // Less work than this is done sooner than another thread wakes.
 constexpr int64_t kGrainElements = 1 << 16;
+
+// Nor do a few grains repay it: a woken thread then spins, and takes a core from the network.
+constexpr int64_t kFewGrains = 4;
 constexpr int64_t kCacheLine = 64;
 
 struct alignas(kCacheLine) Line {
@@ -162,7 +165,7 @@ class Driver {
   template <typename Body>
   static void Spread(tbb::task_arena& arena, int64_t items, int64_t elements, const Body& body) {
     const int64_t grain = CeilDiv(kGrainElements, std::max<int64_t>(elements, 1));
-    if (items <= grain) return body(0, items);
+    if (items <= grain || items * elements <= kFewGrains * kGrainElements) return body(0, items);
     arena.execute([&] {
       tbb::parallel_for(tbb::blocked_range<int64_t>(0, items, grain),
                         [&](const auto& range) { body(range.begin(), range.end()); });

@@ -142,6 +142,8 @@ class Chooser {
   void ChooseUnrolling(bool column) {
     const int pack = config_.along * config_.across;
     const bool cheap = config_.tile == fold::kMaxTile;
+    // Joining and finishing states have nothing to unroll, and are slow enough to compile.
+    if (!cheap && plan_.length == 1) return;
     // More than a tile's worth keeps narrow loads in flight, but only long rows fill such chunks.
     const int tiles = !column && row_.extent >= table_.long_row ? 2 : 1;
     const int most = cheap                                ? tiles * fold::kMaxTile

@@ -78,7 +78,7 @@ absl::StatusOr<std::shared_ptr<const Region>> Region::Map(const std::string& nam
   // Opening a pipe of that name must not wait for a writer.
   const int file = shm_open(("/" + name).c_str(), O_RDONLY | O_NONBLOCK, 0);
   if (file < 0) return absl::ErrnoToStatus(errno, failure);
-  const std::shared_ptr<Region> region(new Region(name, file));
+  std::shared_ptr<Region> region(new Region(name, file));
 
   struct stat facts = {};
   if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0) {

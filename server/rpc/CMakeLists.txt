@@ -8,4 +8,4 @@ target_link_libraries(
   warpfold_rpc
   PUBLIC warpfold_common
   PRIVATE warpfold_engine warpfold_metrics warpfold_proto gRPC::grpc++_reflection
-          nlohmann_json::nlohmann_json spdlog::spdlog)
+          nlohmann_json::nlohmann_json spdlog::spdlog absl::synchronization)

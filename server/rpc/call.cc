@@ -30,11 +30,14 @@ spdlog::level::level_enum LevelOf(absl::StatusCode code) {
 
 }  // namespace
 
-void Call::Start(Pace pace, Handler handler,
-                 absl::FunctionRef<std::optional<absl::Status>()> shortcut) {
+bool Call::Try(Shortcut shortcut) {
+  const std::optional<absl::Status> status = gate_.Enter().ok() ? shortcut() : std::nullopt;
+  if (status) End(*status);
+  return status.has_value();
+}
+
+void Call::Start(Pace pace, Handler handler) {
   absl::Status status = gate_.Enter();
-  if (const std::optional<absl::Status> answer = status.ok() ? shortcut() : std::nullopt)
-    return End(*answer);
   if (status.ok() && pace == Pace::kQuick) {
     status = Run(handler);
   } else if (status.ok()) {

@@ -47,28 +47,28 @@ class CallGate {
 // Whether a handler can run on one of gRPC's threads, which must never wait.
 enum class Pace { kQuick, kMayWait };
 
-// One call of any kind. Make it with `new`: it deletes itself when gRPC is done with it.
+// One call of any kind.
 class Call {
  public:
   // The token stops when the caller cancels, disconnects or passes its deadline, or the server
   // gives up.
   using Handler = std::function<absl::Status(std::stop_token)>;
+  using Shortcut = absl::FunctionRef<std::optional<absl::Status>()>;
 
   Call(CallGate& gate, Method method, const grpc::CallbackServerContext& context)
       : gate_(gate), method_(method), context_(context) {}
   virtual ~Call() { gate_.Leave(); }
 
   // Runs `handler`, unless the gate is closed or full, and answers with its status. Call it once.
-  // If `shortcut` gives a status, which it must do without waiting, that is the answer instead.
-  void Start(Pace pace, Handler handler,
-             absl::FunctionRef<std::optional<absl::Status>()> shortcut = NoShortcut);
+  void Start(Pace pace, Handler handler);
 
  protected:
   void Stop() { stop_.request_stop(); }
 
- private:
-  static std::optional<absl::Status> NoShortcut() { return std::nullopt; }
+  // In place of Start: answers with the status that `shortcut` gives, if it gives one.
+  bool Try(Shortcut shortcut);
 
+ private:
   virtual void Answer(grpc::Status status) = 0;
 
   absl::Status Run(const Handler& handler);
@@ -83,7 +83,8 @@ class Call {
   std::stop_source stop_;
 };
 
-// A Call as one of gRPC's kinds of reactor.
+// A Call as one of gRPC's kinds of reactor. Make it with `new`: it deletes itself when gRPC is
+// done.
 template <typename Reactor>
 class CallAs : public Reactor, public Call {
  public:
@@ -96,5 +97,26 @@ class CallAs : public Reactor, public Call {
 };
 
 using UnaryCall = CallAs<grpc::ServerUnaryReactor>;
+
+// An attempt to answer a unary call at once. It uses gRPC's default reactor, the only kind that
+// ends without waking another thread.
+class BriefCall final : private Call {
+ public:
+  // Null if `shortcut`, which must not wait, gives nothing. The call is then still to be started.
+  static grpc::ServerUnaryReactor* Try(CallGate& gate, Method method,
+                                       grpc::CallbackServerContext& context, Shortcut shortcut) {
+    BriefCall call(gate, method, context);
+    if (!call.Call::Try(shortcut)) return nullptr;
+    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+    reactor->Finish(std::move(call.answer_));
+    return reactor;
+  }
+
+ private:
+  using Call::Call;
+  void Answer(grpc::Status status) override { answer_ = std::move(status); }
+
+  grpc::Status answer_;
+};
 
 }  // namespace warpfold

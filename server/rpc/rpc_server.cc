@@ -6,6 +6,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -18,6 +19,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "absl/synchronization/mutex.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "server/rpc/service.h"
@@ -70,6 +72,14 @@ void SetUpGrpc() {
   std::call_once(once, [] {
     // Never undone: grpc_shutdown waits for a poller that sleeps for 10 s after a large reply.
     grpc_init();
+    // gRPC allocates each read's buffer anew. With glibc's thresholds the heap would shrink and
+    // grow for every chunk, and faulting its pages in again would cost more than receiving it.
+    mallopt(M_MMAP_THRESHOLD, 2 * kWindowBytes);
+    mallopt(M_TRIM_THRESHOLD, 8 * kWindowBytes);
+    mallopt(M_TOP_PAD, kWindowBytes);
+    // Distributions leave on this debugging aid, which takes a global lock for each of gRPC's
+    // mutexes.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
@@ -102,6 +112,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
   builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
   // Otherwise a second server would share the port, and take half of the first one's callers.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);

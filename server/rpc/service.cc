@@ -42,11 +42,11 @@ class Service final : public RawService {
   Service(Engine& engine, CallGate& gate, const RpcOptions& options)
       : gate_(gate), handlers_(engine, options) {}
 
-  UnaryCall* Reduce(Context* context, const Bytes* in, Bytes* out) override {
-    auto* call = new UnaryCall(gate_, Method::kReduce, *context);
-    call->Start(Pace::kMayWait, Bind(&Handlers::Reduce, in, out),
-                [&] { return ReduceIfBrief(*in, *out); });
-    return call;
+  grpc::ServerUnaryReactor* Reduce(Context* context, const Bytes* in, Bytes* out) override {
+    auto* answered =
+        BriefCall::Try(gate_, Method::kReduce, *context, [&] { return ReduceIfBrief(*in, *out); });
+    return answered != nullptr ? answered
+                               : Unary(Method::kReduce, &Handlers::Reduce, context, in, out);
   }
   UnaryCall* Batch(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(Method::kBatch, &Handlers::Batch, context, in, out);
@@ -94,26 +94,19 @@ class Service final : public RawService {
  private:
   // `Stop` is std::stop_token if the handler may wait, and nothing if it is quick.
   template <typename Request, typename Response, typename... Stop>
-  using UnaryHandler = absl::Status (Handlers::*)(const Request&, Response&, Stop...) const;
-
-  template <typename Request, typename Response, typename... Stop>
-  Call::Handler Bind(UnaryHandler<Request, Response, Stop...> handler, const Bytes* in,
-                     Bytes* out) const {
-    return [=, this]([[maybe_unused]] const std::stop_token& stop) {
+  UnaryCall* Unary(Method method,
+                   absl::Status (Handlers::*handler)(const Request&, Response&, Stop...) const,
+                   Context* context, const Bytes* in, Bytes* out) {
+    constexpr Pace kPace = sizeof...(Stop) == 0 ? Pace::kQuick : Pace::kMayWait;
+    auto* call = new UnaryCall(gate_, method, *context);
+    call->Start(kPace, [=, this]([[maybe_unused]] const std::stop_token& stop) {
       google::protobuf::Arena arena;  // A batch has tens of thousands of small parts.
       Request& request = *Request::default_instance().New(&arena);
       Response& response = *Response::default_instance().New(&arena);
       WF_RETURN_IF_ERROR(wire::Parse(*in, request));
       WF_RETURN_IF_ERROR((handlers_.*handler)(request, response, Stop(stop)...));
       return wire::Serialize(response, *out);
-    };
-  }
-
-  template <typename Request, typename Response, typename... Stop>
-  UnaryCall* Unary(Method method, UnaryHandler<Request, Response, Stop...> handler,
-                   Context* context, const Bytes* in, Bytes* out) {
-    auto* call = new UnaryCall(gate_, method, *context);
-    call->Start(sizeof...(Stop) == 0 ? Pace::kQuick : Pace::kMayWait, Bind(handler, in, out));
+    });
     return call;
   }
 

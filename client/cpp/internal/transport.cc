@@ -57,6 +57,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // These two cost time in every call, and this client retries by itself.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // No deadline ends a write that is stuck in a full socket. Keepalive makes gRPC set
   // TCP_USER_TIMEOUT, which does; its pings are too rare for any server to object.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 2 * 3600 * 1000);

@@ -508,7 +508,9 @@ class InspectionTest(CliTest):
 
 class BenchTest(CliTest):
     def test_reports_calls_latency_and_stages(self):
-        report = self.json("bench", "sum", "f32[4,256]", "--axes=1", "--calls=50", "--concurrency=3")
+        report = self.json(
+            "bench", "sum", "f32[4,256]", "--axes=1", "--calls=50", "--concurrency=3"
+        )
         self.assertEqual((report["calls"], report["failures"], report["device"]), (50, {}, "cpu"))
         self.assertAlmostEqual(report["bytes_per_second"] / report["calls_per_second"], 4096)
         latency = report["latency"]
