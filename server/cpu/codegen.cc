@@ -365,27 +365,59 @@ class Generator {
         }));
   }
 
+  // Takes one row from each of several parts of the block at a time, so each part is one stream.
+  void AccumulateRows() {
+    Value* part = b_.CreateUDiv(count_, Int(variant_.rows));
+    For(Int(0), part, 1, [&](Value* first) {
+      Values outputs;
+      for (int k = 0; k < variant_.rows; ++k)
+        outputs.push_back(b_.CreateAdd(first, b_.CreateMul(part, Int(k))));
+      AddRows(outputs);
+    });
+    if (variant_.rows == 1) return;
+    For(RoundDown(count_, variant_.rows), count_, 1, [&](Value* output) { AddRows({output}); });
+  }
+
   // A row ends with the vector that ends where it does, less the lanes that were already taken.
   // That vector may start before the block, but the schedule sees that it starts within the row.
-  void AccumulateRows() {
-    Value* tiles_end = variant_.tile == 1 ? Int(0) : RoundDown(depth_, variant_.tile * lanes_);
-    Value* gap = b_.CreateUDiv(tiles_end, Int(variant_.streams));
-    For(Int(0), count_, 1, [&](Value* output) {
-      Value* slot = b_.CreateMul(output, Int(lanes_));
-      Values state = LoadState(states_, slot);
-      if (variant_.tile > 1) {
-        state = For(Int(0), gap, RunLength() * lanes_, state, [&](Value* depth, const Values& s) {
-          if (variant_.streams == 1) Prefetch({output, depth});
-          return Absorb(s, variant_.tile, {.output = output, .depth = depth, .gap = gap});
-        });
+  void AddRows(const Values& outputs) {
+    // The rows' states are carried end to end.
+    Values states(outputs.size() * fold_.fields().size());
+    const auto each = [&](const Values& before,
+                          const std::function<Values(Value*, const Values&)>& step) {
+      Values after;
+      for (Value* output : outputs) {
+        const auto own = before.begin() + std::ssize(after);
+        const Values state = step(output, {own, own + std::ssize(fold_.fields())});
+        after.insert(after.end(), state.begin(), state.end());
       }
-      state = For(tiles_end, depth_, lanes_, state, [&](Value* depth, const Values& s) {
-        Value* start = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth,
-                                                b_.CreateSub(depth_, Int(lanes_)));
-        Value* fresh = b_.CreateICmpSGE(LaneNumbers(), Splat(b_.CreateSub(depth, start)));
-        return Where(fresh, Absorb(s, 1, {output, start}), s);
+      return after;
+    };
+    const auto slot = [&](Value* output) { return b_.CreateMul(output, Int(lanes_)); };
+
+    states = each(states,
+                  [&](Value* output, const Values&) { return LoadState(states_, slot(output)); });
+    Value* tiles_end = variant_.tile == 1 ? Int(0) : RoundDown(depth_, variant_.tile * lanes_);
+    if (variant_.tile > 1) {
+      Value* gap = b_.CreateUDiv(tiles_end, Int(variant_.streams));
+      states = For(Int(0), gap, RunLength() * lanes_, states, [&](Value* depth, const Values& all) {
+        return each(all, [&](Value* output, const Values& state) {
+          if (variant_.streams == 1 && outputs.size() == 1) Prefetch({output, depth});
+          return Absorb(state, variant_.tile, {.output = output, .depth = depth, .gap = gap});
+        });
       });
-      StoreState(slot, state);
+    }
+    states = For(tiles_end, depth_, lanes_, states, [&](Value* depth, const Values& all) {
+      Value* start =
+          b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth, b_.CreateSub(depth_, Int(lanes_)));
+      Value* fresh = b_.CreateICmpSGE(LaneNumbers(), Splat(b_.CreateSub(depth, start)));
+      return each(all, [&](Value* output, const Values& state) {
+        return Where(fresh, Absorb(state, 1, {output, start}), state);
+      });
+    });
+    each(states, [&](Value* output, const Values& state) {
+      StoreState(slot(output), state);
+      return state;
     });
   }
 

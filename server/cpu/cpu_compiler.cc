@@ -15,7 +15,7 @@ class CpuCompiler : public Compiler {
     const cpu::Schedule schedule = cpu::MakeSchedule(task);
     const cpu::Variant& variant = schedule.variant;
     std::string key = absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ",
-                                   variant.tile, " ", variant.streams, " ");
+                                   variant.tile, " ", variant.streams, " ", variant.rows, " ");
     for (const cpu::Access access : variant.access) absl::StrAppend(&key, static_cast<int>(access));
     return {schedule.strategy, schedule.strips * schedule.slices, variant.lanes, schedule.slices,
             key + task.fold.key()};

@@ -71,23 +71,27 @@ class Chooser {
     // Joining and finishing states have no depth, and are large enough without a tile's copies.
     if (form == Form::kShortRows || along.extent == 1)
       variant.tile = static_cast<int>(along.extent);
-    if (form == Form::kRows && along.extent >= kLongRow * lanes_) {
-      variant.tile = fold_.AffordableTile(fold::kMaxTile);
-    }
     for (int k = 0; k < plan_.inputs; ++k) variant.access[k] = AccessOf(form, across, along, k);
-    variant.streams = Streams(variant, along);
+
+    // Strided lanes share cache lines with the next row's, so such rows stay together.
+    const bool may_spread = std::ranges::count(variant.access, Access::kStrided) == 0;
+    if (form == Form::kRows) {
+      ShapeRows(variant, across, along, may_spread && fold_.size() <= kLightFold);
+    } else if (form != Form::kShortRows && may_spread) {
+      variant.streams = std::min(variant.tile, kColumnStreams);
+    }
     return variant;
   }
 
  private:
-  int Streams(const Variant& variant, const Loop& along) const {
-    // Strided lanes share cache lines with the next row's, so a tile keeps its rows together.
-    if (variant.form == Form::kShortRows ||
-        std::ranges::count(variant.access, Access::kStrided) > 0)
-      return 1;
-    if (variant.form != Form::kRows) return std::min(variant.tile, kColumnStreams);
-    const bool long_streams = along.extent >= kStreamVectors * kRowStreams * lanes_;
-    return long_streams && fold_.size() <= kLightFold ? kRowStreams : 1;
+  void ShapeRows(Variant& variant, const Loop& across, const Loop& along, bool spread) const {
+    if (spread && across.extent >= kRowStreams) {
+      variant.rows = kRowStreams;
+      return;
+    }
+    if (along.extent >= kLongRow * lanes_) variant.tile = fold_.AffordableTile(fold::kMaxTile);
+    if (spread && along.extent >= kStreamVectors * kRowStreams * lanes_)
+      variant.streams = kRowStreams;
   }
 
   static Access AccessOf(Form form, const Loop& across, const Loop& along, int operand) {
@@ -157,7 +161,8 @@ void SizeBlocks(Schedule& s, bool strided, size_t fields) {
     // cached.
     s.block_depth = strided ? 2048 : kBlockElements;
     const int64_t depth = std::min(s.along.extent, s.block_depth);
-    s.block_outputs = std::min({kBlockElements / depth, kStripStates / lanes, s.across.extent});
+    s.block_outputs =
+        std::min({kBlockElements / depth * s.variant.rows, kStripStates / lanes, s.across.extent});
     return;
   }
   if (s.variant.form == Form::kThinColumns) {

@@ -31,6 +31,8 @@ struct Variant {
   // A tile takes its elements from this many distant parts of a block. A core fetches several
   // sequential streams faster than one, and far faster than it fetches short rows in turn.
   int streams = 1;
+
+  int rows = 1;  // kRows: so many distant rows are read in step, to the same end.
   std::array<Access, kMaxInputs> access = {};
 };
 
