@@ -244,6 +244,8 @@ class Generator {
       if (k == kIndexOperand || variant_.access[k] == Access::kStrided) continue;
       if (variant_.access[k] == Access::kInterleaved) {
         strides = {Int(variant_.tile), Int(1)};
+      } else if (variant_.access[k] == Access::kAlternate) {
+        LaneStride(strides) = Int(2);
       } else {
         LaneStride(strides) = Int(variant_.access[k] == Access::kContiguous ? 1 : 0);
       }
@@ -306,6 +308,13 @@ class Generator {
     Value* first = Offset(tile, b_.CreateMul(deeper, strides.along), size);
     if (access == Access::kContiguous && place.last == nullptr) {
       return parts == 1 ? load(first, 1) : EveryNth(load(first, parts), node.part, parts);
+    }
+    if (access == Access::kAlternate && parts == 1 && place.last == nullptr) {
+      // The second vector starts an element early, so as to end with the last one that is wanted.
+      std::vector<int> wanted(lanes_);
+      for (int k = 0; k < lanes_; ++k) wanted[k] = 2 * k < lanes_ ? 2 * k : 2 * k + 1;
+      return b_.CreateShuffleVector(load(first, 1), load(Offset(first, Int(lanes_ - 1), size), 1),
+                                    wanted);
     }
     const auto load_lane = [&](Value* lane) {
       Value* element = Offset(first, b_.CreateMul(lane, LaneStride(strides)), size);

@@ -76,7 +76,7 @@ class Chooser {
     // Strided lanes share cache lines with the next row's, so such rows stay together.
     const bool may_spread = std::ranges::count(variant.access, Access::kStrided) == 0;
     if (form == Form::kRows) {
-      ShapeRows(variant, across, along, may_spread && fold_.size() <= kLightFold);
+      ShapeRows(variant, across, along, may_spread && fold_.loop_size() <= kLightFold);
     } else if (form != Form::kShortRows && may_spread) {
       variant.streams = std::min(variant.tile, kColumnStreams);
     }
@@ -98,6 +98,7 @@ class Chooser {
     const int64_t stride = (form == Form::kRows ? along : across).strides[operand];
     if (stride == 0) return Access::kBroadcast;
     if (stride == 1) return Access::kContiguous;
+    if (stride == 2 && form != Form::kShortRows) return Access::kAlternate;
     const bool packed =
         form == Form::kShortRows && stride == along.extent && along.strides[operand] == 1;
     return packed ? Access::kInterleaved : Access::kStrided;
@@ -135,7 +136,9 @@ class Chooser {
     const auto depth = static_cast<double>(std::max<int64_t>(along.extent, 1));
     const double call = kCall / (static_cast<double>(across.extent) * depth);
     double load = 1;
-    if (AccessOf(form, across, along, plan_.primary) == Access::kStrided) {
+    const Access access = AccessOf(form, across, along, plan_.primary);
+    if (access == Access::kAlternate) load = 2.5;
+    if (access == Access::kStrided) {
       load = std::abs(vector.strides[plan_.primary]) <= 32 ? kGather : kCacheMiss;
     }
     if (form == Form::kShortRows) return load + 1 + call;
@@ -227,7 +230,8 @@ Schedule MakeSchedule(const Task& task) {
                 .step_loops = plan.reduced};
   s.variant = chooser.VariantOf(choice.form, s.across, s.along);
   const bool strided = s.variant.access[plan.primary] == Access::kStrided;
-  s.strategy = strided ? "strided" : kStrategies[static_cast<size_t>(choice.form)];
+  const bool dense = !strided && s.variant.access[plan.primary] != Access::kAlternate;
+  s.strategy = dense ? kStrategies[static_cast<size_t>(choice.form)] : "strided";
   SizeBlocks(s, strided, task.fold.fields().size());
   std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
   std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);

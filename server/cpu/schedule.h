@@ -20,7 +20,7 @@ enum class Form {
 };
 
 // How an input's elements lie from one lane to the next.
-enum class Access { kContiguous, kBroadcast, kStrided, kInterleaved };
+enum class Access { kContiguous, kBroadcast, kStrided, kInterleaved, kAlternate };
 
 // All that is compiled into a kernel, besides its fold.
 struct Variant {

@@ -146,6 +146,10 @@ Fold::Fold(const Graph& graph, const Draft& draft) : draft_(draft) {
   });
   ForEachRoot(draft_, [&](NodeId& root) { root = copy(root); });
   nodes_.assign(clean.nodes().begin(), clean.nodes().end());
+  for (const Field& field : fields()) {
+    loop_size_ =
+        std::max<size_t>(loop_size_, std::max({field.identity, field.take, field.combine}) + 1);
+  }
   uses_index_ = std::ranges::count(nodes_, Op::kIndex, &Node::op) > 0;
   long_operations_ = static_cast<int>(std::ranges::count_if(nodes_, IsLong));
   cost_ = static_cast<int>(nodes_.size() + 4 * fields().size()) + 11 * long_operations_;

@@ -84,6 +84,7 @@ class Fold {
   const std::vector<Output>& outputs() const { return draft_.outputs; }
   const std::vector<Constant>& params() const { return params_; }
   size_t size() const { return nodes_.size(); }
+  size_t loop_size() const { return loop_size_; }  // Without the nodes that only Finish() needs.
   int long_operations() const { return long_operations_; }
   bool uses_index() const { return uses_index_; }
 
@@ -98,6 +99,7 @@ class Fold {
   Draft draft_;
   std::vector<Constant> params_;
   bool uses_index_ = false;
+  size_t loop_size_ = 0;
   int long_operations_ = 0;
   int cost_ = 0;
   std::string key_;

@@ -104,6 +104,17 @@ TEST_P(EveryType, AgreesInEveryOperationAndStrategy) {
 INSTANTIATE_TEST_SUITE_P(, EveryType, testing::ValuesIn(kAllDTypes),
                          [](const auto& param) { return Name(param.param); });
 
+TEST(Views, EveryOtherElementIsReadUpToTheLastAndNoFurther) {
+  for (const DType type : {kU8, kF32, kC64}) {
+    for (const Layout& layout : {Layout{{6, 160}, {319, 2}}, Layout{{1031, 8}, {16, 2}}}) {
+      const Tensor x = MakeTensor(type, layout, [](int64_t k) { return Complex(k % 23); });
+      for (const int64_t axis : {0, 1})
+        EXPECT_OK(Agrees(MakeRequest({x}, Ops({"sum"}), Shape{axis})));
+      if (OnSimulator()) break;
+    }
+  }
+}
+
 TEST(LongRoutes, AgreeWherePartialStatesMerge) {
   Random random(Seed());
   for (const Route& route : LongRoutes()) {
