@@ -281,7 +281,7 @@ TEST(Refusals, NameWhatIsWrongWithARequest) {
   EXPECT_TRUE(IsInvalid(changed([](R r) { r.spec.axes = {-3}; }), "-3"));
   EXPECT_TRUE(IsInvalid(changed([](R r) { r.spec.axes = {1, -1}; }), "axes"));
   EXPECT_TRUE(IsInvalid(changed([](R r) { r.spec.reductions = {}; }), "reduction"));
-  EXPECT_TRUE(IsInvalid(changed([](R r) { r.inputs = {}; }), "input"));
+  EXPECT_TRUE(IsInvalid(changed([](R r) { r.inputs = {}; }), "x: not given"));
   EXPECT_TRUE(IsInvalid(changed([&](R r) { r.inputs = {x, x, x, x}; }), "input"));
   EXPECT_TRUE(
       IsInvalid(changed([](R r) { r.inputs.push_back(Vector(kF32, {1, 2})); }), "broadcast"));
