@@ -20,7 +20,7 @@ from warpfold import _dtypes
 
 FILE = Path(__file__).with_name("states_v1.json")
 STORED = json.loads(FILE.read_text())
-TYPES = ["f32", "f64", "f16", "bf16", "i32", "u8", "c64"]
+TYPES = ["f32", "f64", "f16", "bf16", "i32", "u8", "c64", "i64", "u64", "c128"]
 FOLD = {
     "state": [
         {"name": "s", "type": "f64", "identity": "0", "map": "f64(x) * i", "combine": "a.s + b.s"},
@@ -83,7 +83,7 @@ def missing(client, type_name):
     """The operations that take this type and have no stored state."""
     code = _dtypes.from_name(type_name)
     names = [op.name for op in client.info().operations if code in op.dtypes]
-    names += [] if type_name == "c64" else ["fold", "mean?", "var?"]
+    names += [] if type_name.startswith("c") else ["fold", "mean?", "var?"]
     have = {op for one in STORED["states"] if one["type"] == type_name for op in one["ops"].split()}
     return [name for name in names if name not in have]
 
@@ -102,7 +102,7 @@ def test_a_stored_state_merges_with_a_fresh_one(client, stored):
     fresh = client.reduce(reductions(names), *new, axes=1, shard=shard, partial=True)
     results = client.reduce(reductions(names), states=[base64.b64decode(stored["state"]), fresh])
 
-    wide = np.complex128 if stored["type"] == "c64" else np.float64
+    wide = np.complex128 if stored["type"].startswith("c") else np.float64
     x, y = np.concatenate([old, new], axis=2).astype(wide)
     for name, result in zip(names, results, strict=True):
         # A unit in the last place of the result's type; for f64, the loosest documented bound.
