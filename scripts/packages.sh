@@ -10,7 +10,7 @@ readonly BUILD_PACKAGES=(
   # Every build configures the tests.
   libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev
 )
-readonly TEST_PACKAGES=(git python3-numpy python3-venv)
+readonly TEST_PACKAGES=(git openssl python3-numpy python3-venv)
 readonly FUZZ_PACKAGES=(clang-19 libclang-rt-19-dev)
 readonly BUNDLE_PACKAGES=(patchelf xz-utils)
 
