@@ -17,6 +17,11 @@ struct EngineOptions {
   int64_t kernel_cache_entries = 1024;           // --kernel-cache
   int64_t max_elements = int64_t{1} << 40;       // --max-elements
   int64_t max_result_bytes = int64_t{64} << 20;  // --max-message-bytes
+  double max_compute_seconds = 600;              // --max-compute-seconds
+  int64_t max_compiles = 64;                     // --max-compiles
+
+  // Host memory that the default budgets leave for messages. 0 means an eighth of the limit.
+  int64_t message_memory = 0;  // --message-memory
 
   // For each device. 0 derives the value from the memory that is free at the start.
   int64_t device_memory = 0;   // --device-memory, which the other two share.
@@ -32,6 +37,9 @@ struct EngineOptions {
 
   // Makes a compiler for an architecture that none of the devices has, for Explain.
   std::function<absl::StatusOr<std::unique_ptr<Compiler>>(const std::string& arch)> make_compiler;
+
+  // Called once, when a device is ruined, by the call that found it so. It must not wait for calls.
+  std::function<void(const absl::Status&)> on_fatal;
 };
 
 }  // namespace warpfold

@@ -16,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
+#include "server/metrics/process_memory.h"
 
 namespace warpfold {
 namespace {
@@ -36,6 +37,20 @@ Histogram::BucketBoundaries LatencyBuckets() {
           0.05, 0.1,    0.25, 0.5,  1,      2.5,  5,    10,     30,   120,  600};
 }
 
+void Set(Gauge* gauge, int64_t value) { gauge->Set(static_cast<double>(value)); }
+
+// The gauge that shows each field of a `Usage`.
+template <typename Usage>
+using Dials = std::vector<std::pair<int64_t Usage::*, Gauge*>>;
+
+template <typename Usage>
+std::function<void()> Reading(std::function<Usage()> read, Dials<Usage> dials) {
+  return [read = std::move(read), dials = std::move(dials)] {
+    const Usage usage = read();
+    for (const auto& [field, gauge] : dials) Set(gauge, usage.*field);
+  };
+}
+
 }  // namespace
 
 const char* Name(Method method) { return kMethods.at(static_cast<size_t>(method)); }
@@ -43,14 +58,8 @@ const char* Name(Method method) { return kMethods.at(static_cast<size_t>(method)
 // All series exist from the start, so that rates and alerts see their first increment.
 class Metrics::Series : public prometheus::Collectable {
  public:
-  struct Watch {
-    std::function<DeviceUsage()> usage;
-    Gauge* streams;
-    Gauge* streams_in_use;
-    Gauge* memory;
-    Gauge* resident;
-    Gauge* working;
-  };
+  // Brings some gauges up to date before a scrape.
+  using Watch = std::function<void()>;
 
   Series() {
     auto& request_family = Counters("requests_total", "Calls finished, by method and status code.");
@@ -74,44 +83,67 @@ class Metrics::Series : public prometheus::Collectable {
     };
     cached_kernels = &Gauges("kernel_cache_entries", "Kernels in the cache.").Add({});
     resident_tensors = &Gauges("resident_tensors", "Tensors held under a name.").Add({});
+
+    const auto gauge = [&](const char* name, const char* help) {
+      return &Gauges(name, help).Add({});
+    };
+    compiles = gauge("compiles_in_flight", "Kernels that are compiling or waiting to.");
+    ready = gauge("ready", "1 while the server takes calls, and otherwise 0.");
+    calls = {
+        {&CallUsage::calls, gauge("calls_in_flight", "Calls admitted and not yet answered.")},
+        {&CallUsage::calls_limit, gauge("calls_limit", "The most calls in flight.")},
+        {&CallUsage::message_bytes, gauge("message_bytes", "Use of the budget for messages.")},
+        {&CallUsage::message_limit_bytes,
+         gauge("message_limit_bytes", "The budget for messages in flight.")},
+    };
+    memory_limit_ =
+        gauge("memory_limit_bytes", "The container's memory limit, or else the host's memory.");
+    resident_memory_ = &prometheus::BuildGauge()
+                            .Name("process_resident_memory_bytes")
+                            .Help("Resident memory size in bytes.")
+                            .Register(registry_)
+                            .Add({});
   }
 
-  std::list<Watch>::iterator Add(const DeviceInfo& device, std::function<DeviceUsage()> usage) {
+  Watch WatchOf(const DeviceInfo& device, std::function<DeviceUsage()> usage) {
     const auto gauge = [&](const char* name, const char* help) {
       return &Gauges(name, help).Add({{"device", device.name}});
     };
-    gauge("device_memory_total_bytes", "Memory that the device has.")
-        ->Set(static_cast<double>(device.memory_bytes));
-    gauge("resident_limit_bytes", "The budget for resident tensors.")
-        ->Set(static_cast<double>(device.resident_limit_bytes));
-    gauge("working_limit_bytes", "The budget for calls' states, results and copies.")
-        ->Set(static_cast<double>(device.working_limit_bytes));
-    Watch watch = {
+    Set(gauge("device_memory_total_bytes", "Memory that the device has."), device.memory_bytes);
+    Set(gauge("resident_limit_bytes", "The budget for resident tensors."),
+        device.resident_limit_bytes);
+    Set(gauge("working_limit_bytes", "The budget for calls' states, results and copies."),
+        device.working_limit_bytes);
+    return Reading<DeviceUsage>(
         std::move(usage),
-        gauge("streams", "Streams in the device's pool."),
-        gauge("streams_in_use", "Streams that copies and kernels hold."),
-        gauge("device_memory_used_bytes", "Device memory held in buffers."),
-        gauge("resident_bytes", "Use of the budget for resident tensors."),
-        gauge("working_bytes", "Use of the budget for calls' states, results and copies.")};
-    const std::lock_guard lock(mutex_);
-    return watches_.insert(watches_.end(), std::move(watch));
+        {{&DeviceUsage::streams, gauge("streams", "Streams in the device's pool.")},
+         {&DeviceUsage::streams_in_use,
+          gauge("streams_in_use", "Streams that copies and kernels hold.")},
+         {&DeviceUsage::waiting,
+          gauge("stream_waiters", "Copies and kernels waiting for a stream.")},
+         {&DeviceUsage::memory_bytes,
+          gauge("device_memory_used_bytes", "Device memory held in buffers.")},
+         {&DeviceUsage::resident_bytes,
+          gauge("resident_bytes", "Use of the budget for resident tensors.")},
+         {&DeviceUsage::working_bytes,
+          gauge("working_bytes", "Use of the budget for calls' states, results and copies.")}});
   }
 
-  void Remove(std::list<Watch>::iterator watch) {
-    const std::lock_guard lock(mutex_);
-    watches_.erase(watch);
+  // Runs `watch` at each scrape, for as long as the returned handle lives.
+  static std::shared_ptr<void> Keep(const std::shared_ptr<Series>& series, Watch watch) {
+    const std::lock_guard lock(series->mutex_);
+    const auto kept = series->watches_.insert(series->watches_.end(), std::move(watch));
+    return {&*kept, [series, kept](void*) {
+              const std::lock_guard lock(series->mutex_);
+              series->watches_.erase(kept);
+            }};
   }
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     const std::lock_guard lock(mutex_);
-    for (const Watch& watch : watches_) {
-      const DeviceUsage usage = watch.usage();
-      watch.streams->Set(static_cast<double>(usage.streams));
-      watch.streams_in_use->Set(static_cast<double>(usage.streams_in_use));
-      watch.memory->Set(static_cast<double>(usage.memory_bytes));
-      watch.resident->Set(static_cast<double>(usage.resident_bytes));
-      watch.working->Set(static_cast<double>(usage.working_bytes));
-    }
+    for (const Watch& watch : watches_) watch();
+    Set(memory_limit_, MemoryLimitBytes());
+    Set(resident_memory_, ResidentMemoryBytes());
     return registry_.Collect();
   }
 
@@ -121,7 +153,10 @@ class Metrics::Series : public prometheus::Collectable {
   Counter* bytes;
   std::vector<Counter*> cache_events;
   Gauge* cached_kernels;
+  Gauge* compiles;
   Gauge* resident_tensors;
+  Gauge* ready;
+  Dials<CallUsage> calls;
 
  private:
   template <typename Builder>
@@ -139,6 +174,8 @@ class Metrics::Series : public prometheus::Collectable {
   }
 
   prometheus::Registry registry_;
+  Gauge* memory_limit_;
+  Gauge* resident_memory_;
   mutable std::mutex mutex_;
   std::list<Watch> watches_;  // Guarded by mutex_.
 };
@@ -166,18 +203,21 @@ void Metrics::RecordCache(CacheEvent event) {
   series_->cache_events[static_cast<size_t>(event)]->Increment();
 }
 
-void Metrics::SetCachedKernels(int64_t count) {
-  series_->cached_kernels->Set(static_cast<double>(count));
-}
+void Metrics::SetCachedKernels(int64_t count) { Set(series_->cached_kernels, count); }
 
-void Metrics::SetResidentTensors(int64_t count) {
-  series_->resident_tensors->Set(static_cast<double>(count));
-}
+void Metrics::SetCompilesInFlight(int64_t count) { Set(series_->compiles, count); }
+
+void Metrics::SetResidentTensors(int64_t count) { Set(series_->resident_tensors, count); }
+
+void Metrics::SetReady(bool ready) { Set(series_->ready, ready ? 1 : 0); }
 
 std::shared_ptr<void> Metrics::WatchDevice(const DeviceInfo& device,
                                            std::function<DeviceUsage()> usage) {
-  const auto watch = series_->Add(device, std::move(usage));
-  return {&*watch, [series = series_, watch](void*) { series->Remove(watch); }};
+  return Series::Keep(series_, series_->WatchOf(device, std::move(usage)));
+}
+
+std::shared_ptr<void> Metrics::WatchCalls(std::function<CallUsage()> usage) {
+  return Series::Keep(series_, Reading(std::move(usage), series_->calls));
 }
 
 absl::StatusOr<int> Metrics::Serve(const std::string& address) {

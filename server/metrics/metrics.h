@@ -39,6 +39,15 @@ struct DeviceUsage {
   int64_t memory_bytes = 0;  // Held in buffers.
   int64_t resident_bytes = 0;
   int64_t working_bytes = 0;
+  int64_t waiting = 0;  // For a stream.
+};
+
+// What the RPC server has in use at one moment, and its limits.
+struct CallUsage {
+  int64_t calls = 0;
+  int64_t calls_limit = 0;
+  int64_t message_bytes = 0;
+  int64_t message_limit_bytes = 0;
 };
 
 // Label values come from enums and device names, never from a caller. Safe to share between
@@ -52,11 +61,16 @@ class Metrics {
   void RecordReduction(const StageTimes& seconds, int64_t bytes);
   void RecordCache(CacheEvent event);
   void SetCachedKernels(int64_t count);
+  void SetCompilesInFlight(int64_t count);
   void SetResidentTensors(int64_t count);
+  void SetReady(bool ready);
 
   // Calls `usage` at each scrape, for as long as the returned handle lives.
   [[nodiscard]] std::shared_ptr<void> WatchDevice(const DeviceInfo& device,
                                                   std::function<DeviceUsage()> usage);
+
+  // Likewise, so that a call pays nothing to be counted.
+  [[nodiscard]] std::shared_ptr<void> WatchCalls(std::function<CallUsage()> usage);
 
   // Serves /metrics on "host:port" until destruction, and returns the port (0 picks a free one).
   absl::StatusOr<int> Serve(const std::string& address);
