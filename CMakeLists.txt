@@ -1,31 +1,42 @@
 cmake_minimum_required(VERSION 3.25)
-project(warpfold VERSION 0.1.0 LANGUAGES C CXX)
+project(warpfold VERSION 0.1.0 DESCRIPTION "gRPC service that reduces tensors" LANGUAGES CXX)
 
+include(CMakeDependentOption)
+option(WARPFOLD_SERVER "Build warpfold-server" ${PROJECT_IS_TOP_LEVEL})
+option(WARPFOLD_CLI "Build the warpfold command" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(WARPFOLD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL}
+                       "WARPFOLD_SERVER;WARPFOLD_CLI" OFF)
 option(WARPFOLD_CUDA "Build the CUDA device when the CUDA Toolkit is installed" ON)
-option(WARPFOLD_TESTS "Build the tests and benchmarks" ON)
 option(WARPFOLD_FUZZ "Instrument everything for libFuzzer, ASan and UBSan (Clang only)" OFF)
 option(WARPFOLD_WERROR "Treat compiler warnings as errors" OFF)
 
-include(cmake/settings.cmake)
-
-find_package(absl REQUIRED)
-find_package(Threads REQUIRED)
-if(WARPFOLD_CUDA)
-  # Before 12.1, a kernel has only 4 KiB of parameters: too few for the largest folds.
-  find_package(CUDAToolkit 12.1 QUIET)
+if(WARPFOLD_SERVER)
+  enable_language(C) # For LLVM's CMake package.
 endif()
-if(WARPFOLD_CUDA AND CUDAToolkit_FOUND)
-  set(WARPFOLD_HAVE_CUDA ON)
-  message(STATUS "CUDA Toolkit ${CUDAToolkit_VERSION}: building the CPU and CUDA devices")
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/settings.cmake)
 else()
-  set(WARPFOLD_HAVE_CUDA OFF)
-  message(STATUS "No CUDA Toolkit 12.1 or later in use: building the CPU device only")
+  # The parent chooses the build type, flags and output folders. These two make the code correct.
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  add_compile_options(-ffp-contract=off)
 endif()
 
+include(cmake/client_dependencies.cmake)
 add_subdirectory(common)
 add_subdirectory(proto)
 add_subdirectory(client)
-add_subdirectory(server)
+
+if(WARPFOLD_SERVER)
+  include(cmake/find_cuda.cmake)
+  add_subdirectory(server)
+endif()
+
+# Before the tests, since every program and shared library up to here is installed.
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+  include(cmake/package.cmake)
+endif()
 
 if(WARPFOLD_TESTS)
   enable_testing()

@@ -1,2 +1,4 @@
 add_subdirectory(cpp)
-add_subdirectory(cli)
+if(WARPFOLD_CLI)
+  add_subdirectory(cli)
+endif()

@@ -1,10 +1,3 @@
-# Debian ships no CMake package for protobuf, and newer releases work only through theirs.
-find_package(Protobuf CONFIG QUIET GLOBAL)
-if(NOT Protobuf_FOUND)
-  find_package(Protobuf MODULE REQUIRED GLOBAL)
-endif()
-find_package(gRPC CONFIG REQUIRED GLOBAL)
-
 # warpfold_generate(TARGET FILE [GRPC]) compiles FILE, a path under the calling folder, into TARGET.
 function(warpfold_generate target file)
   cmake_parse_arguments(ARG "GRPC" "" "" ${ARGN})
@@ -28,8 +21,14 @@ function(warpfold_generate target file)
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${folder}>)
 endfunction()
 
-# Shared, because protobuf aborts a process that registers the same file twice.
-add_library(warpfold_proto SHARED enums.cc reply_codec.cc request_codec.cc tensor_codec.cc)
+# Shared, because protobuf aborts a process that registers the same file twice. A parent project
+# that takes only the client decides by BUILD_SHARED_LIBS, so that its programs can stand alone.
+if(PROJECT_IS_TOP_LEVEL OR WARPFOLD_SERVER)
+  set(BUILD_SHARED_LIBS ON)
+endif()
+add_library(warpfold_proto enums.cc reply_codec.cc request_codec.cc tensor_codec.cc)
+set_target_properties(warpfold_proto PROPERTIES EXPORT_NAME proto
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 warpfold_generate(warpfold_proto warpfold/v1/tensor.proto)
 warpfold_generate(warpfold_proto warpfold/v1/spec.proto)
 warpfold_generate(warpfold_proto warpfold/v1/store.proto)

@@ -10,4 +10,6 @@ add_library(
   internal/upload.cc
   resident.cc
   shared_memory.cc)
+add_library(warpfold::client ALIAS warpfold_client)
+set_target_properties(warpfold_client PROPERTIES EXPORT_NAME client)
 target_link_libraries(warpfold_client PUBLIC warpfold_common PRIVATE warpfold_proto absl::cleanup)
