@@ -1,7 +1,9 @@
 # ./dev lint. Tools that the distributions lack are installed under build/tools.
 
-readonly LINT_CHECKS=(format shell proto python tidy)
+readonly LINT_CHECKS=(format shell proto python deploy tidy)
 readonly BUF_VERSION=1.66
+readonly COMPOSE_VERSION=5.5
+readonly KUBERNETES_VERSIONS=(1.27 1.37) # From the first with stable gRPC probes.
 
 # Prints the project's files, committed or not, that match the given patterns.
 sources() {
@@ -23,19 +25,18 @@ lint_shell() {
     dev .ci/run scripts/gpu-check
 }
 
-# Puts buf on PATH.
-find_buf() {
-  local prefix=$BUILD/tools/buf installer
-  PATH+=:$prefix/bin
-  if command -v buf >/dev/null; then return; fi
+# conda_tool PROGRAM VERSION puts conda-forge's build of it first on PATH.
+conda_tool() {
+  local prefix=$BUILD/tools/$1 installer
+  PATH=$prefix/bin:$PATH
+  if [[ -x $prefix/bin/$1 ]]; then return; fi
   installer=$(type -P micromamba mamba conda | head -n 1) || true
-  [[ -n $installer ]] || die "put buf on PATH, or micromamba, mamba or conda to install it with"
-  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    "buf=$BUF_VERSION"
+  [[ -n $installer ]] || die "install $1, or micromamba, mamba or conda to install it with"
+  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$1=$2"
 }
 
 lint_proto() {
-  find_buf
+  command -v buf >/dev/null || conda_tool buf "$BUF_VERSION"
   buf lint
   buf format --diff --exit-code
 }
@@ -49,6 +50,32 @@ lint_python() {
   "$VENV/bin/ruff" format --diff "${product[@]}" "${tests[@]}"
   "$VENV/bin/mypy" --strict "${product[@]}"
   "$VENV/bin/mypy" --cache-dir .mypy_cache/tests "${tests[@]}"
+}
+
+# Needs no container engine and no cluster.
+lint_deploy() {
+  local compose=(docker compose) variant variants=() version warnings
+  prepare_python
+  "$VENV/bin/hadolint" Dockerfile
+
+  # Debian 12's docker-compose is too old for these files.
+  if ! "${compose[@]}" version &>/dev/null; then
+    conda_tool docker-compose "$COMPOSE_VERSION"
+    compose=(docker-compose)
+  fi
+  "${compose[@]}" --file compose.yaml config --quiet
+  for variant in deploy/compose.*.yaml; do
+    "${compose[@]}" --file compose.yaml --file "$variant" config --quiet
+    variants+=(--file "$variant")
+  done
+  "${compose[@]}" --file compose.yaml "${variants[@]}" config --quiet
+
+  # An unknown kind or API version is only a warning to this tool.
+  for version in "${KUBERNETES_VERSIONS[@]}"; do
+    warnings=$("$VENV/bin/kubernetes-validate" --strict --quiet --kubernetes-version "$version" \
+      deploy/kubernetes/*.yaml) || die "$warnings"
+    [[ -z $warnings ]] || die "$warnings"
+  done
 }
 
 # The sources that this configuration compiles, which without the CUDA Toolkit is not all of them,

@@ -1,17 +1,21 @@
 # The packages that each task needs. Debian 12 and Ubuntu 24.04 give them the same names.
 
-readonly BUILD_PACKAGES=(
+readonly PRODUCT_PACKAGES=(
   cmake g++ ninja-build pkgconf python3
   libabsl-dev libcli11-dev libspdlog-dev libtbb-dev nlohmann-json3-dev prometheus-cpp-dev
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   libzip-dev
   # LLVM's CMake package names zlib and zstd, but its Debian package does not depend on them.
   llvm-19-dev libzstd-dev zlib1g-dev
-  # Every build configures the tests.
-  libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev
 )
-readonly TEST_PACKAGES=(git openssl python3-numpy python3-venv)
-readonly FUZZ_PACKAGES=(clang-19 libclang-rt-19-dev)
+# Every build but the Dockerfile's configures the tests.
+readonly BUILD_PACKAGES=(
+  "${PRODUCT_PACKAGES[@]}" libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev
+)
+readonly DEB_PACKAGES=(dpkg-dev file)
+readonly TEST_PACKAGES=("${DEB_PACKAGES[@]}" git openssl python3-numpy python3-venv)
+readonly IMAGE_PACKAGES=(debootstrap iproute2 python3)
+readonly FUZZ_PACKAGES=(clang-19 libclang-rt-19-dev llvm-19)
 readonly BUNDLE_PACKAGES=(patchelf xz-utils)
 
 # Installs those of the given packages that are missing.
@@ -37,4 +41,33 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 ||
     die "could not install: ${missing[*]}"
+}
+
+# Puts prometheus and promtool in build/tools/prometheus. Installing their package would also start
+# a service that listens on every interface.
+unpack_prometheus() {
+  local folder=$BUILD/tools/prometheus packages=(prometheus) archive
+  if [[ -d $folder ]]; then return; fi
+  if ! command -v apt-get >/dev/null; then
+    echo "dev: no apt-get here, so assuming that prometheus and promtool are on PATH" >&2
+    return
+  fi
+  say "Unpacking Prometheus in $folder"
+  rm -rf "$folder.new"
+  mkdir -p "$folder.new"
+  (
+    cd "$folder.new"
+    # Lists of its own, which are fresh and need no root.
+    local apt=(-qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/lists")
+    mkdir -p lists/partial
+    apt-get "${apt[@]}" update >&2 || true
+    # It has its own package after Debian 12.
+    if apt-cache "${apt[@]}" show promtool 2>/dev/null | grep '^Package:' >/dev/null; then
+      packages+=(promtool)
+    fi
+    apt-get "${apt[@]}" download "${packages[@]}" >&2
+    for archive in *.deb; do dpkg-deb --extract "$archive" unpacked; done
+  )
+  mv "$folder.new/unpacked/usr/bin" "$folder"
+  rm -rf "$folder.new"
 }

@@ -1,0 +1,88 @@
+# Needs the secrets `warpfold-tokens` and `warpfold-tls`, and your own image. See docs/deployment.md.
+
+# A resident tensor lives on one server, so callers need each pod's own name, not a load balancer:
+# warpfold-0.warpfold, warpfold-1.warpfold, and so on.
+apiVersion: v1
+kind: Service
+metadata:
+  name: warpfold
+  labels: {app.kubernetes.io/name: warpfold}
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/name: warpfold}
+  ports:
+    - {name: grpc, port: 50051, targetPort: grpc}
+    - {name: metrics, port: 9464, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: warpfold
+  labels: {app.kubernetes.io/name: warpfold}
+spec:
+  serviceName: warpfold
+  replicas: 1
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: warpfold}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: warpfold}
+    spec:
+      automountServiceAccountToken: false
+      # Variables named after services could be taken for the server's own, WARPFOLD_*.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 30
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: warpfold
+          image: registry.example/warpfold:cuda
+          env:
+            # Probes come from the node, and cannot use TLS.
+            - {name: WARPFOLD_HEALTH_LISTEN, value: "0.0.0.0:50052"}
+            - {name: WARPFOLD_TOKEN_FILE, value: /run/secrets/warpfold/tokens}
+            - {name: WARPFOLD_TLS_CERT, value: /run/secrets/warpfold/tls.crt}
+            - {name: WARPFOLD_TLS_KEY, value: /run/secrets/warpfold/tls.key}
+            - {name: WARPFOLD_SHUTDOWN_GRACE, value: "20"}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: metrics, containerPort: 9464}
+          # Liveness holds during --precompile, so this has only to outlast opening the GPU.
+          startupProbe:
+            grpc: {port: 50052, service: liveness}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          # Patient, because a restart loses the resident tensors.
+          livenessProbe:
+            grpc: {port: 50052, service: liveness}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            grpc: {port: 50052, service: readiness}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: "2", memory: 16Gi}
+            limits: {memory: 16Gi, nvidia.com/gpu: "1"}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: secrets, mountPath: /run/secrets/warpfold, readOnly: true}
+      volumes:
+        - name: secrets
+          projected:
+            defaultMode: 288  # 0440
+            sources:
+              - secret: {name: warpfold-tokens}
+              - secret: {name: warpfold-tls}

@@ -1,0 +1,75 @@
+# These expect the scrape job to be named `warpfold`. docs/operations.md says what to do about each.
+groups:
+  - name: warpfold
+    rules:
+      - alert: WarpfoldDown
+        expr: up{job="warpfold"} == 0 or absent(up{job="warpfold"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot scrape the server.
+
+      - alert: WarpfoldNotReady
+        expr: warpfold_ready == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The server runs, but takes no calls.
+
+      - alert: WarpfoldRestarted
+        expr: sum by (instance) (resets(warpfold_requests_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The server restarted, and lost its resident tensors.
+
+      - alert: WarpfoldServerFaults
+        expr: sum by (instance) (increase(warpfold_requests_total{code=~"INTERNAL|UNKNOWN|DATA_LOSS"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Calls failed through a fault of the server.
+
+      - alert: WarpfoldRefusingCalls
+        expr: |
+          sum by (instance) (rate(warpfold_requests_total{code="RESOURCE_EXHAUSTED"}[5m]))
+            / sum by (instance) (rate(warpfold_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 5% of calls meet a limit.
+
+      - alert: WarpfoldDenyingCalls
+        expr: sum by (instance) (rate(warpfold_requests_total{code=~"UNAUTHENTICATED|PERMISSION_DENIED"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Callers keep arriving without the right token.
+
+      - alert: WarpfoldSlowQueue
+        expr: |
+          histogram_quantile(0.95,
+            sum by (instance, le) (rate(warpfold_stage_duration_seconds_bucket{stage="queue"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 5% of reductions wait over a second for their turn.
+
+      - alert: WarpfoldKernelCacheThrashing
+        expr: rate(warpfold_kernel_cache_evictions_total[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Compiled kernels are being evicted steadily.
+
+      - alert: WarpfoldResidentBudgetNearlyFull
+        expr: warpfold_resident_bytes / warpfold_resident_limit_bytes > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Resident tensors fill more than 90% of a device's budget.
+
+      - alert: WarpfoldNearMemoryLimit
+        expr: process_resident_memory_bytes / warpfold_memory_limit_bytes > 0.9
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The process holds more than 90% of the memory that it may have.
