@@ -67,8 +67,9 @@ Engine::Engine(std::vector<std::unique_ptr<Device>> devices, Metrics& metrics,
 
 Engine::~Engine() = default;
 
-absl::StatusOr<Reply> Engine::Reduce(const ReduceRequest& request, std::stop_token stop) {
-  Setting setting = {.returnable_bytes = options().max_result_bytes};
+absl::StatusOr<Reply> Engine::Reduce(const ReduceRequest& request, std::stop_token stop,
+                                     const ReserveReply& reserve_reply) {
+  Setting setting = {options().max_result_bytes, reserve_reply};
   WF_ASSIGN_OR_RETURN(Outcome outcome, ReduceInline(*resources_, request, setting,
                                                     RunnerOf(*resources_, std::move(stop))));
   return std::move(outcome.reply);
@@ -109,7 +110,8 @@ absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request,
 }
 
 absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
-    std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop) {
+    std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop,
+    const ReserveReply& reserve_reply) {
   if (steps.size() > kMaxBatchSteps) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the batch has ", steps.size(), " steps; the limit is ", kMaxBatchSteps));
@@ -119,7 +121,9 @@ absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
   replies.reserve(steps.size());
   EarlierSteps earlier;
   std::vector<size_t> kept;
-  Setting setting = {.returnable_bytes = options().max_result_bytes, .steps = &earlier};
+  Setting setting = {.returnable_bytes = options().max_result_bytes,
+                     .reserve_reply = reserve_reply,
+                     .steps = &earlier};
   for (size_t k = 0; k < steps.size(); ++k) {
     if (stop.stop_requested())
       return absl::CancelledError(absl::StrCat("the batch ended before step ", k));

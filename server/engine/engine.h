@@ -46,7 +46,8 @@ class Engine {
   ~Engine();
 
   // Refuses, before any work, to return more than `max_result_bytes`.
-  absl::StatusOr<Reply> Reduce(const ReduceRequest& request, std::stop_token stop = {});
+  absl::StatusOr<Reply> Reduce(const ReduceRequest& request, std::stop_token stop = {},
+                               const ReserveReply& reserve_reply = {});
   absl::StatusOr<Reply> Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec);
 
   // Reduce, if that is a matter of microseconds and needs no wait. Otherwise it does nothing.
@@ -58,7 +59,8 @@ class Engine {
   // A step that is an error, such as one that could not be decoded, ends with that error. The
   // steps' returned results share one `max_result_bytes`.
   absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Batch(
-      std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop = {});
+      std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop = {},
+      const ReserveReply& reserve_reply = {});
 
   absl::StatusOr<Explanation> Explain(const ExplainSpec& spec, std::stop_token stop = {});
 

@@ -15,6 +15,7 @@ namespace warpfold {
 // What a request may do, which depends on the call that brought it.
 struct Setting {
   int64_t returnable_bytes = INT64_MAX;
+  ReserveReply reserve_reply;  // May be empty.
   Inflow* inflow = nullptr;
   const EarlierSteps* steps = nullptr;
   bool keep_results = false;  // For later steps, even if they are discarded or stored.

@@ -58,6 +58,9 @@ absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& rec
                      " bytes an element; the reply has room for ", setting_.returnable_bytes,
                      " bytes (--max-message-bytes), and ReduceStream has no such limit"));
   }
+  if (returned_each > 0 && setting_.reserve_reply) {
+    WF_RETURN_IF_ERROR(setting_.reserve_reply(*ElementCount(layout.shape) * returned_each));
+  }
   for (size_t k = 0; k < count(); ++k) {
     WF_ASSIGN_OR_RETURN(Room room, MakeRoom(DestinationOf(k), sources_.claim(), resources_.stations,
                                             sources_.station(), type_of(k), layout));

@@ -30,6 +30,10 @@ class Inflow {
   virtual absl::StatusOr<std::optional<Chunk>> Next() = 0;
 };
 
+// Asked, before a request does any work, for room to copy its results into the reply. An error ends
+// the request with that error.
+using ReserveReply = std::function<absl::Status(int64_t bytes)>;
+
 // A dense tensor on a device, to be read at the caller's pace by one thread at a time. No write
 // changes it. It must not outlive the engine.
 struct Outflow {
