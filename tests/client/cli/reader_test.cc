@@ -1,4 +1,4 @@
-// Files built byte by byte. cli_e2e_test.py covers those that NumPy itself writes.
+// Files built byte by byte. e2e/inputs_test.py covers those that NumPy itself writes.
 
 #include <cstdint>
 #include <random>
