@@ -26,16 +26,30 @@ std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+// Any of the flags asks for TLS.
+std::optional<TlsOptions> TlsOf(const ConnectionFlags& flags) {
+  if (!flags.tls && flags.tls_ca.empty() && flags.tls_client_cert.empty() &&
+      flags.tls_server_name.empty()) {
+    return std::nullopt;
+  }
+  return TlsOptions{flags.tls_ca, flags.tls_client_cert, flags.tls_client_key,
+                    flags.tls_server_name};
+}
+
 }  // namespace
 
-absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags,
-                                           const ClientOptions& options) {
+absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags, ClientOptions options) {
   std::optional<double> seconds;
   WF_RETURN_IF_ERROR(ParseFlag("--timeout", flags.timeout, ParseSeconds, seconds));
-  WF_ASSIGN_OR_RETURN(Client client, Usage("--server", Client::Connect(flags.server, options)));
+  options.token_file = flags.token_file;
+  options.tls = TlsOf(flags);
+  absl::StatusOr<Client> client = Client::Connect(flags.server, std::move(options));
+  // Any other error is a file's, and names it.
+  if (absl::IsInvalidArgument(client.status())) return Usage("--server", client.status());
+  WF_RETURN_IF_ERROR(client.status());
   CallOptions call;
   if (seconds) call.timeout = std::chrono::duration<double>(*seconds);
-  return Commands(std::move(client), std::move(call));
+  return Commands(*std::move(client), std::move(call));
 }
 
 absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
@@ -164,8 +178,8 @@ absl::StatusOr<std::string> Commands::Info(const InfoFlags& flags) const {
   return flags.json ? ToJson(info) : ToText(info);
 }
 
-absl::StatusOr<std::string> Commands::Health() const {
-  WF_RETURN_IF_ERROR(client_.Health(call_));
+absl::StatusOr<std::string> Commands::Health(const HealthFlags& flags) const {
+  WF_RETURN_IF_ERROR(flags.liveness ? client_.Liveness(call_) : client_.Health(call_));
   return "SERVING\n";
 }
 

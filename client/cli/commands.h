@@ -15,8 +15,7 @@ namespace warpfold::cli {
 
 class Commands {
  public:
-  static absl::StatusOr<Commands> Connect(const ConnectionFlags& flags,
-                                          const ClientOptions& options);
+  static absl::StatusOr<Commands> Connect(const ConnectionFlags& flags, ClientOptions options);
 
   absl::StatusOr<std::string> Reduce(const ReduceFlags& flags) const;
   absl::StatusOr<std::string> Explain(const ExplainFlags& flags) const;
@@ -26,7 +25,7 @@ class Commands {
   absl::StatusOr<std::string> Remove(const RemoveFlags& flags) const;
   absl::StatusOr<std::string> Bench(const BenchFlags& flags) const;
   absl::StatusOr<std::string> Info(const InfoFlags& flags) const;
-  absl::StatusOr<std::string> Health() const;
+  absl::StatusOr<std::string> Health(const HealthFlags& flags) const;
 
  private:
   Commands(Client client, CallOptions call) : client_(std::move(client)), call_(std::move(call)) {}

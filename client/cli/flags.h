@@ -16,6 +16,13 @@ using FlagText = std::optional<std::string>;
 struct ConnectionFlags {
   std::string server = "127.0.0.1:50051";
   FlagText timeout;
+
+  std::string token_file;
+  bool tls = false;
+  std::string tls_ca;
+  std::string tls_client_cert;
+  std::string tls_client_key;
+  std::string tls_server_name;
 };
 
 struct InputFlags {
@@ -122,6 +129,10 @@ struct BenchFlags {
   bool resident = false;
   bool discard = false;
   bool json = false;
+};
+
+struct HealthFlags {
+  bool liveness = false;
 };
 
 struct InfoFlags {

@@ -27,6 +27,32 @@ CLI::Option* AddText(CLI::App& app, const char* name, const char* type, FlagText
   return app.add_option_function<std::string>(name, store, help)->type_name(type);
 }
 
+void AddConnectionFlags(CLI::App& app, ConnectionFlags& flags) {
+  app.add_option("--server", flags.server, "HOST:PORT or unix:PATH")
+      ->type_name("ADDRESS")
+      ->capture_default_str();
+  AddText(app, "--timeout", "SECONDS", flags.timeout, "Give up on a call after this long");
+
+  // An unset shell variable must not leave a connection without its protection.
+  const auto add = [&app](const char* name, const char* type, std::string& target,
+                          const char* help) {
+    return app.add_option(name, target, help)->type_name(type)->check([](const std::string& text) {
+      return text.empty() ? "it is empty" : "";
+    });
+  };
+  add("--token-file", "FILE", flags.token_file, "Send this file's first token with each call");
+  app.add_flag("--tls", flags.tls, "Connect by TLS; each --tls-* flag implies it");
+  add("--tls-ca", "FILE", flags.tls_ca,
+      "Who may sign the server's certificate; default: the system's CAs");
+  CLI::Option* certificate =
+      add("--tls-client-cert", "FILE", flags.tls_client_cert, "A certificate for mutual TLS");
+  CLI::Option* key = add("--tls-client-key", "FILE", flags.tls_client_key, "Its private key");
+  certificate->needs(key);
+  key->needs(certificate);
+  add("--tls-server-name", "NAME", flags.tls_server_name,
+      "What the server's certificate must name; default: HOST");
+}
+
 constexpr const char* kInputHelp = "a.npy, a.npz:KEY, a.safetensors:KEY, @NAME or '[[1,2],[3,4]]'";
 
 void AddInputFlags(CLI::App& app, InputFlags& flags) {
@@ -176,6 +202,12 @@ CLI::App* AddInfo(CLI::App& parent, InfoFlags& flags) {
   return app;
 }
 
+CLI::App* AddHealth(CLI::App& parent, HealthFlags& flags) {
+  CLI::App* app = parent.add_subcommand("health", "Succeed if the server is ready for work");
+  app->add_flag("--liveness", flags.liveness, "Succeed also while it starts or drains");
+  return app;
+}
+
 // Lets WARPFOLD_SKIP_NAN stand for --skip-nan, and so on.
 void BindEnvironment(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
@@ -194,6 +226,15 @@ int Fail(const std::string& message, int exit_status) {
   return exit_status;
 }
 
+// With the request's id where the server's log may say more than its answer does.
+std::string Describe(const absl::Status& failure) {
+  const std::string id = RequestId(failure);
+  const bool logged =
+      absl::IsInternal(failure) || absl::IsUnknown(failure) || absl::IsUnauthenticated(failure);
+  if (id.empty() || !logged) return std::string(failure.message());
+  return absl::StrCat(failure.message(), " (request ", id, ")");
+}
+
 absl::Status Print(const std::string& text) {
   const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
   if (written && std::fflush(stdout) == 0) return absl::OkStatus();
@@ -201,16 +242,16 @@ absl::Status Print(const std::string& text) {
 }
 
 int Main(int argc, char** argv) {
+  // gRPC would log each failed handshake, where a failure is to be one line.
+  setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
+
   CLI::App app("The command-line client of Warpfold, which reduces tensors.", "warpfold");
   app.set_version_flag("--version", WARPFOLD_VERSION);
   app.require_subcommand(/*min=*/0, /*max=*/1)->fallthrough();
-  app.footer("--server and --timeout may come before or after the subcommand.");
+  app.footer("These options may come before or after the subcommand.");
 
   ConnectionFlags connection;
-  app.add_option("--server", connection.server, "HOST:PORT or unix:PATH")
-      ->type_name("ADDRESS")
-      ->capture_default_str();
-  AddText(app, "--timeout", "SECONDS", connection.timeout, "Give up on a call after this long");
+  AddConnectionFlags(app, connection);
 
   // No two subcommands share storage: CLI11 applies the environment to those not chosen, too.
   ReduceFlags reduce_flags;
@@ -221,6 +262,7 @@ int Main(int argc, char** argv) {
   RemoveFlags remove_flags;
   BenchFlags bench_flags;
   InfoFlags info_flags;
+  HealthFlags health_flags;
   const CLI::App* reduce = AddReduce(app, reduce_flags);
   const CLI::App* explain = AddExplain(app, explain_flags);
   const CLI::App* put = AddPut(app, put_flags);
@@ -229,7 +271,7 @@ int Main(int argc, char** argv) {
   const CLI::App* remove = AddRemove(app, remove_flags);
   const CLI::App* bench = AddBench(app, bench_flags);
   const CLI::App* info = AddInfo(app, info_flags);
-  app.add_subcommand("health", "Succeed if the server is ready for work");
+  const CLI::App* health = AddHealth(app, health_flags);
   BindEnvironment(app);
 
   try {
@@ -245,6 +287,8 @@ int Main(int argc, char** argv) {
   const auto run = [&]() -> absl::StatusOr<std::string> {
     ClientOptions options;
     if (bench->parsed()) options.retries = 0;  // They would hide failures as latency.
+    if (health->parsed())
+      connection.token_file.clear();  // It needs none, and its port may lack TLS.
     WF_ASSIGN_OR_RETURN(const Commands commands, Commands::Connect(connection, options));
     if (reduce->parsed()) return commands.Reduce(reduce_flags);
     if (explain->parsed()) return commands.Explain(explain_flags);
@@ -254,12 +298,12 @@ int Main(int argc, char** argv) {
     if (remove->parsed()) return commands.Remove(remove_flags);
     if (bench->parsed()) return commands.Bench(bench_flags);
     if (info->parsed()) return commands.Info(info_flags);
-    return commands.Health();
+    return commands.Health(health_flags);
   };
   const absl::StatusOr<std::string> output = run();
   const absl::Status status = output.ok() ? Print(*output) : output.status();
   if (status.ok()) return EXIT_SUCCESS;
-  return Fail(std::string(status.message()), IsUsage(status) ? kExitUsage : EXIT_FAILURE);
+  return Fail(Describe(status), IsUsage(status) ? kExitUsage : EXIT_FAILURE);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@ add_library(
   client.cc
   internal/batch.cc
   internal/calls.cc
+  internal/credentials.cc
   internal/gather.cc
   internal/routing.cc
   internal/sizes.cc
@@ -12,4 +13,5 @@ add_library(
   shared_memory.cc)
 add_library(warpfold::client ALIAS warpfold_client)
 set_target_properties(warpfold_client PROPERTIES EXPORT_NAME client)
-target_link_libraries(warpfold_client PUBLIC warpfold_common PRIVATE warpfold_proto absl::cleanup)
+target_link_libraries(warpfold_client PUBLIC warpfold_common
+                      PRIVATE warpfold_proto absl::cleanup absl::cord)

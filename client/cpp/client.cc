@@ -3,6 +3,7 @@
 #include <functional>
 #include <mutex>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "client/cpp/internal/background.h"
 #include "client/cpp/internal/batch.h"
@@ -41,8 +42,8 @@ Effect EffectOfPut(const Destination& destination) {
 // Runs tasks, on the caller's thread or in the background.
 class Client::Runner {
  public:
-  Runner(const std::string& address, ClientOptions options)
-      : servers_(address, std::move(options)) {}
+  Runner(const std::string& address, ClientOptions options, internal::Credentials credentials)
+      : servers_(address, std::move(options), std::move(credentials)) {}
 
   internal::Servers& servers() { return servers_; }
 
@@ -75,6 +76,12 @@ class Client::Runner {
     return Wait(std::move(options), Routed(effect, function, std::cref(arguments)...));
   }
 
+  // Never retried: the question is how the server is now.
+  absl::Status Probe(CallOptions options, const char* service) {
+    return Wait(std::move(options),
+                [&](Call& call) { return internal::Health(call, servers_.list.front(), service); });
+  }
+
  private:
   internal::Servers servers_;
   std::once_flag started_;
@@ -84,7 +91,8 @@ class Client::Runner {
 absl::StatusOr<Client> Client::Connect(const std::string& address, ClientOptions options) {
   WF_RETURN_IF_ERROR(CheckAddress(address));
   for (const std::string& replica : options.replicas) WF_RETURN_IF_ERROR(CheckAddress(replica));
-  return Client(std::make_shared<Runner>(address, std::move(options)));
+  WF_ASSIGN_OR_RETURN(internal::Credentials credentials, internal::LoadCredentials(options));
+  return Client(std::make_shared<Runner>(address, std::move(options), std::move(credentials)));
 }
 
 absl::StatusOr<Tensor> Client::Reduce(std::string op, TensorView x, const ReduceOptions& options,
@@ -214,10 +222,15 @@ absl::StatusOr<ServerInfo> Client::Info(CallOptions call) const {
 }
 
 absl::Status Client::Health(CallOptions call) const {
-  // Never retried: the question is how the server is now.
-  return runner_->Wait(std::move(call), [&](Call& running) {
-    return internal::Health(running, runner_->servers().list.front());
-  });
+  return runner_->Probe(std::move(call), /*service=*/"");
+}
+
+absl::Status Client::Liveness(CallOptions call) const {
+  return runner_->Probe(std::move(call), "liveness");
+}
+
+std::string RequestId(const absl::Status& failure) {
+  return std::string(failure.GetPayload(internal::kRequestIdPayload).value_or(absl::Cord()));
 }
 
 }  // namespace warpfold

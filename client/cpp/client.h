@@ -32,7 +32,8 @@ using BatchReply = std::vector<absl::StatusOr<Reply>>;
 class Client {
  public:
   // `address` is "host:port" or "unix:PATH". The connection is made by the first call and remade
-  // when it breaks; while the server is out of reach, calls fail with UNAVAILABLE.
+  // when it breaks; while the server is out of reach, calls fail with UNAVAILABLE. The files that
+  // `options` names are read now, and one that cannot be used gives FAILED_PRECONDITION.
   static absl::StatusOr<Client> Connect(const std::string& address, ClientOptions options = {});
 
   // One operation of the catalogue, with its default options.
@@ -94,9 +95,11 @@ class Client {
 
   absl::StatusOr<Explanation> Explain(const ExplainSpec& spec, CallOptions call = {}) const;
 
-  // These two ask the first server. Health is UNAVAILABLE while it starts or stops.
+  // These three ask the first server. Health is UNAVAILABLE while it starts or stops, and Liveness
+  // only if it is out of reach or must be restarted.
   absl::StatusOr<ServerInfo> Info(CallOptions call = {}) const;
   absl::Status Health(CallOptions call = {}) const;
+  absl::Status Liveness(CallOptions call = {}) const;
 
  private:
   class Runner;
@@ -104,5 +107,9 @@ class Client {
 
   std::shared_ptr<Runner> runner_;
 };
+
+// The id under which the server logged the call that gave `failure`. Empty if no server answered,
+// or if only one step of a batch failed.
+std::string RequestId(const absl::Status& failure);
 
 }  // namespace warpfold

@@ -21,6 +21,14 @@
 
 namespace warpfold {
 
+// The files are PEM.
+struct TlsOptions {
+  std::string ca_file;  // Who may sign a server's certificate. By default, the system's CAs.
+  std::string client_cert_file;  // With its key, for a server that demands mutual TLS.
+  std::string client_key_file;
+  std::string server_name;  // What the certificate must name. By default, the address's host.
+};
+
 struct ClientOptions {
   // How long to wait for a host that neither accepts nor refuses the connection.
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(5);
@@ -32,6 +40,13 @@ struct ClientOptions {
   // How often to try again when every server that could take a call is UNAVAILABLE, if that is
   // safe. The wait starts at about 50 ms and doubles, up to 2 s.
   int retries = 3;
+
+  // A bearer token, or a file whose first token is taken. It goes to every server, and without
+  // `tls` anyone on the way can read it.
+  std::string token;
+  std::string token_file;
+
+  std::optional<TlsOptions> tls;  // Without it, connections are plaintext.
 };
 
 // How far the chunks of one upload or download have come. A retry starts again from zero.

@@ -387,13 +387,14 @@ TaskOr<int64_t> MessageLimit(Call& call, Server& server) {
   co_return info.max_message_bytes;
 }
 
-Task<absl::Status> Health(Call& call, Server& server) {
+Task<absl::Status> Health(Call& call, Server& server, const char* service) {
   // The health messages have the wire format of these wrappers. Using them keeps grpc.health.v1 out
   // of this library, where it would clash with an application's own copy.
-  const google::protobuf::StringValue whole_server;
+  google::protobuf::StringValue request;
+  request.set_value(service);
   google::protobuf::Int32Value state;
   WF_CO_RETURN_IF_ERROR(
-      co_await Unary(call, server, "/grpc.health.v1.Health/Check", whole_server, state));
+      co_await Unary(call, server, "/grpc.health.v1.Health/Check", request, state));
   constexpr int kServing = 1;
   if (state.value() == kServing) co_return absl::OkStatus();
   co_return absl::UnavailableError(

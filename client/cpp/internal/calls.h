@@ -35,7 +35,9 @@ Task<absl::Status> UnregisterRegion(Call& call, Server& server, const std::strin
 
 TaskOr<Explanation> Explain(Call& call, Server& server, const ExplainSpec& spec);
 TaskOr<ServerInfo> Info(Call& call, Server& server);
-Task<absl::Status> Health(Call& call, Server& server);
+
+// `service` is a name in gRPC's health protocol; "" is the whole server.
+Task<absl::Status> Health(Call& call, Server& server, const char* service);
 
 // Asks the server, and records the answer in it.
 TaskOr<int64_t> MessageLimit(Call& call, Server& server);

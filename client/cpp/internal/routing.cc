@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <random>
 #include <utility>
 #include <variant>
@@ -55,10 +56,12 @@ Effect EffectOf(const ReduceRequest& request) {
   return effect;
 }
 
-Servers::Servers(const std::string& first, ClientOptions client_options)
-    : options(std::move(client_options)) {
-  list.emplace_back(first, options);
-  for (const std::string& address : options.replicas) list.emplace_back(address, options);
+Servers::Servers(const std::string& first, ClientOptions client_options, Credentials loaded)
+    : options(std::move(client_options)), credentials(std::move(loaded)) {
+  list.emplace_back(first, options, credentials);
+  for (const std::string& address : options.replicas) {
+    list.emplace_back(address, options, credentials);
+  }
 }
 
 Attempts::Attempts(Servers& servers, Call& call, Effect effect)
@@ -77,7 +80,10 @@ Server& Attempts::Begin() {
 Task<absl::Status> Attempts::Recover(absl::Status failure) {
   const bool refused = absl::IsFailedPrecondition(failure) || absl::IsNotFound(failure);
   if (refused && effect_ == Effect::kGuardedWrite && count_ > 1) {
-    co_return Within("on a retry, so the first try may have made the change", failure);
+    absl::Status explained =
+        Within("on a retry, so the first try may have made the change", failure);
+    failure.ForEachPayload(std::bind_front(&absl::Status::SetPayload, &explained));
+    co_return explained;
   }
   if (!absl::IsUnavailable(failure) || effect_ == Effect::kWrite || call_.committed()) {
     co_return failure;

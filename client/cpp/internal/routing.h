@@ -28,9 +28,10 @@ Effect EffectOf(const ReduceRequest& request);
 
 // Safe to share between threads.
 struct Servers {
-  Servers(const std::string& first, ClientOptions client_options);
+  Servers(const std::string& first, ClientOptions client_options, Credentials loaded);
 
   const ClientOptions options;
+  const Credentials credentials;
   std::deque<Server> list;
   std::atomic<size_t> turn = 0;
 };

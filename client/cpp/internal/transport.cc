@@ -12,6 +12,7 @@
 #include <array>
 #include <future>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "common/text.h"
 
@@ -46,8 +47,8 @@ bool IsLoopback(const std::string& address) {
          absl::StartsWith(address, "[::1]:");
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
-                                           const ClientOptions& options) {
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const ClientOptions& options,
+                                           const std::optional<Credentials::Tls>& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // Despite its name, this is how long gRPC gives one attempt to connect.
@@ -66,7 +67,14 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20 * 1000);
   // An http_proxy in the environment cannot reach this host's loopback.
   if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  if (!tls)
+    return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+
+  if (!tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
+  const grpc::SslCredentialsOptions pem = {.pem_root_certs = tls->authorities,
+                                           .pem_private_key = tls->key,
+                                           .pem_cert_chain = tls->certificate};
+  return grpc::CreateCustomChannel(address, grpc::SslCredentials(pem), arguments);
 }
 
 absl::Status FromGrpc(const grpc::Status& status, const Server& server) {
@@ -74,7 +82,13 @@ absl::Status FromGrpc(const grpc::Status& status, const Server& server) {
   if (absl::IsDeadlineExceeded(result)) {
     return Within(absl::StrCat("no answer from ", Quoted(server.address), " in time"), result);
   }
+  // All that the server's gRPC says when it has no room for a message that is still arriving.
+  if (absl::IsResourceExhausted(result) && absl::StrContains(result.message(), "RST_STREAM")) {
+    return Within("the server is short of memory for messages (--message-memory)", result);
+  }
   if (absl::IsUnavailable(result) && !server.connected()) {
+    const absl::string_view advice = HandshakeAdvice(server.credentials, result.message());
+    if (!advice.empty()) result = Within(advice, result);
     return Within(absl::StrCat("cannot reach a server at ", Quoted(server.address)), result);
   }
   return result;
@@ -96,11 +110,27 @@ absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
 // The context of one round trip, under its call's deadline and stop token.
 class Context {
  public:
-  explicit Context(const Call& call) : cancel_(call.stop(), Cancel{&context_}) {
+  Context(const Call& call, const Server& server)
+      : server_(server), cancel_(call.stop(), Cancel{&context_}) {
     context_.set_deadline(call.deadline());
+    // A plain header, since gRPC's call credentials refuse a plaintext channel.
+    const std::string& authorization = server.credentials.authorization;
+    if (!authorization.empty()) context_.AddMetadata("authorization", authorization);
   }
 
   grpc::ClientContext* get() { return &context_; }
+
+  // `status` is what the round trip ended with.
+  absl::Status Outcome(const grpc::Status& status) const {
+    if (status.ok()) return absl::OkStatus();
+    absl::Status failure = FromGrpc(status, server_);
+    const auto& trailers = context_.GetServerTrailingMetadata();
+    if (const auto id = trailers.find("x-request-id"); id != trailers.end()) {
+      failure.SetPayload(kRequestIdPayload,
+                         absl::Cord(absl::string_view(id->second.data(), id->second.size())));
+    }
+    return failure;
+  }
 
  private:
   struct Cancel {
@@ -108,6 +138,7 @@ class Context {
     grpc::ClientContext* context;
   };
 
+  const Server& server_;
   grpc::ClientContext context_;
   std::stop_callback<Cancel> cancel_;
 };
@@ -177,8 +208,10 @@ bool EventQueue::Advance() {
 
 void EventQueue::Close() { queue_->Shutdown(); }
 
-Server::Server(std::string target, const ClientOptions& options)
-    : address(std::move(target)), channel(OpenChannel(address, options)) {}
+Server::Server(std::string target, const ClientOptions& options, const Credentials& shared)
+    : address(std::move(target)),
+      credentials(shared),
+      channel(OpenChannel(address, options, shared.tls)) {}
 
 bool Server::connected() const { return channel->GetState(false) == GRPC_CHANNEL_READY; }
 
@@ -216,18 +249,18 @@ Task<absl::Status> Unary(Call& call, Server& server, const char* method, const M
   WF_CO_RETURN_IF_ERROR(call.Check(server));
   grpc::ByteBuffer sent;
   WF_CO_RETURN_IF_ERROR(Serialize(request, sent));
-  Context context(call);
+  Context context(call, server);
   const auto reader = grpc::GenericStub(server.channel)
                           .PrepareUnaryCall(context.get(), method, sent, call.queue().get());
   reader->StartCall();
   grpc::ByteBuffer received;
   grpc::Status status;
   co_await Operation([&](Event* tag) { reader->Finish(&received, &status, tag); });
-  co_return status.ok() ? Parse(received, response) : FromGrpc(status, server);
+  co_return status.ok() ? Parse(received, response) : context.Outcome(status);
 }
 
 struct Stream::Parts {
-  explicit Parts(const Call& call) : context(call) {}
+  Parts(const Call& call, const Server& server) : context(call, server) {}
 
   Loan loan;  // First, so that it waits after the call is gone.
   Context context;
@@ -236,7 +269,7 @@ struct Stream::Parts {
 };
 
 Stream::Stream(Call& call, Server& server)
-    : call_(call), server_(server), parts_(std::make_unique<Parts>(call)) {}
+    : call_(call), server_(server), parts_(std::make_unique<Parts>(call, server)) {}
 
 Stream::~Stream() {
   if (!parts_->finished) parts_->context.get()->TryCancel();
@@ -291,7 +324,7 @@ Task<absl::Status> Stream::Finish() {
   grpc::Status status;
   co_await Operation([&](Event* tag) { parts_->stream->Finish(&status, tag); });
   parts_->finished = true;
-  co_return FromGrpc(status, server_);
+  co_return parts_->context.Outcome(status);
 }
 
 Task<absl::Status> Stream::EndEarly() {

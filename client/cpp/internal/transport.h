@@ -11,6 +11,7 @@
 #include <stop_token>
 #include <string>
 
+#include "client/cpp/internal/credentials.h"
 #include "client/cpp/internal/task.h"
 #include "client/cpp/options.h"
 
@@ -27,6 +28,9 @@ namespace warpfold::internal {
 
 using Clock = std::chrono::system_clock;
 using Message = google::protobuf::MessageLite;
+
+// The payload of a failure that holds the server's x-request-id.
+inline constexpr absl::string_view kRequestIdPayload = "warpfold/request-id";
 
 // A reply that this client cannot read, which is not the caller's mistake.
 absl::Status Malformed(absl::string_view why);
@@ -49,11 +53,12 @@ class EventQueue {
 
 // One server. Safe to share between threads.
 struct Server {
-  Server(std::string target, const ClientOptions& options);
+  Server(std::string target, const ClientOptions& options, const Credentials& shared);
 
   bool connected() const;
 
   const std::string address;
+  const Credentials& credentials;
   const std::shared_ptr<grpc::Channel> channel;
   std::atomic<int64_t> message_limit = 0;  // As last heard, or 0. A restart may have changed it.
 };

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from warpfold import aio
 from warpfold._blocking import Client, Tensor
+from warpfold._credentials import Tls
 from warpfold._destinations import Add, Append, Discard, Running, Store, Write
 from warpfold._errors import (
     AbortedError,
@@ -20,6 +21,7 @@ from warpfold._errors import (
     NotFoundError,
     PermissionDeniedError,
     ResourceExhaustedError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from warpfold._spec import Fold, Reduction
@@ -46,6 +48,8 @@ __all__ = [
     "Step",
     "Store",
     "Tensor",
+    "Tls",
+    "UnauthenticatedError",
     "UnavailableError",
     "Write",
     "aio",

@@ -7,6 +7,7 @@ is therefore annotated with the base that both kinds share, and may use only wha
 import builtins
 import contextlib
 import math
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
@@ -18,6 +19,7 @@ from typing_extensions import Unpack
 from warpfold import _arrays, _dtypes, _reduce, _regions, _store
 from warpfold._batch import Batch
 from warpfold._channel import Channel
+from warpfold._credentials import Credentials, File, Tls
 from warpfold._destinations import Add, Append, Store, Write
 from warpfold._errors import (
     DeadlineExceededError,
@@ -44,17 +46,29 @@ class Endpoint(Generic[Handle]):
     _handle_type: type[Handle]
 
     def __init__(
-        self, address: str | None = None, *, timeout: float | None = None, retries: int = 3
+        self,
+        address: str | None = None,
+        *,
+        timeout: float | None = None,
+        retries: int = 3,
+        token: str | None = None,
+        token_file: File | None = None,
+        tls: Tls | bool | None = None,
     ) -> None:
-        """Connects at the first call.
+        """Reads the files now, and connects at the first call.
 
         Args:
             address: "host:port" or "unix:PATH". By default $WARPFOLD_SERVER, or 127.0.0.1:50051.
             timeout: Seconds for each call that gives none, retries included. By default no limit.
             retries: Further tries while the server is unavailable, for calls that only read and
                 for writes with `if_version`.
+            token: A bearer token. Without TLS, anyone on the way can read it.
+            token_file: A file whose first token is taken. By default $WARPFOLD_TOKEN_FILE.
+            tls: Whether to connect by TLS, or how. By default as the $WARPFOLD_TLS variables say.
         """
-        self._session = Session(self._channel_type, address, timeout, retries)
+        address = address or os.environ.get("WARPFOLD_SERVER") or "127.0.0.1:50051"
+        channel = self._channel_type(address, Credentials.of(token, token_file, tls))
+        self._session = Session(channel, timeout, retries)
 
     def __repr__(self) -> str:
         return f"<warpfold client of {self._session.channel.address}>"

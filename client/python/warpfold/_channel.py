@@ -21,18 +21,19 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from warpfold._credentials import Credentials
 from warpfold._errors import CancelledError, Error, error_for
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=Message)
 
-_OPTIONS = (
+_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", -1),  # The server has the limit.
     # Notice a restarted server within seconds, where gRPC's default takes up to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
     ("grpc.use_local_subchannel_pool", 1),
-)
+]
 
 
 class Deadline:
@@ -52,9 +53,11 @@ class Channel:
 
     suspends = False
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, credentials: Credentials) -> None:
         self.address = address
-        self._grpc = grpc.insecure_channel(address, _OPTIONS)
+        self._credentials = credentials
+        self._metadata = credentials.metadata()
+        self._grpc = credentials.open_channel(address, _OPTIONS)
         self._closed = False
 
     def close(self) -> None:
@@ -79,7 +82,7 @@ class Channel:
         outbox = _Outbox()
         with self.translating_errors():
             method: Any = self._grpc.stream_stream(path)
-            call = method(iter(outbox), timeout=deadline.left())
+            call = method(iter(outbox), timeout=deadline.left(), metadata=self._metadata)
         try:
             call.add_done_callback(lambda _: outbox.abandon())
             yield Stream(self, call, outbox, reply)
@@ -93,19 +96,31 @@ class Channel:
             yield
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as failure:
             if self._closed:
-                code, message = grpc.StatusCode.CANCELLED, "the client is closed"
+                translated: Error = CancelledError("the client is closed")
             elif isinstance(failure, grpc.RpcError):
-                code, message = failure.code(), failure.details() or ""
+                translated = self._translate(failure)
             else:
                 raise
-            if code == grpc.StatusCode.UNAVAILABLE:
-                message = f"{self.address} is unavailable: {message}"
             try:
-                raise error_for(code, message)
+                raise translated
             except Error as error:
                 # Dask pickles an exception's context with it, and gRPC's cannot be pickled.
                 error.__context__ = None
                 raise
+
+    def _translate(self, failure: grpc.RpcError) -> Error:
+        code, message = failure.code(), failure.details() or ""
+        if code == grpc.StatusCode.UNAVAILABLE:
+            if advice := self._credentials.handshake_advice(message):
+                message = f"{advice}: {message}"
+            message = f"{self.address} is unavailable: {message}"
+        elif code == grpc.StatusCode.RESOURCE_EXHAUSTED and "RST_STREAM" in message:
+            # All that the server's gRPC says when it has no room for a message still arriving.
+            message = f"the server is short of memory for messages (--message-memory): {message}"
+        error = error_for(code, message)
+        trailers: Any = failure.trailing_metadata() or ()
+        error.request_id = dict(trailers).get("x-request-id")
+        return error
 
     async def wait(self, blocking: Callable[[], T]) -> T:
         return blocking()
@@ -114,7 +129,7 @@ class Channel:
         time.sleep(seconds)
 
     async def _invoke(self, method: Any, request: bytes, timeout: float | None) -> Any:
-        return method(request, timeout=timeout)
+        return method(request, timeout=timeout, metadata=self._metadata)
 
 
 class AsyncChannel(Channel):
@@ -122,8 +137,8 @@ class AsyncChannel(Channel):
 
     suspends = True
 
-    def __init__(self, address: str) -> None:
-        super().__init__(address)
+    def __init__(self, address: str, credentials: Credentials) -> None:
+        super().__init__(address, credentials)
         # A thread for each waiting stream. With fewer, streams that the server is holding back
         # could starve the very ones that it is waiting for.
         self._threads = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="warpfold")
@@ -142,7 +157,7 @@ class AsyncChannel(Channel):
 
     async def _invoke(self, method: Any, request: bytes, timeout: float | None) -> Any:
         loop, done = asyncio.get_running_loop(), asyncio.Event()
-        call = method.future(request, timeout=timeout)
+        call = method.future(request, timeout=timeout, metadata=self._metadata)
 
         def wake(_: object) -> None:
             with contextlib.suppress(RuntimeError):  # A cancelled call can outlive the loop.

@@ -4,9 +4,16 @@ from grpc import StatusCode
 
 
 class Error(Exception):
-    """A call failed. `code` is its gRPC status."""
+    """A call failed.
+
+    Attributes:
+        code: Its gRPC status.
+        request_id: The id under which the server logged it. None if no server answered, or if only
+            one step of a batch failed.
+    """
 
     code = StatusCode.UNKNOWN
+    request_id: str | None = None
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -33,8 +40,14 @@ class ResourceExhaustedError(Error):
     code = StatusCode.RESOURCE_EXHAUSTED
 
 
+class UnauthenticatedError(Error):
+    """The server needs a token, and got none that it knows."""
+
+    code = StatusCode.UNAUTHENTICATED
+
+
 class PermissionDeniedError(Error):
-    """The server does not allow this."""
+    """The token is read-only, or the server does not allow this to anyone."""
 
     code = StatusCode.PERMISSION_DENIED
 

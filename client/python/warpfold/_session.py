@@ -1,7 +1,6 @@
 """What a client and its tensors share: the channel, the rule for retries, the server's limits."""
 
 import contextlib
-import os
 import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -21,10 +20,8 @@ _LONGEST_PAUSE_SECONDS = 2.0
 
 
 class Session:
-    def __init__(
-        self, channel: type[Channel], address: str | None, timeout: float | None, retries: int
-    ) -> None:
-        self.channel = channel(address or os.environ.get("WARPFOLD_SERVER") or "127.0.0.1:50051")
+    def __init__(self, channel: Channel, timeout: float | None, retries: int) -> None:
+        self.channel = channel
         self.regions = Regions()
         self._timeout = timeout
         self._retries = retries

@@ -5,11 +5,12 @@ travel through Dask and the servers keep nothing, so any task can run on any of 
 """
 
 import functools
+import hmac
 import itertools
 import operator
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, overload
 
 import dask.array as da
@@ -21,6 +22,7 @@ from typing_extensions import Unpack
 
 from warpfold import _dtypes
 from warpfold._blocking import Client
+from warpfold._credentials import Credentials, File, Tls
 from warpfold._errors import UNANSWERED, UnavailableError
 from warpfold._spec import Op, Reduction, Spec, SpecOptions, checked
 from warpfold._step import Shard
@@ -29,6 +31,8 @@ __all__ = ["reduce"]
 
 _T = TypeVar("_T")
 _Index = tuple[int, ...]
+
+_DISGUISE_KEY = os.urandom(32)
 
 
 @overload
@@ -41,6 +45,9 @@ def reduce(
     servers: Sequence[str],
     split_every: int = 16,
     timeout: float | None = None,
+    token: str | None = None,
+    token_file: File | None = None,
+    tls: Tls | bool | None = None,
     **options: Unpack[SpecOptions],
 ) -> da.Array: ...
 @overload
@@ -53,6 +60,9 @@ def reduce(
     servers: Sequence[str],
     split_every: int = 16,
     timeout: float | None = None,
+    token: str | None = None,
+    token_file: File | None = None,
+    tls: Tls | bool | None = None,
     **options: Unpack[SpecOptions],
 ) -> tuple[da.Array, ...]: ...
 def reduce(
@@ -64,6 +74,9 @@ def reduce(
     servers: Sequence[str],
     split_every: int = 16,
     timeout: float | None = None,
+    token: str | None = None,
+    token_file: File | None = None,
+    tls: Tls | bool | None = None,
     **options: Unpack[SpecOptions],
 ) -> da.Array | tuple[da.Array, ...]:
     """Like `Client.reduce`, but gives lazy arrays. Computed together, they share one pass.
@@ -75,6 +88,9 @@ def reduce(
             and a task whose server is unavailable tries each of the others.
         split_every: The most states that one task merges.
         timeout: Seconds after which a task gives up on a server and tries the next.
+        token: As for `Client`. It travels to the workers with the tasks.
+        token_file: As for `Client`. Only the path travels: each worker reads the file for itself.
+        tls: As for `Client`. Here too only the paths travel.
     """
     if isinstance(servers, str) or not servers:
         raise ValueError(f"servers must be a list of one or more addresses, not {servers!r}")
@@ -88,7 +104,8 @@ def reduce(
     inputs = da.broadcast_arrays(*inputs)
 
     spec = Spec(op, checked(options, SpecOptions))
-    job = _Job(tuple(servers), timeout, spec.reductions, spec.options)
+    credentials = Credentials.of(token, token_file, tls)
+    job = _Job(tuple(servers), credentials, timeout, spec.reductions, spec.options)
     dtypes = job.result_types(inputs)
     grid = _Grid(inputs[0].chunks, spec.options.get("axes"), bool(spec.options.get("keepdims")))
 
@@ -100,10 +117,16 @@ def reduce(
     return results if spec.many else results[0]
 
 
+def _client(address: str, credentials: Credentials) -> Client:
+    """Shared until a fork, which no connection survives, or until one of its files is renewed."""
+    changes = tuple(os.stat(path).st_mtime_ns for path in credentials.files())
+    return _cached_client(address, credentials, (os.getpid(), changes))
+
+
 @functools.cache
-def _client(address: str, process: int) -> Client:
-    """One for each server and process: a connection does not survive a fork."""
-    return Client(address, retries=0)
+def _cached_client(address: str, credentials: Credentials, generation: Hashable) -> Client:
+    token, token_file, tls = credentials.token, credentials.token_file, credentials.tls
+    return Client(address, retries=0, token=token, token_file=token_file, tls=tls or False)
 
 
 @dataclass(frozen=True)
@@ -111,9 +134,17 @@ class _Job:
     """What the tasks of one reduction have in common. `turn` picks a task's first server."""
 
     servers: tuple[str, ...]
+    credentials: Credentials
     timeout: float | None
     reductions: list[Reduction]
     options: dict[str, Any]
+
+    def __dask_tokenize__(self) -> str:
+        # Tasks' names are on show, and a plain hash would let a reader test guesses at the token.
+        token = self.credentials.token
+        disguise = token and hmac.digest(_DISGUISE_KEY, token.encode(), "sha256")
+        public = replace(self.credentials, token=None)
+        return tokenize(self.servers, public, disguise, self.timeout, self.reductions, self.options)
 
     def result_types(self, inputs: Sequence[da.Array]) -> list[np.dtype[Any]]:
         # Of the extents only 0 matters here, and the true ones may pass a limit for one request.
@@ -138,7 +169,7 @@ class _Job:
         for attempt in range(len(self.servers)):
             address = self.servers[(turn + attempt) % len(self.servers)]
             try:
-                return call(_client(address, os.getpid()))
+                return call(_client(address, self.credentials))
             except UNANSWERED as error:
                 failures.append(f"\n  {address}: {error}")
         raise UnavailableError("no server could run the task:" + "".join(failures))

@@ -181,7 +181,8 @@ class Replica : public v1::WarpfoldService::Service {
   }
 
   std::atomic<int> calls = 0;
-  std::atomic<int> failures = 0;  // How many more calls are UNAVAILABLE.
+  grpc::Status failure = {grpc::UNAVAILABLE, "going away"};
+  std::atomic<int> failures = 0;  // How many more calls end with it.
   bool fail_late = false;         // Whether a stream fails only after its chunks.
   std::atomic<int> batches = 0;
   int batches_allowed = 1000;
@@ -193,7 +194,7 @@ class Replica : public v1::WarpfoldService::Service {
  private:
   grpc::Status Outcome() {
     ++calls;
-    return failures-- > 0 ? grpc::Status(grpc::UNAVAILABLE, "going away") : grpc::Status::OK;
+    return failures-- > 0 ? failure : grpc::Status::OK;
   }
 };
 
@@ -240,6 +241,21 @@ TEST_F(ReplicaTest, AReadIsRetriedAsOftenAsAllowed) {
   first.failures = 100;
   EXPECT_TRUE(Fails(client.Reduce(Request()), StatusCode::kUnavailable, "going away"));
   EXPECT_EQ(first.calls, 9);
+}
+
+TEST_F(ReplicaTest, ARefusedTokenIsTriedNeitherAgainNorElsewhere) {
+  for (const grpc::StatusCode code : {grpc::UNAUTHENTICATED, grpc::PERMISSION_DENIED}) {
+    first.failure = second.failure = {code, "refused"};
+    first.failures = second.failures = 1;
+    EXPECT_TRUE(Fails(pair.Reduce(Request()), static_cast<StatusCode>(code), "refused"));
+  }
+  EXPECT_EQ(first.calls + second.calls, 2);
+}
+
+TEST_F(ReplicaTest, AResetForWantOfMemoryNamesTheServersFlag) {
+  first.failure = {grpc::RESOURCE_EXHAUSTED, "Received RST_STREAM with error code 11"};
+  first.failures = 1;
+  EXPECT_TRUE(Fails(client.Drop({"t"}), StatusCode::kResourceExhausted, "--message-memory"));
 }
 
 TEST_F(ReplicaTest, AWriteIsRetriedOnlyIfASecondCopyWouldBeRefused) {

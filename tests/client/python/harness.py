@@ -33,6 +33,7 @@ class Server:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WARPFOLD_")}
         program = [build / "bin" / "warpfold-server", "--device", device]
         ports = ["--listen", "127.0.0.1:0", "--metrics-listen", "off"]
+        self.log = log
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 [*program, *ports, *flags], env=inherited | (variables or {}), stderr=output

@@ -17,8 +17,8 @@ from warpfold.v1 import store_pb2, tensor_pb2
 LARGE = np.ones(1 << 18)
 
 
-def refusing(code):
-    return contextlib.closing(Scripted(lambda context: context.abort(code, "scripted")))
+def refusing(code, message="scripted"):
+    return contextlib.closing(Scripted(lambda context: context.abort(code, message)))
 
 
 @pytest.fixture
@@ -94,6 +94,8 @@ def test_a_retry_sends_the_whole_input_again(client, monkeypatch):
     [
         (grpc.StatusCode.RESOURCE_EXHAUSTED, ["Reduce", "ReduceStream"]),
         (grpc.StatusCode.INTERNAL, ["Reduce"]),
+        (grpc.StatusCode.UNAUTHENTICATED, ["Reduce"]),
+        (grpc.StatusCode.PERMISSION_DENIED, ["Reduce"]),
     ],
 )
 def test_only_an_exhausted_call_is_tried_as_a_stream(code, calls):
@@ -101,6 +103,13 @@ def test_only_an_exhausted_call_is_tried_as_a_stream(code, calls):
         with pytest.raises(warpfold.Error, match="scripted") as caught:
             client.reduce("sum", 1)
         assert (caught.value.code, server.calls) == (code, calls)
+
+
+def test_a_reset_for_want_of_memory_names_the_servers_flag():
+    reset = (grpc.StatusCode.RESOURCE_EXHAUSTED, "Received RST_STREAM with error code 11")
+    with refusing(*reset) as server, warpfold.Client(server.address) as client:
+        with pytest.raises(warpfold.ResourceExhaustedError, match="--message-memory"):
+            client.list()
 
 
 def test_a_server_that_dies_during_an_upload(start_server):
