@@ -8,6 +8,7 @@
 #include "client/cpp/internal/background.h"
 #include "client/cpp/internal/batch.h"
 #include "client/cpp/internal/calls.h"
+#include "client/cpp/internal/queue_pool.h"
 #include "client/cpp/internal/routing.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -50,9 +51,9 @@ class Client::Runner {
   // `body` is a function from a Call to a Task.
   template <typename Body>
   auto Wait(CallOptions options, Body body) {
-    internal::EventQueue queue;
-    Call call(queue, std::move(options));
-    return body(call).Run([&] { queue.Advance(); });
+    internal::QueuePool::Lease lease(queues_);
+    Call call(lease.queue(), std::move(options));
+    return body(call).Run([&] { lease.queue().Advance(); });
   }
 
   template <typename Body>
@@ -84,6 +85,7 @@ class Client::Runner {
 
  private:
   internal::Servers servers_;
+  internal::QueuePool queues_;
   std::once_flag started_;
   std::optional<internal::Background> background_;  // Last, since its calls use the servers.
 };
