@@ -12,9 +12,8 @@ add_subdirectory(engine)
 add_subdirectory(rpc)
 
 find_package(CLI11 REQUIRED)
-find_package(spdlog REQUIRED)
-add_executable(warpfold-server main.cc)
+add_executable(warpfold-server flags.cc main.cc shutdown.cc)
 target_compile_definitions(warpfold-server PRIVATE WARPFOLD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   warpfold-server PRIVATE warpfold_cpu $<TARGET_NAME_IF_EXISTS:warpfold_cuda> warpfold_engine
-                          warpfold_metrics warpfold_rpc CLI11::CLI11 spdlog::spdlog)
+                          warpfold_metrics warpfold_rpc CLI11::CLI11)

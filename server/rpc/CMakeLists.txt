@@ -1,11 +1,14 @@
 find_package(nlohmann_json REQUIRED)
-find_package(spdlog REQUIRED)
+find_package(OpenSSL REQUIRED)
 
-add_library(warpfold_rpc SHARED call.cc handlers.cc precompile.cc rpc_server.cc service.cc
-                                thread_pool.cc wire.cc)
+add_library(
+  warpfold_rpc SHARED
+  access.cc address.cc call.cc credentials.cc gate.cc handlers.cc health.cc listener.cc log.cc
+  precompile.cc process.cc report.cc rpc_server.cc service.cc text_file.cc thread_pool.cc tokens.cc
+  wire.cc)
 warpfold_generate(warpfold_rpc health.proto)
 target_link_libraries(
   warpfold_rpc
   PUBLIC warpfold_common
   PRIVATE warpfold_engine warpfold_metrics warpfold_proto gRPC::grpc++_reflection
-          nlohmann_json::nlohmann_json spdlog::spdlog absl::synchronization)
+          nlohmann_json::nlohmann_json OpenSSL::SSL absl::synchronization absl::time)

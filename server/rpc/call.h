@@ -1,85 +1,71 @@
-// What every call goes through: admission, cancellation, metrics and the log.
+// One call's way from the gate, through its handler, to its answer.
 #pragma once
 
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <mutex>
-#include <optional>
 #include <stop_token>
-#include <string>
+#include <utility>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "server/metrics/metrics.h"
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/gate.h"
 
 namespace warpfold {
-
-// Lets calls in until it is closed. Safe to share between threads; must outlive its calls.
-class CallGate {
- public:
-  // At most `max_calls` may be waiting or working at once.
-  CallGate(Metrics& metrics, int max_calls) : metrics_(metrics), threads_(max_calls) {}
-
-  // Refuses new calls with UNAVAILABLE, waits up to `grace` for the others, and returns how many
-  // are still open.
-  int64_t Close(std::chrono::seconds grace);
-
- private:
-  friend class Call;
-
-  absl::Status Enter();
-  void Leave();
-
-  Metrics& metrics_;
-  std::mutex mutex_;
-  std::condition_variable idle_;
-  int64_t open_calls_ = 0;  // Guarded by mutex_.
-  bool closed_ = false;     // Guarded by mutex_.
-  ThreadPool threads_;
-};
 
 // Whether a handler can run on one of gRPC's threads, which must never wait.
 enum class Pace { kQuick, kMayWait };
 
+// What a handler knows of the call that it serves.
+struct Caller {
+  Access access;
+
+  // Stops when the caller cancels, disconnects or passes its deadline, or the server gives up.
+  std::stop_token stop;
+
+  // To grow before memory is spent on a message.
+  MessageBudget::Share& memory;
+};
+
 // One call of any kind.
 class Call {
  public:
-  // The token stops when the caller cancels, disconnects or passes its deadline, or the server
-  // gives up.
-  using Handler = std::function<absl::Status(std::stop_token)>;
-  using Shortcut = absl::FunctionRef<std::optional<absl::Status>()>;
+  using Handler = std::function<absl::Status(const Caller&)>;
 
-  Call(CallGate& gate, Method method, const grpc::CallbackServerContext& context)
+  Call(CallGate& gate, Method method, grpc::CallbackServerContext& context)
       : gate_(gate), method_(method), context_(context) {}
-  virtual ~Call() { gate_.Leave(); }
+  virtual ~Call() { gate_.Leave(ticket_); }
 
-  // Runs `handler`, unless the gate is closed or full, and answers with its status. Call it once.
-  void Start(Pace pace, Handler handler);
+  // Runs `handler`, unless the gate refuses, and answers with its status. `message_bytes` is what
+  // the call holds or needs from the start. Call it once.
+  void Start(Pace pace, int64_t message_bytes, Handler handler);
 
  protected:
   void Stop() { stop_.request_stop(); }
 
-  // In place of Start: answers with the status that `shortcut` gives, if it gives one.
-  bool Try(Shortcut shortcut);
+  // A call that waits for its caller for longer than --idle-timeout is cancelled.
+  void SetIdle(bool idle) {
+    ticket_->idle_since = idle ? CallGate::Clock::now() : CallGate::kNotIdle;
+  }
 
  private:
   virtual void Answer(grpc::Status status) = 0;
 
-  absl::Status Run(const Handler& handler);
+  // Frees the messages that only the handler needed, and gives the size of the reply that is left.
+  virtual int64_t DropMessages() { return 0; }
+
+  absl::Status Run(const Handler& handler, Access access);
   void End(const absl::Status& status);
-  absl::StatusCode CodeSeenByCaller(const absl::Status& status) const;
+  absl::Status AsSeenByCaller(const absl::Status& status) const;
 
   CallGate& gate_;
   const Method method_;
-  const grpc::CallbackServerContext& context_;
-  const std::string peer_ = context_.peer();  // gRPC forgets it when the connection breaks.
+  grpc::CallbackServerContext& context_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const CallGate::Ticket ticket_ = gate_.Enter(context_);
+  MessageBudget::Share memory_{gate_.messages_};
   std::stop_source stop_;
 };
 
@@ -96,27 +82,23 @@ class CallAs : public Reactor, public Call {
   void OnDone() override { delete this; }
 };
 
-using UnaryCall = CallAs<grpc::ServerUnaryReactor>;
-
-// An attempt to answer a unary call at once. It uses gRPC's default reactor, the only kind that
-// ends without waking another thread.
-class BriefCall final : private Call {
+class UnaryCall final : public CallAs<grpc::ServerUnaryReactor> {
  public:
-  // Null if `shortcut`, which must not wait, gives nothing. The call is then still to be started.
-  static grpc::ServerUnaryReactor* Try(CallGate& gate, Method method,
-                                       grpc::CallbackServerContext& context, Shortcut shortcut) {
-    BriefCall call(gate, method, context);
-    if (!call.Call::Try(shortcut)) return nullptr;
-    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    reactor->Finish(std::move(call.answer_));
-    return reactor;
-  }
+  // gRPC lends the request as const, and would keep it until the reply has left.
+  UnaryCall(CallGate& gate, Method method, grpc::CallbackServerContext& context,
+            const grpc::ByteBuffer& request, const grpc::ByteBuffer& reply)
+      : CallAs(gate, method, context),
+        request_(const_cast<grpc::ByteBuffer&>(request)),
+        reply_(reply) {}
 
  private:
-  using Call::Call;
-  void Answer(grpc::Status status) override { answer_ = std::move(status); }
+  int64_t DropMessages() override {
+    request_.Clear();
+    return static_cast<int64_t>(reply_.Length());
+  }
 
-  grpc::Status answer_;
+  grpc::ByteBuffer& request_;
+  const grpc::ByteBuffer& reply_;
 };
 
 }  // namespace warpfold

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/status.h"
@@ -14,6 +15,12 @@
 #include "server/rpc/wire.h"
 
 namespace warpfold {
+
+// An upper bound on all of a message but its chunk's data.
+inline constexpr int64_t kChunkFramingBytes = 32;
+
+// Each way, a stream has a chunk in gRPC's hands, one in its own, and a copy of that.
+inline constexpr int64_t kChunksHeld = 3;
 
 struct Chunking {
   int64_t bytes = 0;  // The size that the server asks for, and sends.
@@ -27,13 +34,16 @@ struct Chunking {
 template <typename Request, typename Response>
 class CallerInflow final : public Inflow {
  public:
-  CallerInflow(DuplexCall& call, Chunking chunking) : call_(call), chunking_(chunking) {}
+  // `memory` already has room for chunks of the size that the server asks for.
+  CallerInflow(DuplexCall& call, Chunking chunking, MessageBudget::Share& memory)
+      : call_(call), chunking_(chunking), memory_(memory) {}
 
   // Comes before all else.
   absl::StatusOr<Request> ReadHeader() {
     if (!call_.Read(message_)) return Invalid("the stream ended before its first message");
+    WF_RETURN_IF_ERROR(MakeRoom(1));
     Request header;
-    WF_RETURN_IF_ERROR(wire::Parse(message_, header));
+    WF_RETURN_IF_ERROR(wire::Parse(message_, header, &memory_));
     message_.Clear();
     if (header.has_chunk()) {
       return Invalid("chunk: not in the first message, which only describes the call");
@@ -62,6 +72,7 @@ class CallerInflow final : public Inflow {
     if (!call_.Read(message_)) {
       return Invalid("the stream stopped before a message with `end`, so nothing was changed");
     }
+    WF_RETURN_IF_ERROR(MakeRoom(kChunksHeld));
     WF_ASSIGN_OR_RETURN(envelope_, wire::Open(message_, *Request::descriptor()));
     taken_ = 0;
     if (envelope_.header) return Invalid("messages after the first may have only chunk and end");
@@ -69,6 +80,12 @@ class CallerInflow final : public Inflow {
     if (envelope_.tensor && envelope_.pieces.empty()) envelope_.pieces.emplace_back();
     if (chunking_.join_pieces && envelope_.pieces.size() > 1) JoinPieces();
     return absl::OkStatus();
+  }
+
+  // For that many messages as large as the present one.
+  absl::Status MakeRoom(int64_t copies) {
+    const int64_t needed = copies * static_cast<int64_t>(message_.Length());
+    return needed > room_ ? memory_.Grow(needed - std::exchange(room_, needed)) : absl::OkStatus();
   }
 
   void JoinPieces() {
@@ -80,6 +97,8 @@ class CallerInflow final : public Inflow {
 
   DuplexCall& call_;
   const Chunking chunking_;
+  MessageBudget::Share& memory_;
+  int64_t room_ = kChunksHeld * (chunking_.bytes + kChunkFramingBytes);
   grpc::ByteBuffer message_;
   std::vector<std::byte> joined_;
   wire::Envelope envelope_;  // Borrows from one of those two.

@@ -19,10 +19,13 @@ using codec::Form;
 // What generated stubs accept unless they are told otherwise.
 constexpr int64_t kStubMessageBytes = int64_t{4} << 20;
 
-// Upper bounds on the wire: all of a message but its chunk's data, a TensorInfo, a listed number.
-constexpr int64_t kChunkFramingBytes = 32;
+// Upper bounds on the wire: a TensorInfo, and a listed number.
 constexpr int64_t kTensorInfoBytes = 1024;
 constexpr int64_t kListedNumberBytes = 10;
+
+// In memory, all of a step or a result but its elements: in the engine, as a message, and
+// serialised.
+constexpr int64_t kResultBytes = 768;
 
 template <typename Message>
 absl::StatusOr<ResidentView> TensorOf(const Message& message) {
@@ -33,10 +36,6 @@ absl::StatusOr<ResidentView> TensorOf(const Message& message) {
 template <typename Message>
 std::optional<uint64_t> IfVersion(const Message& message) {
   return message.has_if_version() ? std::optional(message.if_version()) : std::nullopt;
-}
-
-bool Writes(const ReduceRequest& request) {
-  return request.running || std::ranges::any_of(request.destinations, &Destination::resident);
 }
 
 // The most that the returned elements can take in `form`. The engine has bounded them as bytes.
@@ -50,6 +49,16 @@ int64_t MostBytes(const Reply& reply, Form form) {
   return total;
 }
 
+// Results in the engine's reply, and again once that is serialised.
+ReserveReply ReserveFrom(const Caller& caller) {
+  return [&caller](int64_t bytes) { return caller.memory.Grow(2 * bytes); };
+}
+
+// Lists as numbers in a message, and again once that is serialised.
+absl::Status ReserveLists(const Caller& caller, const Reply& reply, Form form) {
+  return form == Form::kList ? caller.memory.Grow(2 * MostBytes(reply, form)) : absl::OkStatus();
+}
+
 }  // namespace
 
 Handlers::Handlers(Engine& engine, const RpcOptions& options)
@@ -58,28 +67,34 @@ Handlers::Handlers(Engine& engine, const RpcOptions& options)
       max_message_bytes_(options.max_message_bytes),
       chunking_{
           .bytes = std::clamp<int64_t>(max_message_bytes_ - kChunkFramingBytes, 1, kChunkBytes),
-          .join_pieces = engine.Devices().front().arch != "cpu"} {}
+          .join_pieces = engine.Devices().front().arch != "cpu"},
+      upload_bytes_(options.window_bytes() + kChunksHeld * chunking_.bytes) {}
 
 // A call that has written is never failed for the size of its reply, since a failure says that
 // nothing changed. Its lists give way to bytes if need be, and its framing may pass the limit.
 absl::Status Handlers::Reduce(const v1::ReduceRequest& request, v1::ReduceResponse& response,
-                              std::stop_token stop) const {
+                              const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const codec::ReduceCall call, codec::Decode(request));
-  WF_ASSIGN_OR_RETURN(Reply reply, engine_.Reduce(call.request, std::move(stop)));
+  WF_RETURN_IF_ERROR(Permit(caller.access, call.request));
+  WF_ASSIGN_OR_RETURN(Reply reply, engine_.Reduce(call.request, caller.stop, ReserveFrom(caller)));
+  const absl::Status room = ReserveLists(caller, reply, call.result_form);
   if (Writes(call.request)) {
-    const bool fits = MostBytes(reply, call.result_form) <= max_message_bytes_;
+    const bool fits = room.ok() && MostBytes(reply, call.result_form) <= max_message_bytes_;
     codec::Encode(std::move(reply), fits ? call.result_form : Form::kBytes, response);
     return absl::OkStatus();
   }
+  WF_RETURN_IF_ERROR(room);
   codec::Encode(std::move(reply), call.result_form, response);
   return codec::CheckMessageSize("reply", response.ByteSizeLong(), max_message_bytes_);
 }
 
 std::optional<absl::Status> Handlers::ReduceIfBrief(const v1::ReduceRequest& request,
-                                                    v1::ReduceResponse& response) const {
+                                                    v1::ReduceResponse& response,
+                                                    Access access) const {
   constexpr size_t kQuickSpecBytes = 512;  // Long expressions take milliseconds to check.
   if (request.spec().ByteSizeLong() > kQuickSpecBytes) return std::nullopt;
   WF_ASSIGN_OR_RETURN(const codec::ReduceCall call, codec::Decode(request));
+  WF_RETURN_IF_ERROR(Permit(access, call.request));
   std::optional<absl::StatusOr<Reply>> answer = engine_.ReduceIfBrief(call.request);
   if (!answer) return std::nullopt;
   WF_ASSIGN_OR_RETURN(Reply reply, *std::move(answer));
@@ -89,46 +104,57 @@ std::optional<absl::Status> Handlers::ReduceIfBrief(const v1::ReduceRequest& req
 
 // A batch is not failed for the size of its reply either, because its steps' statuses must arrive.
 absl::Status Handlers::Batch(const v1::BatchRequest& request, v1::BatchResponse& response,
-                             std::stop_token stop) const {
-  WF_ASSIGN_OR_RETURN(codec::BatchCall call, codec::Decode(request));
-  WF_ASSIGN_OR_RETURN(auto steps, engine_.Batch(call.steps, std::move(stop)));
-  int64_t bytes = 0;
-  for (size_t k = 0; k < steps.size(); ++k) {
-    if (steps[k].ok()) bytes += MostBytes(*steps[k], call.result_forms[k]);
+                             const Caller& caller) const {
+  for (const v1::ReduceRequest& step : request.steps()) {
+    WF_RETURN_IF_ERROR(caller.memory.Grow(kResultBytes * (1 + step.spec().reductions_size())));
   }
-  if (bytes > max_message_bytes_) std::ranges::fill(call.result_forms, Form::kBytes);
+  WF_ASSIGN_OR_RETURN(codec::BatchCall call, codec::Decode(request));
+  for (absl::StatusOr<ReduceRequest>& step : call.steps) {
+    if (!step.ok()) continue;
+    if (absl::Status denial = Permit(caller.access, *step); !denial.ok()) step = std::move(denial);
+  }
+  WF_ASSIGN_OR_RETURN(auto steps, engine_.Batch(call.steps, caller.stop, ReserveFrom(caller)));
+  int64_t bytes = 0;
+  bool fits = true;
+  for (size_t k = 0; k < steps.size() && fits; ++k) {
+    if (!steps[k].ok()) continue;
+    bytes += MostBytes(*steps[k], call.result_forms[k]);
+    fits =
+        bytes <= max_message_bytes_ && ReserveLists(caller, *steps[k], call.result_forms[k]).ok();
+  }
+  if (!fits) std::ranges::fill(call.result_forms, Form::kBytes);
   codec::Encode(std::move(steps), call.result_forms, response);
   return absl::OkStatus();
 }
 
 absl::Status Handlers::Explain(const v1::ExplainRequest& request, v1::ExplainResponse& response,
-                               std::stop_token stop) const {
+                               const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const ExplainSpec spec, codec::Decode(request));
-  WF_ASSIGN_OR_RETURN(const Explanation explanation, engine_.Explain(spec, std::move(stop)));
+  WF_ASSIGN_OR_RETURN(const Explanation explanation, engine_.Explain(spec, caller.stop));
   response = codec::Encode(explanation);
   return codec::CheckMessageSize("reply", response.ByteSizeLong(), max_message_bytes_);
 }
 
 absl::Status Handlers::Drop(const v1::DropRequest& request, v1::DropResponse& /*response*/,
-                            std::stop_token stop) const {
+                            const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
-  return engine_.Drop(tensor, IfVersion(request), std::move(stop));
+  return engine_.Drop(tensor, IfVersion(request), caller.stop);
 }
 
 absl::Status Handlers::Reshape(const v1::ReshapeRequest& request, v1::ReshapeResponse& response,
-                               std::stop_token stop) const {
+                               const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
   WF_RETURN_IF_ERROR(codec::CheckCount("shape", request.shape_size(), kMaxRank));
   const Shape shape(request.shape().begin(), request.shape().end());
   WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      engine_.Reshape(tensor, shape, IfVersion(request), std::move(stop)));
+                      engine_.Reshape(tensor, shape, IfVersion(request), caller.stop));
   codec::Encode(info, *response.mutable_info());
   return absl::OkStatus();
 }
 
 absl::Status Handlers::RegisterRegion(const v1::RegisterRegionRequest& request,
                                       v1::RegisterRegionResponse& response,
-                                      std::stop_token /*stop*/) const {
+                                      const Caller& /*caller*/) const {
   WF_ASSIGN_OR_RETURN(const int64_t bytes, engine_.RegisterRegion(request.name()));
   response.set_bytes(bytes);
   return absl::OkStatus();
@@ -136,17 +162,19 @@ absl::Status Handlers::RegisterRegion(const v1::RegisterRegionRequest& request,
 
 absl::Status Handlers::UnregisterRegion(const v1::UnregisterRegionRequest& request,
                                         v1::UnregisterRegionResponse& /*response*/,
-                                        std::stop_token /*stop*/) const {
+                                        const Caller& /*caller*/) const {
   return engine_.UnregisterRegion(request.name());
 }
 
-absl::Status Handlers::ReduceStream(DuplexCall& call, std::stop_token stop) const {
-  CallerInflow<v1::ReduceStreamRequest, v1::ReduceStreamResponse> inflow(call, chunking_);
+absl::Status Handlers::ReduceStream(DuplexCall& call, const Caller& caller) const {
+  CallerInflow<v1::ReduceStreamRequest, v1::ReduceStreamResponse> inflow(call, chunking_,
+                                                                         caller.memory);
   WF_ASSIGN_OR_RETURN(const v1::ReduceStreamRequest header, inflow.ReadHeader());
   if (!header.has_request()) return Invalid("request: not given; the first message needs it");
   WF_ASSIGN_OR_RETURN(const codec::ReduceCall decoded, codec::Decode(header.request()));
+  WF_RETURN_IF_ERROR(Permit(caller.access, decoded.request));
   WF_ASSIGN_OR_RETURN(StreamedReply streamed,
-                      engine_.ReduceStream(decoded.request, inflow, std::move(stop)));
+                      engine_.ReduceStream(decoded.request, inflow, caller.stop));
 
   v1::ReduceStreamResponse response;
   codec::Encode(std::move(streamed.reply), Form::kStreamed, *response.mutable_response());
@@ -158,21 +186,23 @@ absl::Status Handlers::ReduceStream(DuplexCall& call, std::stop_token stop) cons
   return absl::OkStatus();
 }
 
-absl::Status Handlers::Put(DuplexCall& call, std::stop_token stop) const {
-  CallerInflow<v1::PutRequest, v1::PutResponse> inflow(call, chunking_);
+absl::Status Handlers::Put(DuplexCall& call, const Caller& caller) const {
+  CallerInflow<v1::PutRequest, v1::PutResponse> inflow(call, chunking_, caller.memory);
   WF_ASSIGN_OR_RETURN(const v1::PutRequest header, inflow.ReadHeader());
   WF_ASSIGN_OR_RETURN(const codec::PutCall put, codec::Decode(header));
   WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      engine_.Put(put.tensor, put.destination, inflow, std::move(stop)));
+                      engine_.Put(put.tensor, put.destination, inflow, caller.stop));
   v1::PutResponse response;
   codec::Encode(info, *response.mutable_info());
   return call.Write(response);
 }
 
 absl::Status Handlers::Get(const v1::GetRequest& request, DownloadCall& call,
-                           std::stop_token stop) const {
+                           const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
-  WF_ASSIGN_OR_RETURN(const Download download, engine_.Get(tensor, std::move(stop)));
+  WF_ASSIGN_OR_RETURN(const Download download, engine_.Get(tensor, caller.stop));
+  WF_RETURN_IF_ERROR(
+      caller.memory.Grow(kChunksHeld * std::min(download.elements.bytes, chunking_.bytes)));
   v1::GetResponse response;
   codec::Encode(download.info, *response.mutable_info());
   codec::Encode(Tensor{download.info.dtype, {download.shape}}, Form::kStreamed,

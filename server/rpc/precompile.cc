@@ -2,38 +2,21 @@
 
 #include <google/protobuf/util/json_util.h>
 
-#include <cerrno>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <tuple>
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "common/status.h"
 #include "proto/request_codec.h"
+#include "server/rpc/text_file.h"
 
 namespace warpfold {
 namespace {
 
 using nlohmann::json;
 using Event = json::parse_event_t;
-
-absl::StatusOr<std::string> ReadText(const std::string& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) return Invalid("cannot open it: ", std::strerror(errno));
-  if (std::filesystem::is_directory(path)) return Invalid("it is a folder, not a file");
-  std::ostringstream buffer;
-  buffer << file.rdbuf();
-  const std::string text = std::move(buffer).str();
-  if (absl::StartsWith(text, "\xff\xfe") || absl::StartsWith(text, "\xfe\xff")) {
-    return Invalid("it is UTF-16; save it as UTF-8");
-  }
-  return std::string(absl::StripPrefix(text, "\xef\xbb\xbf"));
-}
 
 // Protobuf parses one message at a time, so the file is first cut into its entries.
 absl::StatusOr<std::vector<json>> SplitEntries(const std::string& text) {
@@ -76,7 +59,7 @@ absl::StatusOr<ExplainSpec> ParseEntry(const json& entry) {
 }  // namespace
 
 absl::StatusOr<std::vector<ExplainSpec>> ReadPrecompileFile(const std::string& path) {
-  WF_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  WF_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
   WF_ASSIGN_OR_RETURN(const std::vector<json> entries, SplitEntries(text));
   std::vector<ExplainSpec> specs(entries.size());
   for (size_t k = 0; k < entries.size(); ++k) {

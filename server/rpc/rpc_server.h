@@ -1,35 +1,40 @@
 // The gRPC server: the service, health and reflection on one address.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/rpc/credentials.h"
+#include "server/rpc/options.h"
 
 namespace warpfold {
 
 class Engine;
+class ServerHealth;
 class Metrics;
 
-struct RpcOptions {
-  std::string listen = "127.0.0.1:50051";  // "host:port" or "unix:PATH". Port 0 picks a free one.
-  int max_message_bytes = 64 << 20;
-  int max_calls = 512;  // At once, not counting the quick ones: GetInfo, Stat and List.
-  int shutdown_grace_seconds = 10;
-  std::string version;
-};
-
+// Safe to share between threads.
 class RpcServer {
  public:
-  // Listens, and reports SERVING. `engine` and `metrics` must outlive the server.
+  // PrepareProcess comes first. `engine`, `metrics` and `health` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Engine& engine, Metrics& metrics,
-                                                          const RpcOptions& options);
+                                                          ServerHealth& health,
+                                                          const RpcOptions& options,
+                                                          const Credentials& credentials);
 
-  // Reports NOT_SERVING, refuses new calls, gives open ones the grace period, and cancels the rest.
+  // Cancels open calls, and waits until their work has stopped.
   ~RpcServer();
 
   // Where clients can reach it, with the port that was picked.
   const std::string& address() const;
+
+  // Refuses new calls, gives open ones `grace` to finish, and aborts the rest.
+  void Drain(std::chrono::milliseconds grace);
+
+  // Refuses new calls, and answers open ones with `why`. It does not wait.
+  void Abort(const absl::Status& why);
 
  private:
   struct Parts;

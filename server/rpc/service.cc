@@ -2,8 +2,9 @@
 
 #include <google/protobuf/arena.h>
 
-#include <stop_token>
-#include <utility>
+#include <array>
+#include <chrono>
+#include <optional>
 
 #include "common/status.h"
 #include "server/rpc/handlers.h"
@@ -37,16 +38,35 @@ using RawService =
     Api::Service>>>>>>>>>>>>>;
 // clang-format on
 
+// The largest request that may be parsed on gRPC's thread, and the largest reply that is not
+// counted.
+constexpr int64_t kBriefBytes = 32 << 10;
+
+int64_t SizeOf(const Bytes& bytes) { return static_cast<int64_t>(bytes.Length()); }
+
+// A unary call's two messages. A batch has tens of thousands of small parts, hence the arena, and
+// those of a small call fit in its first block.
+template <typename Request, typename Response>
+struct Exchange {
+  Exchange() {}  // A defaulted one would fill the block with zeros.
+
+  alignas(8) std::array<char, 3 << 10> block;
+  google::protobuf::Arena arena{block.data(), block.size()};
+  Request& request = *Request::default_instance().New(&arena);
+  Response& response = *Response::default_instance().New(&arena);
+};
+
 class Service final : public RawService {
  public:
   Service(Engine& engine, CallGate& gate, const RpcOptions& options)
       : gate_(gate), handlers_(engine, options) {}
 
   grpc::ServerUnaryReactor* Reduce(Context* context, const Bytes* in, Bytes* out) override {
-    auto* answered =
-        BriefCall::Try(gate_, Method::kReduce, *context, [&] { return ReduceIfBrief(*in, *out); });
-    return answered != nullptr ? answered
-                               : Unary(Method::kReduce, &Handlers::Reduce, context, in, out);
+    if (SizeOf(*in) <= kBriefBytes) {
+      const absl::StatusOr<Access> access = gate_.Admit(Method::kReduce, *context);
+      if (access.ok()) return ReduceSmall(*access, context, in, out);
+    }
+    return Unary(Method::kReduce, &Handlers::Reduce, context, in, out);
   }
   UnaryCall* Batch(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(Method::kBatch, &Handlers::Batch, context, in, out);
@@ -83,49 +103,71 @@ class Service final : public RawService {
   }
   DownloadCall* Get(Context* context, const Bytes* in) override {
     auto* call = new DownloadCall(gate_, Method::kGet, *context);
-    call->Start([=, this](std::stop_token stop) {
+    call->Start(SizeOf(*in), [=, this](const Caller& caller) {
       v1::GetRequest request;
-      WF_RETURN_IF_ERROR(wire::Parse(*in, request));
-      return handlers_.Get(request, *call, std::move(stop));
+      WF_RETURN_IF_ERROR(wire::Parse(*in, request, &caller.memory));
+      return handlers_.Get(request, *call, caller);
     });
     return call;
   }
 
  private:
-  // `Stop` is std::stop_token if the handler may wait, and nothing if it is quick.
-  template <typename Request, typename Response, typename... Stop>
+  // `MayWait` is Caller if the handler may wait, and nothing if it is quick.
+  template <typename Request, typename Response, typename... MayWait>
   UnaryCall* Unary(Method method,
-                   absl::Status (Handlers::*handler)(const Request&, Response&, Stop...) const,
+                   absl::Status (Handlers::*handler)(const Request&, Response&, const MayWait&...)
+                       const,
                    Context* context, const Bytes* in, Bytes* out) {
-    constexpr Pace kPace = sizeof...(Stop) == 0 ? Pace::kQuick : Pace::kMayWait;
-    auto* call = new UnaryCall(gate_, method, *context);
-    call->Start(kPace, [=, this]([[maybe_unused]] const std::stop_token& stop) {
-      google::protobuf::Arena arena;  // A batch has tens of thousands of small parts.
-      Request& request = *Request::default_instance().New(&arena);
-      Response& response = *Response::default_instance().New(&arena);
-      WF_RETURN_IF_ERROR(wire::Parse(*in, request));
-      WF_RETURN_IF_ERROR((handlers_.*handler)(request, response, Stop(stop)...));
-      return wire::Serialize(response, *out);
+    constexpr Pace kPace = sizeof...(MayWait) == 0 ? Pace::kQuick : Pace::kMayWait;
+    auto* call = new UnaryCall(gate_, method, *context, *in, *out);
+    call->Start(kPace, SizeOf(*in), [=, this](const Caller& caller) {
+      Exchange<Request, Response> exchange;
+      WF_RETURN_IF_ERROR(wire::Parse(*in, exchange.request, &caller.memory));
+      WF_RETURN_IF_ERROR((handlers_.*handler)(exchange.request, exchange.response,
+                                              static_cast<const MayWait&>(caller)...));
+      if (kPace == Pace::kQuick) {  // It has changed nothing, and so can still be refused.
+        WF_RETURN_IF_ERROR(caller.memory.Grow(exchange.response.ByteSizeLong()));
+      }
+      return wire::Serialize(exchange.response, *out);
     });
     return call;
   }
 
-  std::optional<absl::Status> ReduceIfBrief(const Bytes& in, Bytes& out) const {
-    constexpr size_t kQuickMessageBytes = 32 << 10;
-    if (in.Length() > kQuickMessageBytes) return std::nullopt;
-    v1::ReduceRequest request;
-    v1::ReduceResponse response;
-    WF_RETURN_IF_ERROR(wire::Parse(in, request));
-    std::optional<absl::Status> status = handlers_.ReduceIfBrief(request, response);
-    return status && status->ok() ? wire::Serialize(response, out) : status;
+  // Most small requests are answered here, with no Call, by gRPC's default reactor: the only kind
+  // that ends without waking another thread. gRPC has few threads, which bounds their memory.
+  grpc::ServerUnaryReactor* ReduceSmall(Access access, Context* context, const Bytes* in,
+                                        Bytes* out) {
+    const auto start = std::chrono::steady_clock::now();
+    const auto exchange = std::make_shared<Exchange<v1::ReduceRequest, v1::ReduceResponse>>();
+    std::optional<absl::Status> status = wire::Parse(*in, exchange->request);
+    if (status->ok())
+      status = handlers_.ReduceIfBrief(exchange->request, exchange->response, access);
+    if (status && status->ok()) status = wire::Serialize(exchange->response, *out);
+    if (status && SizeOf(*out) <= kBriefBytes) {
+      grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+      reactor->Finish(Report({Method::kReduce, start, *status}, *context, gate_.metrics()));
+      return reactor;
+    }
+
+    auto* call = new UnaryCall(gate_, Method::kReduce, *context, *in, *out);
+    if (status) {  // The reply is large enough to count until it has left.
+      call->Start(Pace::kQuick, SizeOf(*out), [](const Caller&) { return absl::OkStatus(); });
+      return call;
+    }
+    const int64_t held = SizeOf(*in) + static_cast<int64_t>(exchange->arena.SpaceAllocated());
+    call->Start(Pace::kMayWait, held + SizeOf(*in), [=, this](const Caller& caller) {
+      WF_RETURN_IF_ERROR(handlers_.Reduce(exchange->request, exchange->response, caller));
+      return wire::Serialize(exchange->response, *out);
+    });
+    return call;
   }
 
   DuplexCall* Duplex(Method method,
-                     absl::Status (Handlers::*handler)(DuplexCall&, std::stop_token) const,
+                     absl::Status (Handlers::*handler)(DuplexCall&, const Caller&) const,
                      Context* context) {
     auto* call = new DuplexCall(gate_, method, *context);
-    call->Start(
-        [=, this](std::stop_token stop) { return (handlers_.*handler)(*call, std::move(stop)); });
+    call->Start(handlers_.upload_bytes(),
+                [=, this](const Caller& caller) { return (handlers_.*handler)(*call, caller); });
     return call;
   }
 

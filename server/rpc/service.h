@@ -5,12 +5,12 @@
 
 #include <memory>
 
-#include "server/rpc/call.h"
-#include "server/rpc/rpc_server.h"
+#include "server/rpc/gate.h"
+#include "server/rpc/options.h"
 
 namespace warpfold {
 
-inline constexpr const char* kServiceName = "warpfold.v1.WarpfoldService";
+class Engine;
 
 // `engine` and `gate` must outlive the service.
 std::unique_ptr<grpc::Service> MakeService(Engine& engine, CallGate& gate,

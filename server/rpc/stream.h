@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "common/status.h"
 #include "server/rpc/call.h"
@@ -47,12 +48,13 @@ class WritingCall : public CallAs<Reactor> {
  public:
   using CallAs<Reactor>::CallAs;
 
-  void Start(Call::Handler handler) {
-    Call::Start(Pace::kMayWait, [this, handler = std::move(handler)](std::stop_token stop) {
-      absl::Status status = handler(std::move(stop));
-      status.Update(Flush());
-      return status;
-    });
+  void Start(int64_t message_bytes, Call::Handler handler) {
+    Call::Start(Pace::kMayWait, message_bytes,
+                [this, handler = std::move(handler)](const Caller& caller) {
+                  absl::Status status = handler(caller);
+                  status.Update(Flush());
+                  return status;
+                });
   }
 
   // Waits only for the previous message. `message` can be reused at once.
@@ -66,11 +68,19 @@ class WritingCall : public CallAs<Reactor> {
     return absl::OkStatus();
   }
 
+ protected:
+  bool WaitForCaller(Pending& operation) {
+    Call::SetIdle(true);
+    const bool ok = operation.Wait();
+    Call::SetIdle(false);
+    return ok;
+  }
+
  private:
   void OnWriteDone(bool ok) override { write_.End(ok); }
 
   absl::Status Flush() {
-    return write_.Wait() ? absl::OkStatus() : absl::CancelledError("the caller has gone");
+    return WaitForCaller(write_) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
   }
 
   grpc::ByteBuffer outgoing_;
@@ -88,7 +98,7 @@ class DuplexCall final
   // Replaces `message`. False if there are no more: the caller has closed its side, or has gone.
   bool Read(grpc::ByteBuffer& message) {
     if (!std::exchange(reading_, true)) ReadAhead();
-    if (!read_.Wait()) return false;
+    if (!WaitForCaller(read_)) return false;
     message.Swap(&incoming_);
     ReadAhead();
     return true;

@@ -45,13 +45,18 @@ int ThreadPool::threads() const {
   return static_cast<int>(busy_.size() + idle_.size());
 }
 
+int ThreadPool::busy() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<int>(busy_.size());
+}
+
 void ThreadPool::Serve(Workers::iterator self) {
   pthread_setname_np(pthread_self(), "warpfold-call");  // Or it has that of a thread of gRPC's.
   std::unique_lock lock(mutex_);
   while (self->wake.wait_for(lock, patience_, [&] { return self->job || closing_; }) && self->job) {
     std::optional<Job> job = std::exchange(self->job, std::nullopt);
     lock.unlock();
-    const absl::Status outcome = job->work();
+    const absl::Status outcome = std::exchange(job->work, nullptr)();
     lock.lock();
     idle_.splice(idle_.begin(), busy_, self);
     lock.unlock();

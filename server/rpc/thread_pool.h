@@ -37,6 +37,7 @@ class ThreadPool {
   absl::Status Start(Job job);
 
   int threads() const;
+  int busy() const;
 
  private:
   struct Worker {

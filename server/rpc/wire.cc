@@ -4,6 +4,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <utility>
@@ -17,6 +18,11 @@ namespace {
 
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
+
+// In memory: a string or a sub-message, less its contents; and a number, which takes 8 bytes in a
+// list, twice that again in the smaller lists that it outgrew, and 8 more once it is decoded.
+constexpr int64_t kPartBytes = 192;
+constexpr int64_t kNumberBytes = 32;
 
 // Walks over protobuf's wire format without building anything.
 class Scanner {
@@ -49,6 +55,9 @@ class Scanner {
     return pieces;
   }
 
+  // How many it has passed, of any kind.
+  int64_t fields() const { return fields_; }
+
  private:
   enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
@@ -56,6 +65,7 @@ class Scanner {
     const uint32_t tag = in_.ReadTag();
     const auto number = static_cast<int>(tag >> 3);
     if (number == 0) return false;
+    ++fields_;
     uint64_t value = 0;
     switch (tag & 7) {
       case kVarint:
@@ -80,6 +90,7 @@ class Scanner {
 
   grpc::ProtoBufferReader reader_;
   google::protobuf::io::CodedInputStream in_;
+  int64_t fields_ = 0;
 };
 
 absl::Status Malformed(const Descriptor& type) {
@@ -87,25 +98,31 @@ absl::Status Malformed(const Descriptor& type) {
                  "; check its type, and that its strings are UTF-8");
 }
 
-// Stops at the first part past kMaxParts. No message of the API contains its own type.
-bool CountParts(Scanner& scanner, const Descriptor& type, int& parts) {
-  return scanner.ForEachField([&](const Scanner::Field& field) {
-    if (field.varint) return true;
-    if (++parts > kMaxParts) return false;
-    const FieldDescriptor* known = type.FindFieldByNumber(field.number);
-    return known == nullptr || known->message_type() == nullptr ||
-           CountParts(scanner, *known->message_type(), parts);
-  });
+int64_t CountPacked(Scanner& scanner, const FieldDescriptor& field) {
+  int64_t numbers = 0;
+  for (const std::span<const std::byte> piece : scanner.Contents()) {
+    numbers += field.type() == FieldDescriptor::TYPE_DOUBLE
+                   ? std::ssize(piece) / 8
+                   : std::ranges::count_if(piece, [](std::byte b) { return b < std::byte{0x80}; });
+  }
+  return numbers;
 }
 
-absl::Status CheckParts(grpc::ByteBuffer& bytes, const Descriptor& type) {
-  if (bytes.Length() / 2 <= kMaxParts) return absl::OkStatus();
-  Scanner scanner(bytes);
-  int parts = 0;
-  if (CountParts(scanner, type, parts)) return absl::OkStatus();
-  if (parts <= kMaxParts) return Malformed(type);
-  return absl::ResourceExhaustedError(absl::StrCat("the request has too many strings and ",
-                                                   "sub-messages; the limit is ", kMaxParts));
+struct Census {
+  int64_t parts = 0;
+  int64_t packed_numbers = 0;
+};
+
+// Stops at the first part past kMaxParts. No message of the API contains its own type.
+bool Count(Scanner& scanner, const Descriptor& type, Census& census) {
+  return scanner.ForEachField([&](const Scanner::Field& field) {
+    if (field.varint) return true;
+    if (++census.parts > kMaxParts) return false;
+    const FieldDescriptor* known = type.FindFieldByNumber(field.number);
+    if (known == nullptr) return true;
+    if (known->is_packable()) census.packed_numbers += CountPacked(scanner, *known);
+    return known->message_type() == nullptr || Count(scanner, *known->message_type(), census);
+  });
 }
 
 bool OpenChunk(Scanner& scanner, Envelope& envelope) {
@@ -122,10 +139,27 @@ bool OpenChunk(Scanner& scanner, Envelope& envelope) {
 
 }  // namespace
 
-absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
-  if (!bytes.Valid()) return Invalid("the call has no request message");
+absl::StatusOr<int64_t> ParsedBytes(const grpc::ByteBuffer& bytes, const Descriptor& type) {
   grpc::ByteBuffer shared = bytes;  // Copies references, not bytes.
-  WF_RETURN_IF_ERROR(CheckParts(shared, *message.GetDescriptor()));
+  Scanner scanner(shared);
+  Census census;
+  if (Count(scanner, type, census)) {
+    return static_cast<int64_t>(bytes.Length()) + census.parts * kPartBytes +
+           (scanner.fields() + census.packed_numbers) * kNumberBytes;
+  }
+  if (census.parts <= kMaxParts) return Malformed(type);
+  return absl::ResourceExhaustedError(absl::StrCat("the request has too many strings and ",
+                                                   "sub-messages; the limit is ", kMaxParts));
+}
+
+absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message,
+                   MessageBudget::Share* memory) {
+  if (!bytes.Valid()) return Invalid("the call has no request message");
+  if (memory != nullptr || bytes.Length() / 2 > kMaxParts) {
+    WF_ASSIGN_OR_RETURN(const int64_t needed, ParsedBytes(bytes, *message.GetDescriptor()));
+    if (memory != nullptr) WF_RETURN_IF_ERROR(memory->Grow(needed));
+  }
+  grpc::ByteBuffer shared = bytes;
   grpc::ProtoBufferReader reader(&shared);
   return message.ParseFromZeroCopyStream(&reader) ? absl::OkStatus()
                                                   : Malformed(*message.GetDescriptor());

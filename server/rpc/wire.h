@@ -6,11 +6,13 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/rpc/message_budget.h"
 
 namespace warpfold::wire {
 
@@ -18,7 +20,14 @@ namespace warpfold::wire {
 // that an empty one takes on the wire.
 inline constexpr int kMaxParts = 1 << 20;
 
-absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+// The memory that parsing and decoding `bytes` would take, found without building anything.
+absl::StatusOr<int64_t> ParsedBytes(const grpc::ByteBuffer& bytes,
+                                    const google::protobuf::Descriptor& type);
+
+// First grows `memory`, if there is one, by that much.
+absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message,
+                   MessageBudget::Share* memory = nullptr);
+
 absl::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
 
 // What one message of a caller's stream holds.

@@ -168,7 +168,7 @@ class Uploads : public Data {
 
   // The log's line for a call comes once the call has let go of everything.
   bool LogsAnEndAfter(size_t position) {
-    return Eventually([&] { return server->Log().find(" ms: ", position) != std::string::npos; });
+    return Eventually([&] { return server->Log().find("call ended", position) != std::string::npos; });
   }
 
   void ExpectRefused(const std::string& words, absl::FunctionRef<void(Upload&)> misuse) {
@@ -328,7 +328,7 @@ TEST_F(Data, ADownloadThatIsNotReadEndsWithItsCallerOrTheServer) {
   EXPECT_TRUE(EqualsJson(header.tensor(), StreamedBytes(64 * kMiB)));
   cancelled.TryCancel();
   EXPECT_EQ(first->Finish().error_code(), grpc::CANCELLED);
-  EXPECT_TRUE(server->WaitForLog("Get from"));
+  EXPECT_TRUE(server->WaitForLog("method=Get "));
 
   grpc::ClientContext stalled;
   const auto second = (*stubs)->Get(&stalled, request);

@@ -73,22 +73,24 @@ TEST(ThreadPool, FinishesItsJobsBeforeItIsDestroyed) {
   EXPECT_EQ(done, 64);
 }
 
+using PlainCall = CallAs<grpc::ServerUnaryReactor>;
+
 // Explain runs the test's handler, and GetInfo a quick one.
 class GatedService : public v1::WarpfoldService::CallbackService {
  public:
   GatedService(CallGate& gate, const Call::Handler& handler) : gate_(gate), handler_(handler) {}
 
-  UnaryCall* Explain(grpc::CallbackServerContext* context, const v1::ExplainRequest*,
+  PlainCall* Explain(grpc::CallbackServerContext* context, const v1::ExplainRequest*,
                      v1::ExplainResponse*) override {
-    auto* call = new UnaryCall(gate_, Method::kExplain, *context);
-    call->Start(Pace::kMayWait, handler_);
+    auto* call = new PlainCall(gate_, Method::kExplain, *context);
+    call->Start(Pace::kMayWait, 0, handler_);
     return call;
   }
 
-  UnaryCall* GetInfo(grpc::CallbackServerContext* context, const v1::GetInfoRequest*,
+  PlainCall* GetInfo(grpc::CallbackServerContext* context, const v1::GetInfoRequest*,
                      v1::GetInfoResponse*) override {
-    auto* call = new UnaryCall(gate_, Method::kGetInfo, *context);
-    call->Start(Pace::kQuick, [](const auto&) { return absl::OkStatus(); });
+    auto* call = new PlainCall(gate_, Method::kGetInfo, *context);
+    call->Start(Pace::kQuick, 0, [](const auto&) { return absl::OkStatus(); });
     return call;
   }
 
@@ -114,14 +116,14 @@ class CallTest : public testing::Test {
 
   std::latch entered{1};
   std::latch release{1};
-  Call::Handler handler = [this](const std::stop_token& stop) {
-    const std::stop_callback on_stop(stop, [this] { release.count_down(); });
+  Call::Handler handler = [this](const Caller& caller) {
+    const std::stop_callback on_stop(caller.stop, [this] { release.count_down(); });
     entered.count_down();
     release.wait();
     return absl::OkStatus();
   };
   Metrics metrics;
-  CallGate gate{metrics, 1};
+  CallGate gate{metrics, {.max_calls = 1}};
   GatedService service{gate, handler};
   LocalServer server{service};
   PlainStubs stubs{server.address()};

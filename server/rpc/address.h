@@ -1,0 +1,26 @@
+// Addresses to listen on: "host:port" or "unix:PATH".
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace warpfold {
+
+// Whether it is plainly a host:port that only this machine can reach. No name is looked up, so of
+// names only "localhost" is.
+bool IsLoopback(absl::string_view address);
+
+// That, or a Unix socket.
+bool IsLocal(absl::string_view address);
+
+absl::Status CheckAddressForm(absl::string_view address);
+
+// gRPC replaces whatever socket is at the path, which would cut off a running server unnoticed.
+absl::Status CheckSocketIsFree(absl::string_view address);
+
+// With the port that was picked.
+std::string WithPort(absl::string_view address, int port);
+
+}  // namespace warpfold

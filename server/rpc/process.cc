@@ -1,0 +1,62 @@
+#include "server/rpc/process.h"
+
+#include <google/protobuf/stubs/logging.h>
+#include <grpc/grpc.h>
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <string>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "server/rpc/log.h"
+
+namespace warpfold {
+namespace {
+
+// What these libraries call an error is mostly a caller's doing, such as a failed handshake.
+void LogForLibrary(const char* library, bool error, absl::string_view text) {
+  LogRationed(error ? LogLevel::kWarn : LogLevel::kInfo, library, {{"text", text}});
+}
+
+void TakeOverLibrariesLogs() {
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    LogForLibrary("grpc", entry->severity == GPR_LOG_SEVERITY_ERROR, entry->message);
+  });
+  google::protobuf::SetLogHandler([](google::protobuf::LogLevel level, const char* /*file*/,
+                                     int /*line*/, const std::string& text) {
+    LogForLibrary("protobuf", level != google::protobuf::LOGLEVEL_INFO, text);
+  });
+}
+
+// gRPC allocates each read's buffer anew. With glibc's thresholds the heap would shrink and grow
+// for every chunk, and faulting its pages in again would cost more than receiving it. Each arena
+// keeps that much spare, so a small budget allows few of them.
+void TuneAllocator(const RpcOptions& options) {
+  constexpr int kSpareBytes = 8 * kWidestWindowBytes;
+  mallopt(M_MMAP_THRESHOLD, 2 * kWidestWindowBytes);
+  mallopt(M_TRIM_THRESHOLD, kSpareBytes);
+  mallopt(M_TOP_PAD, kWidestWindowBytes);
+  const int64_t usual_arenas = int64_t{8} * std::max(1U, std::thread::hardware_concurrency());
+  mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<int64_t>(
+                           options.message_memory / kSpareBytes / 2, 1, usual_arenas)));
+}
+
+}  // namespace
+
+void PrepareProcess(const RpcOptions& options) {
+  TuneAllocator(options);
+  TakeOverLibrariesLogs();
+  // Distributions leave on this debugging aid, which takes a global lock for each of gRPC's
+  // mutexes.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Never undone: grpc_shutdown waits for a poller that sleeps for 10 s after a large reply.
+  grpc_init();
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+}
+
+}  // namespace warpfold

@@ -1,0 +1,35 @@
+// What is said of a call that has ended: in the metrics, in the log and to its caller.
+#pragma once
+
+#include <grpcpp/server_context.h>
+
+#include <chrono>
+#include <string>
+
+#include "absl/status/status.h"
+#include "server/metrics/metrics.h"
+
+namespace warpfold {
+
+// The first value of one of the caller's headers, or else empty.
+absl::string_view HeaderOf(const grpc::ServerContextBase& context, const char* name);
+
+struct Identity {
+  // Ask early: gRPC forgets the peer when its connection breaks.
+  static Identity Of(const grpc::ServerContextBase& context);
+
+  std::string peer;
+  std::string request_id;  // The caller's x-request-id if that is short and plain, or a new one.
+};
+
+struct Ending {
+  Method method;
+  std::chrono::steady_clock::time_point start;
+  absl::Status status;
+  const Identity* identity = nullptr;  // If null, it is looked up only when it is needed.
+};
+
+// Gives the status to finish the call with, so a caller who has its answer finds it counted.
+grpc::Status Report(const Ending& ending, grpc::CallbackServerContext& context, Metrics& metrics);
+
+}  // namespace warpfold

@@ -1,0 +1,28 @@
+#include "server/rpc/text_file.h"
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "common/status.h"
+
+namespace warpfold {
+
+absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return Invalid("cannot open it: ", std::strerror(errno));
+  if (std::filesystem::is_directory(path)) return Invalid("it is a folder, not a file");
+  std::string text;
+  std::getline(file, text, '\0');
+  if (absl::StartsWith(text, "\xff\xfe") || absl::StartsWith(text, "\xfe\xff")) {
+    return Invalid("it is UTF-16; save it as UTF-8");
+  }
+  if (file.bad()) return Invalid("cannot read it: ", std::strerror(errno));
+  if (!file.eof()) return Invalid("it is binary or UTF-16; it must be text in UTF-8");
+  return std::string(absl::StripPrefix(text, "\xef\xbb\xbf"));
+}
+
+}  // namespace warpfold
