@@ -25,7 +25,25 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 if(WARPFOLD_WERROR)
   add_compile_options(-Werror)
 endif()
+
+# WARPFOLD_FUZZ is the former name of WARPFOLD_SANITIZER=address.
+set(WARPFOLD_SANITIZER "" CACHE STRING
+    "With Clang: address (ASan, UBSan and libFuzzer's coverage) or thread (TSan)")
 if(WARPFOLD_FUZZ)
-  add_compile_options(-g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  set(WARPFOLD_SANITIZER address)
+endif()
+if(WARPFOLD_SANITIZER STREQUAL "address")
+  # The function check reads the bytes before a callee, which for generated code may be unmapped.
+  add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined
+                      -fno-sanitize=function -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  # Only the product's coverage guides the fuzzers.
+  set(in_tests $<PATH:IS_PREFIX,${PROJECT_SOURCE_DIR}/tests,$<TARGET_PROPERTY:SOURCE_DIR>>)
+  add_compile_options($<$<NOT:${in_tests}>:-fsanitize=fuzzer-no-link>)
   add_link_options(-fsanitize=address,undefined)
+elseif(WARPFOLD_SANITIZER STREQUAL "thread")
+  add_compile_options(-O1 -g1 -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
+elseif(WARPFOLD_SANITIZER)
+  message(FATAL_ERROR "WARPFOLD_SANITIZER is address or thread, not ${WARPFOLD_SANITIZER}")
 endif()

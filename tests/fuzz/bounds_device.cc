@@ -1,0 +1,151 @@
+#include "tests/fuzz/bounds_device.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "server/cpu/cpu_compiler.h"
+#include "tests/fuzz/target.h"
+
+#ifdef WARPFOLD_HAVE_CUDA
+#include "server/cuda/cuda_compiler.h"
+#endif
+
+namespace warpfold::fuzz {
+namespace {
+
+using Wide = __int128;
+using Sizes = std::map<Address, int64_t>;
+
+constexpr int64_t kMemoryBytes = int64_t{1} << 20;
+
+class TrackedBuffer : public Buffer {
+ public:
+  TrackedBuffer(Sizes& live, int64_t bytes) : live_(live), memory_(bytes + 1) {
+    live_[std::bit_cast<Address>(memory_.data())] = bytes;
+  }
+  ~TrackedBuffer() override { live_.erase(std::bit_cast<Address>(memory_.data())); }
+
+  Address address() const override { return std::bit_cast<Address>(memory_.data()); }
+
+ private:
+  Sizes& live_;
+  std::vector<std::byte> memory_;  // One byte longer, so that no buffer's end is another's start.
+};
+
+std::unique_ptr<Compiler> MakeCompiler([[maybe_unused]] bool host) {
+#ifdef WARPFOLD_HAVE_CUDA
+  if (!host) return std::make_unique<CudaCompiler>(cuda::Target{});
+#endif
+  return Must(MakeCpuCompiler());
+}
+
+Wide Iterations(const std::vector<Loop>& loops) {
+  Wide count = 1;
+  for (const Loop& loop : loops) count *= loop.extent;
+  return count;
+}
+
+class BoundsDevice : public Device {
+ public:
+  BoundsDevice(const std::string& name, bool host)
+      : host_(host),
+        compiler_(MakeCompiler(host)),
+        info_{name, "bounds", compiler_->arch(), kMemoryBytes, 1} {}
+
+  const DeviceInfo& info() const override { return info_; }
+  const Compiler& compiler() const override { return *compiler_; }
+  DeviceUsage usage() const override { return {.streams = 1}; }
+  int64_t usable_bytes() const override { return kMemoryBytes; }
+  bool reads_host_memory() const override { return host_; }
+
+  absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& /*task*/) override {
+    return std::make_shared<Kernel>();
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    Require(bytes >= 0 && bytes <= kMemoryBytes, "an allocation is within the budgets");
+    return std::make_unique<TrackedBuffer>(live_, bytes);
+  }
+
+  absl::Status Upload(std::span<const std::byte> host, Address to) override {
+    std::ranges::copy(host, Reach(to, 0, std::ssize(host)));
+    return absl::OkStatus();
+  }
+
+  absl::Status Download(Address from, std::span<std::byte> host) override {
+    std::copy_n(Reach(from, 0, std::ssize(host)), host.size(), host.begin());
+    return absl::OkStatus();
+  }
+
+  absl::Status Copy(Address from, Address to, int64_t bytes) override {
+    std::copy_n(Reach(from, 0, bytes), bytes, Reach(to, 0, bytes));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<StageTimes> Run(const Kernel& /*kernel*/, const Task& task,
+                                 std::span<const Address> inputs, std::span<const Address> outputs,
+                                 std::stop_token /*stop*/) override {
+    const fold::Fold& fold = task.fold;
+    const Plan& plan = task.plan;
+    Require(inputs.size() == fold.inputs().size() && outputs.size() == fold.outputs().size(),
+            "there is an address for each input and output");
+    Require(Iterations(plan.kept) == plan.outputs && Iterations(plan.reduced) == plan.length,
+            "the loops visit every element once");
+    for (size_t k = 0; k < inputs.size() && plan.length > 0; ++k) {
+      CheckOperand(plan, fold.inputs()[k].operand, fold.inputs()[k].dtype, inputs[k]);
+    }
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      CheckOperand(plan, kResultOperand, fold.outputs()[k].dtype, outputs[k]);
+    }
+    return StageTimes{};
+  }
+
+ private:
+  // Positions are linear in the loop counters, so every one lies between these two.
+  void CheckOperand(const Plan& plan, int operand, DType type, Address base) const {
+    Wide lowest = plan.origin[operand];
+    Wide highest = lowest;
+    for (const std::vector<Loop>* loops : {&plan.kept, &plan.reduced}) {
+      for (const Loop& loop : *loops) {
+        const Wide span = Wide{loop.extent - 1} * loop.strides[operand];
+        (span < 0 ? lowest : highest) += span;
+      }
+    }
+    Require(highest <= INT32_MAX || !FitsInt32(plan), "32-bit positions do not overflow");
+    Require(host_ || base % 16 == 0, "a kernel's addresses are aligned");
+    Reach(base, lowest * SizeOf(type), (highest + 1) * SizeOf(type));
+  }
+
+  // Checks that the bytes from `base + begin` to `base + end` are all in `base`'s own allocation.
+  std::byte* Reach(Address base, Wide begin, Wide end) const {
+    auto* const pointer = std::bit_cast<std::byte*>(base);
+    if (begin == end) return pointer;
+    if (auto next = live_.upper_bound(base); next != live_.begin()) {
+      const auto [start, size] = *--next;
+      if (const Wide at = base - start; at <= size) {
+        Require(at + begin >= 0 && at + end <= size, "an access stays within its buffer");
+        return pointer;
+      }
+    }
+    Require(host_ && begin >= 0 && end <= kMemoryBytes, "an access is to memory that exists");
+    touched_.assign(pointer, pointer + end);
+    return pointer;
+  }
+
+  const bool host_;
+  const std::unique_ptr<Compiler> compiler_;
+  const DeviceInfo info_;
+  Sizes live_;
+  mutable std::vector<std::byte> touched_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeBoundsDevice(const std::string& name, bool reads_host_memory) {
+  return std::make_unique<BoundsDevice>(name, reads_host_memory);
+}
+
+}  // namespace warpfold::fuzz
