@@ -1,0 +1,134 @@
+#include "tests/concurrency/fake_device.h"
+
+#include <algorithm>
+#include <bit>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "common/status.h"
+#include "tests/fold/interpreter.h"
+
+namespace warpfold::test {
+namespace {
+
+std::byte* At(Address base, int64_t position = 0, DType type = DType::kU8) {
+  return std::bit_cast<std::byte*>(base) + position * SizeOf(type);
+}
+
+struct FakeBuffer : Buffer {
+  FakeBuffer(Gauge& gauge, int64_t bytes) : gauge(gauge), memory(bytes) { gauge.Add(bytes); }
+  ~FakeBuffer() override { gauge.Add(-std::ssize(memory)); }
+  Address address() const override { return std::bit_cast<Address>(memory.data()); }
+
+  Gauge& gauge;
+  std::vector<std::byte> memory;
+};
+
+struct FakeKernel : Kernel {
+  FakeKernel(Gauge& gauge, std::string key) : gauge(gauge), key(std::move(key)) { gauge.Add(1); }
+  ~FakeKernel() override { gauge.Add(-1); }
+
+  Gauge& gauge;
+  std::string key;
+};
+
+// The elements of one output, made dense.
+Tensor Gather(const Plan& plan, const Positions& first, const fold::Input& input, Address base) {
+  Tensor dense = {input.dtype};
+  for (int64_t k = 0; k < plan.length; ++k) {
+    Positions at = first;
+    Advance(plan.reduced, k, at);
+    dense.bytes.append(reinterpret_cast<char*>(At(base, at[input.operand], input.dtype)),
+                       SizeOf(input.dtype));
+  }
+  return dense;
+}
+
+class FakeDevice : public Device, public Compiler {
+ public:
+  explicit FakeDevice(DeviceGauges& gauges) : gauges_(gauges) {}
+
+  std::string arch() const override { return info_.arch; }
+  Outline Describe(const Task& task) const override { return {"fake", 1, 1, 1, task.fold.key()}; }
+  std::vector<Explanation::Argument> Arguments(const Task& task) const override {
+    return FoldArguments(task.fold);
+  }
+  absl::StatusOr<std::string> List(const Task& /*task*/, Listing /*listing*/) const override {
+    return "";
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  const Compiler& compiler() const override { return *this; }
+  DeviceUsage usage() const override { return {1, 0, gauges_.bytes.value()}; }
+  int64_t usable_bytes() const override { return info_.memory_bytes; }
+  bool reads_host_memory() const override { return true; }
+
+  absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
+    std::this_thread::yield();  // Lets others ask for the same kernel meanwhile.
+    return std::make_shared<FakeKernel>(gauges_.kernels, task.fold.key());
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    return std::make_unique<FakeBuffer>(gauges_.bytes, bytes);
+  }
+
+  absl::Status Upload(std::span<const std::byte> host, Address to) override {
+    return Copy(std::bit_cast<Address>(host.data()), to, std::ssize(host));
+  }
+
+  absl::Status Download(Address from, std::span<std::byte> host) override {
+    return Copy(from, std::bit_cast<Address>(host.data()), std::ssize(host));
+  }
+
+  absl::Status Copy(Address from, Address to, int64_t bytes) override {
+    std::copy_n(At(from), bytes, At(to));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
+                                 std::span<const Address> inputs, std::span<const Address> outputs,
+                                 std::stop_token stop) override {
+    if (static_cast<const FakeKernel&>(kernel).key != task.fold.key()) {
+      return absl::InternalError("the kernel is another fold's");
+    }
+    for (int64_t output = 0; output < task.plan.outputs; ++output) {
+      if (stop.stop_requested()) return absl::CancelledError("the call ended while it ran");
+      WF_RETURN_IF_ERROR(Compute(task, output, inputs, outputs));
+      if (output == 0) std::this_thread::yield();  // Lets others in while a write is half done.
+    }
+    return StageTimes{};
+  }
+
+ private:
+  static absl::Status Compute(const Task& task, int64_t output, std::span<const Address> inputs,
+                              std::span<const Address> outputs) {
+    Positions first = task.plan.origin;
+    Advance(task.plan.kept, output, first);
+    std::vector<Tensor> dense(inputs.size());
+    std::vector<TensorView> views(inputs.size());
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      dense[k] = Gather(task.plan, first, task.fold.inputs()[k], inputs[k]);
+      views[k] = dense[k].view();
+    }
+    const std::vector<Scalar> values = Interpret(task.fold, views, 0, task.plan.length);
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      const DType type = task.fold.outputs()[k].dtype;
+      WF_RETURN_IF_ERROR(
+          WriteElement(type, values[k], At(outputs[k], first[kResultOperand], type)));
+    }
+    return absl::OkStatus();
+  }
+
+  DeviceGauges& gauges_;
+  const DeviceInfo info_ = {"fake", "interpreter", "fake", int64_t{1} << 20, 1};
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeFakeDevice(DeviceGauges& gauges) {
+  return std::make_unique<FakeDevice>(gauges);
+}
+
+}  // namespace warpfold::test
