@@ -51,6 +51,7 @@ spec:
             - {name: WARPFOLD_TLS_CERT, value: /run/secrets/warpfold/tls.crt}
             - {name: WARPFOLD_TLS_KEY, value: /run/secrets/warpfold/tls.key}
             - {name: WARPFOLD_SHUTDOWN_GRACE, value: "20"}
+            - {name: WARPFOLD_LOG_FORMAT, value: json}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
