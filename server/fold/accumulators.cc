@@ -63,7 +63,7 @@ const Accumulator& Total(DType term, DType inputs) {
   static const auto& wide = Define(kPlainSum, "tile_sum(f64(x))");
   static const auto& half = Define(kPlainSum, "f64(tile_sum(x))");
   // bf16 has the range of f32, so its tiles are scaled down, exactly, out of reach of overflow.
-  static const auto& brain = Define(kPlainSum, "f64(tile_sum(x * 0.0625)) * 16");
+  static const auto& brain = Define(kPlainSum, "f64(tile_sum(fma(x, 0.0625, 0))) * 16");
   static const auto& compensated = Define(kCompensatedSum, "tile_sum(f64(x))");
   static const auto& small_integers = Define(kCompensatedSum, "f64(tile_sum(x))");
   if (term == DType::kF16) return half;
@@ -129,18 +129,26 @@ constexpr Source kDeviation = {
       shift = tile_first(f64(x));
       d = f64(x) - shift;
       s = tile_sum(d);
-      t = tile_sum(d * d);
+      t = tile_sum(fma(d, d, 0));
       mean = s / (count > 0 ? count : 1);
-      squares = t == inf && isfinite(s) ? t : t - s * mean)",
+      left = fma(-s, mean, t);
+      squares = $0)",
     .combine = R"(
       count = a.count + b.count;
       shift = a.count > 0 ? a.shift : b.shift;
       delta = (b.shift - shift) + (b.mean - a.mean);
-      step = delta * (b.count / (count > 0 ? count : 1));
+      step = delta * (b.count / (count > 1 ? count : 1));
       mean = a.mean + step;
       squares = a.squares + (b.squares + step * a.count * delta))",
     .finish = "squares",
 };
+
+// Only the squares of f64 terms can overflow.
+const Accumulator& Deviation(DType term, DType /*inputs*/) {
+  static const auto& narrow = Define(kDeviation, "left");
+  static const auto& wide = Define(kDeviation, "t == inf && isfinite(s) ? t : left");
+  return term == DType::kF64 ? wide : narrow;
+}
 
 const Accumulator& Norm(DType term, DType inputs) {
   static const auto& plain = Define({.finish = "sqrt(total(square(x)))"});
@@ -173,15 +181,15 @@ constexpr Source kPowerNorm = {
     .finish = "s == 0 ? (p > 0 ? 0 : inf) : top == 0 ? 0 : abs(top) * pow(s, 1 / f64(p))",
 };
 
-// Terms under exp(-80) cannot change a sum that is at least 1, and holding them there keeps exp on
-// its fast path.
+// Terms under exp(-80) cannot change a sum that is at least 1, and holding them there avoids slow
+// subnormal numbers. It also catches the NaN of inf - inf, after which `top` alone is the result.
 constexpr Source kLogSumExp = {
     .identity = "top = -inf; s = 0",
     .take = R"(
       v = x * 1.0;
       top = tile_max(v);
-      d = v == top ? 0 : v - top;
-      s = tile_sum(f64(exp(d > -80 ? d : -80))))",
+      d = v - top;
+      s = f64(tile_sum(exp(d > -80 ? d : -80))))",
     .combine = R"(
       top = max(a.top, b.top);
       d = a.top == b.top ? 0 : -abs(f64(a.top) - f64(b.top));
@@ -235,7 +243,7 @@ const std::vector<AccumulatorFamily>& AccumulatorFamilies() {
       {"norm", Norm},
       {"least", WF_ALWAYS(kExtreme, "min", "highest")},
       {"greatest", WF_ALWAYS(kExtreme, "max", "lowest")},
-      {"deviation", WF_ALWAYS(kDeviation)},
+      {"deviation", Deviation},
       {"power_norm", WF_ALWAYS(kPowerNorm)},
       {"log_sum_exp", WF_ALWAYS(kLogSumExp)},
       {"first_true", WF_ALWAYS(kFind, "min", "highest")},

@@ -120,8 +120,9 @@ Scalar Apply(Op op, T a, T b) {
 std::span<const MathFunction> MathFunctions() { return kMathFunctions; }
 
 bool IsLong(const Node& node) {
-  static_assert(std::string_view(kMathFunctions[0].name) == "fabs");
-  return node.op == Op::kMath ? node.slot != 0 : node.op == Op::kDiv || node.op == Op::kRem;
+  if (node.op != Op::kMath) return node.op == Op::kDiv || node.op == Op::kRem;
+  const std::string_view name = kMathFunctions[node.slot].name;
+  return name != "fabs" && name != "fma";
 }
 
 Constant Constant::Of(DType type, const Scalar& value) {

@@ -10,6 +10,9 @@ namespace {
 // The cost of code that still compiles quickly, in plain instructions.
 constexpr int kBudget = 2400;
 
+// Products that a tile adds one after another, in place of pair by pair.
+constexpr int kFusedChain = 4;
+
 template <typename Visit>
 void ForEachRoot(Draft& draft, Visit visit) {
   for (Field& field : draft.fields) {
@@ -24,6 +27,22 @@ std::vector<NodeId> PartsOf(const std::vector<Output>& outputs) {
     parts.insert(parts.end(), output.parts.begin(), output.parts.end());
   }
   return parts;
+}
+
+// What a tile has a copy of for each element.
+std::vector<NodeId> RootsOfElement(const Draft& draft) {
+  std::vector<NodeId> roots;
+  for (const Group& group : draft.groups) {
+    for (const Field& field : std::span(draft.fields).subspan(group.first, group.size)) {
+      roots.push_back(field.take);
+      if (!group.tiled) roots.push_back(field.combine);
+    }
+  }
+  return roots;
+}
+
+int CostOf(std::span<const Node> nodes, size_t fields) {
+  return static_cast<int>(nodes.size() + 4 * fields + 11 * std::ranges::count_if(nodes, IsLong));
 }
 
 // Drops the groups that no output reads, and gives each field that is left its new slot.
@@ -96,8 +115,27 @@ class TileExpander {
     return state;
   }
 
+  // Whether a sum can take in the term by a fused multiply-add. It can if the product is exact
+  // anyway, or if the term asks for that by being fma(a, b, 0).
+  bool MayFuse(const Node& term) const {
+    if (term.op == Op::kMath && term.args[2] != kNoNode) {
+      return nodes_[term.args[2]] == Node{.type = term.type};
+    }
+    return term.op == Op::kMul && term.type == DType::kF64 &&
+           std::ranges::all_of(term.operands(), [&](NodeId factor) {
+             return nodes_[factor].op == Op::kCast &&
+                    nodes_[nodes_[factor].args[0]].type == DType::kF32;
+           });
+  }
+
   NodeId Across(Op op, NodeId term, int begin, int end) {
     if (end - begin == 1) return elements_[begin](term);
+    if (op == Op::kAdd && end - begin <= kFusedChain && MayFuse(nodes_[term])) {
+      const auto factor = [&](int k) { return elements_[end - 1](nodes_[term].args[k]); };
+      const NodeId others = Across(op, term, begin, end - 1);
+      const NodeId first = factor(0);
+      return graph_.Math("fma", first, factor(1), others);
+    }
     const NodeId left = Across(op, term, begin, (begin + end) / 2);
     return graph_.Binary(op, left, Across(op, term, (begin + end) / 2, end));
   }
@@ -152,7 +190,8 @@ Fold::Fold(const Graph& graph, const Draft& draft) : draft_(draft) {
   }
   uses_index_ = std::ranges::count(nodes_, Op::kIndex, &Node::op) > 0;
   long_operations_ = static_cast<int>(std::ranges::count_if(nodes_, IsLong));
-  cost_ = static_cast<int>(nodes_.size() + 4 * fields().size()) + 11 * long_operations_;
+  cost_ = CostOf(nodes_, fields().size());
+  element_cost_ = CostOf(Extract(nodes_, RootsOfElement(draft_)).nodes, fields().size());
 
   AppendBytes(key_, nodes_, [](const Node& n) {
     return std::tuple(n.op, n.type, n.part, n.slot, n.args, n.bits);
@@ -190,7 +229,8 @@ Program Fold::Take(int tile, int narrowest_bytes) const {
 
 int Fold::AffordableTile(int wanted) const {
   int tile = 1;
-  while (2 * tile <= std::min(wanted, kMaxTile) && 2 * tile * cost_ <= kBudget) tile *= 2;
+  while (2 * tile <= std::min(wanted, kMaxTile) && 2 * tile * element_cost_ + cost_ <= kBudget)
+    tile *= 2;
   return tile;
 }
 

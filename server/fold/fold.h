@@ -102,6 +102,7 @@ class Fold {
   size_t loop_size_ = 0;
   int long_operations_ = 0;
   int cost_ = 0;
+  int element_cost_ = 0;  // The part of it that a tile repeats.
   std::string key_;
 };
 
