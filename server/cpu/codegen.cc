@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <numeric>
 
+#include "server/cpu/control_flow.h"
 #include "server/cpu/frame.h"
+#include "server/cpu/tile_order.h"
 #include "server/cpu/vector_emitter.h"
 #include "server/fold/value.h"
 
@@ -20,16 +22,18 @@ using llvm::Value;
 // Inputs may lie at any address.
 constexpr llvm::Align kUnaligned;
 
+constexpr int kLineBytes = 64;
+
 int PartsOf(DType type) { return IsComplex(type) ? 2 : 1; }
 
-class Generator {
+class Generator : private ControlFlow {
  public:
   Generator(const fold::Fold& fold, const Variant& variant, llvm::Module& module)
-      : fold_(fold),
+      : ControlFlow(module.getContext()),
+        fold_(fold),
         variant_(variant),
         lanes_(variant.lanes),
         module_(module),
-        b_(module.getContext()),
         emitter_(b_, variant.lanes),
         combine_(fold.Combine()) {}
 
@@ -42,9 +46,7 @@ class Generator {
       ReadBlock();
       variant_.form == Form::kRows ? AccumulateRows() : AccumulateColumns();
     });
-    Define("merge", [&] {
-      ForEachVector([&](Value* k) { StoreState(k, Combine(LoadState(states_, k), LoadOther(k))); });
-    });
+    Define("merge", [&] { ForEachVector([&](Value* k) { JoinInto(k, LoadOther(k)); }); });
     Define("halve", [&] {
       if (variant_.form == Form::kRows) ForEachVector([&](Value* k) { Halve(k); });
     });
@@ -57,7 +59,7 @@ class Generator {
     Value* output;
     Value* depth;
     Value* last = nullptr;
-    Value* gap = nullptr;  // For a whole tile: the depth from each of its streams to the next.
+    Value* gap = nullptr;  // For a tile of columns: the depth from each of its streams to the next.
   };
 
   struct Strides {
@@ -65,7 +67,6 @@ class Generator {
     Value* along = nullptr;
   };
 
-  Value* Int(int64_t value) { return b_.getInt64(value); }
   Value* Splat(Value* value) { return b_.CreateVectorSplat(lanes_, value); }
   Value* RoundDown(Value* value, int to) {
     return b_.CreateSub(value, b_.CreateURem(value, Int(to)));
@@ -108,54 +109,6 @@ class Generator {
     }
     body();
     b_.CreateRetVoid();
-  }
-
-  // for (k = begin; k < end; k += step) carried = body(k, carried);
-  Values For(Value* begin, Value* end, int step, const Values& initial,
-             const std::function<Values(Value*, const Values&)>& body) {
-    llvm::BasicBlock* before = b_.GetInsertBlock();
-    const auto block = [&](const char* name) {
-      return llvm::BasicBlock::Create(b_.getContext(), name, before->getParent());
-    };
-    llvm::BasicBlock* loop = block("loop");
-    llvm::BasicBlock* after = block("after");
-    b_.CreateCondBr(b_.CreateICmpSLT(begin, end), loop, after);
-
-    const auto phis = [&](const Values& from_before) {
-      Values nodes;
-      for (Value* value : from_before) {
-        llvm::PHINode* phi = b_.CreatePHI(value->getType(), 2);
-        phi->addIncoming(value, before);
-        nodes.push_back(phi);
-      }
-      return nodes;
-    };
-    b_.SetInsertPoint(loop);
-    const Values counter = phis({begin});
-    const Values carried = phis(initial);
-    const Values next = body(counter[0], carried);
-    Value* stepped = b_.CreateNSWAdd(counter[0], Int(step));
-    llvm::BasicBlock* latch = b_.GetInsertBlock();
-    b_.CreateCondBr(b_.CreateICmpSLT(stepped, end), loop, after);
-
-    b_.SetInsertPoint(after);
-    Values results = phis(initial);
-    const auto close = [&](const Values& nodes, const Values& from_latch) {
-      for (size_t k = 0; k < nodes.size(); ++k) {
-        llvm::cast<llvm::PHINode>(nodes[k])->addIncoming(from_latch[k], latch);
-      }
-    };
-    close(counter, {stepped});
-    close(carried, next);
-    close(results, next);
-    return results;
-  }
-
-  void For(Value* begin, Value* end, int step, const std::function<void(Value*)>& body) {
-    For(begin, end, step, {}, [&](Value* k, const Values&) {
-      body(k);
-      return Values();
-    });
   }
 
   void ForEachVector(const std::function<void(Value*)>& body) { For(Int(0), count_, lanes_, body); }
@@ -262,24 +215,23 @@ class Generator {
     return variant_.form == Form::kRows ? strides.along : strides.across;
   }
 
-  // The depth that one vector covers.
-  int VectorDepth() const { return variant_.form == Form::kRows ? lanes_ : 1; }
-
-  // The elements of a tile that lie together in each of its streams.
+  // The rows of a tile of columns that lie together in each of its streams.
   int RunLength() const { return variant_.tile / variant_.streams; }
 
   // How much deeper than its first element a tile has element `position`, an i32 or a vector of
-  // them.
-  Value* DepthOf(Value* position, const Place& place) {
-    const auto alike = [&](Value* n) { return position->getType()->isVectorTy() ? Splat(n) : n; };
+  // them, times `scale`.
+  Value* DepthOf(Value* position, const Place& place, Value* scale) {
     const auto times = [&](Value* count, Value* depth) {
-      return b_.CreateMul(b_.CreateZExt(count, alike(depth)->getType()), alike(depth));
+      depth = b_.CreateMul(depth, scale);
+      if (position->getType()->isVectorTy()) depth = Splat(depth);
+      return b_.CreateMul(b_.CreateZExt(count, depth->getType()), depth);
     };
-    if (place.gap == nullptr || variant_.streams == 1) return times(position, Int(VectorDepth()));
+    if (variant_.form == Form::kRows) return times(position, Int(lanes_));
+    if (place.gap == nullptr || variant_.streams == 1) return times(position, Int(1));
     if (RunLength() == 1) return times(position, place.gap);
     Value* run = llvm::ConstantInt::get(position->getType(), RunLength());
     return b_.CreateAdd(times(b_.CreateUDiv(position, run), place.gap),
-                        times(b_.CreateURem(position, run), Int(VectorDepth())));
+                        times(b_.CreateURem(position, run), Int(1)));
   }
 
   Value* TileAddress(int slot, const Place& place) {
@@ -290,22 +242,26 @@ class Generator {
     return Offset(bases_[slot], elements, SizeOf(input.dtype));
   }
 
+  Value* ElementAddress(const Node& node, Place place) {
+    place.depth = b_.CreateAdd(place.depth, DepthOf(b_.getInt32(node.element), place, Int(1)));
+    return TileAddress(node.slot, place);
+  }
+
   Value* LoadInput(const Node& node, const Place& place) {
     const fold::Input& input = fold_.inputs()[node.slot];
     const Access access = variant_.access[input.operand];
     Strides& strides = strides_[input.operand];
     const int size = SizeOf(input.dtype);
     const int parts = PartsOf(input.dtype);
-    Value* tile = TileAddress(node.slot, place);
     const auto load = [&](Value* address, int vectors) {
       return b_.CreateAlignedLoad(emitter_.VectorType(node.type, vectors), address, kUnaligned);
     };
     if (access == Access::kInterleaved && place.last == nullptr) {
       const int row = variant_.tile * parts;
-      return EveryNth(load(tile, row), node.element * parts + node.part, row);
+      return EveryNth(load(TileAddress(node.slot, place), row), node.element * parts + node.part,
+                      row);
     }
-    Value* deeper = DepthOf(b_.getInt32(node.element), place);
-    Value* first = Offset(tile, b_.CreateMul(deeper, strides.along), size);
+    Value* first = ElementAddress(node, place);
     if (access == Access::kContiguous && place.last == nullptr) {
       return parts == 1 ? load(first, 1) : EveryNth(load(first, parts), node.part, parts);
     }
@@ -343,90 +299,124 @@ class Generator {
           start,
           b_.CreateAlignedLoad(indices, Offset(index_offsets_, place.output, 8), kUnaligned));
     }
-    return b_.CreateAdd(start, b_.CreateMul(DepthOf(position, place), Splat(stride)));
+    return b_.CreateAdd(start, DepthOf(position, place, stride));
   }
 
-  // A long tile fills the CPU's window of instructions, so the loads of a single stream no longer
-  // run ahead of the arithmetic by themselves.
-  void Prefetch(const Place& place) {
-    constexpr int kAheadBytes = 4096;
-    constexpr int kLineBytes = 64;
-    for (int slot = 0; slot < std::ssize(fold_.inputs()); ++slot) {
-      const fold::Input& input = fold_.inputs()[slot];
-      if (variant_.access[input.operand] != Access::kContiguous) continue;
-      Value* tile = TileAddress(slot, place);
-      for (int at = 0; at < variant_.tile * lanes_ * SizeOf(input.dtype); at += kLineBytes) {
-        b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-                           {Offset(tile, Int(kAheadBytes + at), 1), /*write=*/b_.getInt32(0),
-                            /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
-      }
-    }
-  }
-
-  // `state` with the tile at `place` joined in.
-  Values Absorb(const Values& state, int tile, const Place& place) {
+  // The state of the tile at `place`. `before_load` is called for each element of each input.
+  Values Take(int tile, const Place& place,
+              const std::function<void(const Node&)>& before_load = nullptr) {
     const bool bytes = std::ranges::all_of(fold_.inputs(), [](const fold::Input& input) {
       return SizeOf(input.dtype) <= 2 && !IsFloat(input.dtype);
     });
-    return Combine(
-        state, Emit(fold_.Take(tile, bytes ? 2 : 4), [&](const Node& node, Value* position) {
-          return node.op == Op::kInput ? LoadInput(node, place) : IndexOf(position, place);
-        }));
+    return Emit(InElementOrder(fold_.Take(tile, bytes ? 2 : 4), tile),
+                [&](const Node& node, Value* position) {
+                  if (node.op != Op::kInput) return IndexOf(position, place);
+                  if (before_load && node.part == 0) before_load(node);
+                  return LoadInput(node, place);
+                });
   }
 
-  // Takes one row from each of several parts of the block at a time, so each part is one stream.
-  void AccumulateRows() {
-    Value* part = b_.CreateUDiv(count_, Int(variant_.rows));
-    For(Int(0), part, 1, [&](Value* first) {
-      Values outputs;
-      for (int k = 0; k < variant_.rows; ++k)
-        outputs.push_back(b_.CreateAdd(first, b_.CreateMul(part, Int(k))));
-      AddRows(outputs);
+  void JoinInto(Value* k, const Values& state) {
+    StoreState(k, Combine(LoadState(states_, k), state));
+  }
+
+  // The bytes that one vector of an input spans, or 0 if its lanes are not close together.
+  int VectorBytes(int slot) const {
+    const fold::Input& input = fold_.inputs()[slot];
+    const Access access = variant_.access[input.operand];
+    if (access == Access::kBroadcast || access == Access::kStrided) return 0;
+    return lanes_ * SizeOf(input.dtype) * (access == Access::kAlternate ? 2 : 1);
+  }
+
+  // Visits the lines of a tile, if it were in one piece, that start within the node's vector.
+  void ForEachLineOf(const Node& node, const std::function<void(int)>& visit) const {
+    const int bytes = VectorBytes(node.slot);
+    for (int at = node.element * bytes; at < (node.element + 1) * bytes; ++at) {
+      if (at % kLineBytes == 0) visit(at / kLineBytes);
+    }
+  }
+
+  void Prefetch(Value* address, int ahead_bytes) {
+    b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                       {Offset(address, Int(ahead_bytes), 1), /*write=*/b_.getInt32(0),
+                        /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+  }
+
+  // Streams take turns a tile at a time, but memory is fastest when asked for one line of each in
+  // rotation. So for each line that it reads, a turn asks for the next line of that rotation, a
+  // little more than one tile ahead. Further ahead, the requests would only wait for each other.
+  void PrefetchInRotation(const Node& node, Value* turn, const std::vector<Place>& streams) {
+    const int tile_bytes = VectorBytes(node.slot) * variant_.tile;
+    const int share = tile_bytes / variant_.streams;
+    if (share < kLineBytes) return;
+    const int ahead_bytes = tile_bytes + 8 * kLineBytes / variant_.streams;
+    ForEachLineOf(node, [&](int line) {
+      Prefetch(Offset(TileAddress(node.slot, streams[line % variant_.streams]), turn, share),
+               ahead_bytes + line / variant_.streams * kLineBytes);
     });
-    if (variant_.rows == 1) return;
-    For(RoundDown(count_, variant_.rows), count_, 1, [&](Value* output) { AddRows({output}); });
+  }
+
+  // With rows in step, each comes from another part of the block, and the few left over go last.
+  void AccumulateRows() {
+    const int together = variant_.rows_in_step ? variant_.streams : 1;
+    Value* part = b_.CreateUDiv(count_, Int(together));
+    Value* groups = b_.CreateUDiv(b_.CreateAdd(count_, Int(together - 1)), Int(together));
+    For(Int(0), groups, 1, [&](Value* group) {
+      Value* left_over = b_.CreateICmpEQ(group, part);
+      Value* first = b_.CreateSelect(left_over, RoundDown(count_, together), group);
+      Value* apart = b_.CreateSelect(left_over, Int(1), part);
+      Value* rows = b_.CreateSelect(left_over, b_.CreateSub(count_, first), Int(together));
+      Value* tiles_end = variant_.tile == 1 ? Int(0) : RoundDown(depth_, variant_.tile * lanes_);
+      if (variant_.tile > 1) AddTiles(first, apart, rows, tiles_end);
+      For(Int(0), rows, 1,
+          [&](Value* k) { AddRowEnd(b_.CreateAdd(first, b_.CreateMul(k, apart)), tiles_end); });
+    });
+  }
+
+  // Adds `rows` rows, `apart` outputs from each other, down to `tiles_end`.
+  void AddTiles(Value* first, Value* apart, Value* rows, Value* tiles_end) {
+    const int span = variant_.tile * lanes_;
+    const int parts = variant_.rows_in_step ? 1 : variant_.streams;
+    Value* part = RoundDown(
+        b_.CreateUDiv(b_.CreateAdd(tiles_end, Int((parts - 1) * span)), Int(parts)), span);
+    For(Int(0), part, span, [&](Value* depth) {
+      const auto stream = [&](Value* k) {
+        return variant_.rows_in_step ? Place{b_.CreateAdd(first, b_.CreateMul(k, apart)), depth}
+                                     : Place{first, b_.CreateAdd(depth, b_.CreateMul(k, part))};
+      };
+      std::vector<Place> streams(variant_.streams);
+      for (int k = 0; k < variant_.streams; ++k) streams[k] = stream(Int(k));
+
+      For(Int(0), variant_.rows_in_step ? rows : Int(parts), 1, [&](Value* turn) {
+        const Place place = stream(turn);
+        If(b_.CreateICmpSLT(place.depth, tiles_end), [&] {
+          JoinInto(b_.CreateMul(place.output, Int(lanes_)),
+                   Take(variant_.tile, place,
+                        [&](const Node& node) { PrefetchInRotation(node, turn, streams); }));
+        });
+      });
+    });
   }
 
   // A row ends with the vector that ends where it does, less the lanes that were already taken.
   // That vector may start before the block, but the schedule sees that it starts within the row.
-  void AddRows(const Values& outputs) {
-    // The rows' states are carried end to end.
-    Values states(outputs.size() * fold_.fields().size());
-    const auto each = [&](const Values& before,
-                          const std::function<Values(Value*, const Values&)>& step) {
-      Values after;
-      for (Value* output : outputs) {
-        const auto own = before.begin() + std::ssize(after);
-        const Values state = step(output, {own, own + std::ssize(fold_.fields())});
-        after.insert(after.end(), state.begin(), state.end());
-      }
-      return after;
-    };
-    const auto slot = [&](Value* output) { return b_.CreateMul(output, Int(lanes_)); };
+  void AddRowEnd(Value* output, Value* from) {
+    Value* slot = b_.CreateMul(output, Int(lanes_));
+    StoreState(
+        slot,
+        For(from, depth_, lanes_, LoadState(states_, slot), [&](Value* depth, const Values& state) {
+          Value* start = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth,
+                                                  b_.CreateSub(depth_, Int(lanes_)));
+          Value* fresh = b_.CreateICmpSGE(LaneNumbers(), Splat(b_.CreateSub(depth, start)));
+          return Where(fresh, Combine(state, Take(1, {output, start})), state);
+        }));
+  }
 
-    states = each(states,
-                  [&](Value* output, const Values&) { return LoadState(states_, slot(output)); });
-    Value* tiles_end = variant_.tile == 1 ? Int(0) : RoundDown(depth_, variant_.tile * lanes_);
-    if (variant_.tile > 1) {
-      Value* gap = b_.CreateUDiv(tiles_end, Int(variant_.streams));
-      states = For(Int(0), gap, RunLength() * lanes_, states, [&](Value* depth, const Values& all) {
-        return each(all, [&](Value* output, const Values& state) {
-          if (variant_.streams == 1 && outputs.size() == 1) Prefetch({output, depth});
-          return Absorb(state, variant_.tile, {.output = output, .depth = depth, .gap = gap});
-        });
-      });
-    }
-    states = For(tiles_end, depth_, lanes_, states, [&](Value* depth, const Values& all) {
-      Value* start =
-          b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth, b_.CreateSub(depth_, Int(lanes_)));
-      Value* fresh = b_.CreateICmpSGE(LaneNumbers(), Splat(b_.CreateSub(depth, start)));
-      return each(all, [&](Value* output, const Values& state) {
-        return Where(fresh, Absorb(state, 1, {output, start}), state);
-      });
-    });
-    each(states, [&](Value* output, const Values& state) {
-      StoreState(slot(output), state);
-      return state;
+  void PrefetchShortRows(const Node& node, const Place& place) {
+    constexpr int kAheadBytes = 2048;
+    if (variant_.access[fold_.inputs()[node.slot].operand] != Access::kInterleaved) return;
+    ForEachLineOf(node, [&](int line) {
+      Prefetch(TileAddress(node.slot, place), kAheadBytes + line * kLineBytes);
     });
   }
 
@@ -436,7 +426,8 @@ class Generator {
     const auto sweep = [&](int tile, Value* depth, Value* gap) {
       For(Int(0), vectors_end, lanes_, [&](Value* output) {
         const Place place = {.output = output, .depth = depth, .gap = gap};
-        StoreState(output, Absorb(LoadState(states_, output), tile, place));
+        JoinInto(output,
+                 Take(tile, place, [&](const Node& node) { PrefetchShortRows(node, place); }));
       });
     };
     Value* tiles_end = RoundDown(depth_, variant_.tile);
@@ -450,7 +441,7 @@ class Generator {
       Value* last = b_.CreateSub(b_.CreateSub(count_, output), Int(1));
       const Values before = LoadState(states_, output);
       const Values after = For(Int(0), depth_, 1, before, [&](Value* depth, const Values& state) {
-        return Absorb(state, 1, {output, depth, last});
+        return Combine(state, Take(1, {output, depth, last}));
       });
       StoreState(output, Where(b_.CreateICmpSLE(LaneNumbers(), Splat(last)), after, before));
     });
@@ -460,7 +451,6 @@ class Generator {
   const Variant variant_;
   const int lanes_;
   llvm::Module& module_;
-  llvm::IRBuilder<> b_;
   VectorEmitter emitter_;
   const fold::Program combine_;
 

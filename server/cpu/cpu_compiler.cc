@@ -14,8 +14,9 @@ class CpuCompiler : public Compiler {
   Outline Describe(const Task& task) const override {
     const cpu::Schedule schedule = cpu::MakeSchedule(task);
     const cpu::Variant& variant = schedule.variant;
-    std::string key = absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ",
-                                   variant.tile, " ", variant.streams, " ", variant.rows, " ");
+    std::string key =
+        absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ", variant.tile,
+                     " ", variant.streams, " ", variant.rows_in_step, " ");
     for (const cpu::Access access : variant.access) absl::StrAppend(&key, static_cast<int>(access));
     return {schedule.strategy, schedule.strips * schedule.slices, variant.lanes, schedule.slices,
             key + task.fold.key()};

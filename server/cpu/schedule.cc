@@ -14,6 +14,9 @@ constexpr int kVectorBytes = 32;
 
 constexpr int64_t kBlockElements = 1 << 16;  // Enough work to hide the cost of a call or a task.
 constexpr int64_t kStripStates = 2048;       // A field of a strip stays in the first-level cache.
+constexpr int64_t kLargestBlock = 1 << 20;
+constexpr int64_t kFewestBlocks = 64;
+constexpr size_t kFewFields = 8;
 constexpr int64_t kWantedTasks = 256;
 constexpr int64_t kSliceDepth = 128;        // Elements that repay storing and merging one state.
 constexpr int64_t kLongestChain = 1 << 19;  // Additions that keep an f64 sum within 1e-10.
@@ -21,11 +24,10 @@ constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for
 constexpr int64_t kLongRow =
     128;  // Vectors in a row that leave little over after the largest tiles.
 
-// Along rows, streams pay only for folds that wait for memory, and only if each is a page or more.
 constexpr int kColumnStreams = 8;
 constexpr int kRowStreams = 4;
-constexpr int64_t kStreamVectors = 128;
-constexpr size_t kLightFold = 28;  // Nodes.
+constexpr int64_t kStreamVectors = 128;  // Parts of a row pay only if each is a page or more.
+constexpr size_t kLightFold = 28;        // Nodes.
 
 constexpr int64_t kPartialFields = 1 << 19;  // Words of states that wait to be merged: 4 MiB.
 
@@ -76,7 +78,7 @@ class Chooser {
     // Strided lanes share cache lines with the next row's, so such rows stay together.
     const bool may_spread = std::ranges::count(variant.access, Access::kStrided) == 0;
     if (form == Form::kRows) {
-      ShapeRows(variant, across, along, may_spread && fold_.loop_size() <= kLightFold);
+      ShapeRows(variant, across, along, may_spread);
     } else if (form != Form::kShortRows && may_spread) {
       variant.streams = std::min(variant.tile, kColumnStreams);
     }
@@ -84,14 +86,16 @@ class Chooser {
   }
 
  private:
-  void ShapeRows(Variant& variant, const Loop& across, const Loop& along, bool spread) const {
-    if (spread && across.extent >= kRowStreams) {
-      variant.rows = kRowStreams;
-      return;
+  void ShapeRows(Variant& variant, const Loop& across, const Loop& along, bool may_spread) const {
+    // Long tiles combine less often, but short ones read more evenly.
+    if (along.extent >= kLongRow * lanes_ && fold_.loop_size() > kLightFold) {
+      variant.tile = fold_.AffordableTile(fold::kMaxTile);
     }
-    if (along.extent >= kLongRow * lanes_) variant.tile = fold_.AffordableTile(fold::kMaxTile);
-    if (spread && along.extent >= kStreamVectors * kRowStreams * lanes_)
+    if (!may_spread) return;
+    variant.rows_in_step = across.extent >= kRowStreams && along.extent < kBlockElements;
+    if (variant.rows_in_step || along.extent >= kStreamVectors * kRowStreams * lanes_) {
       variant.streams = kRowStreams;
+    }
   }
 
   static Access AccessOf(Form form, const Loop& across, const Loop& along, int operand) {
@@ -155,28 +159,30 @@ class Chooser {
   int tile_;
 };
 
-void SizeBlocks(Schedule& s, bool strided, size_t fields) {
+void SizeBlocks(Schedule& s, bool strided, const Task& task) {
+  // Streams gather speed with their length, so their blocks are as large as still leaves enough.
+  const int64_t share = task.plan.outputs * task.plan.length / kFewestBlocks;
+  const int64_t elements =
+      s.variant.streams > 1 ? PowerOfTwoIn(share, kBlockElements, kLargestBlock) : kBlockElements;
   const int64_t tile = s.variant.tile;
   const int64_t lanes = s.variant.lanes;
   if (s.variant.form == Form::kRows) {
     s.copies = lanes;
     // Strided rows share cache lines with their neighbours, and short blocks find them still
     // cached.
-    s.block_depth = strided ? 2048 : kBlockElements;
+    s.block_depth = strided ? 2048 : elements;
     const int64_t depth = std::min(s.along.extent, s.block_depth);
-    s.block_outputs =
-        std::min({kBlockElements / depth * s.variant.rows, kStripStates / lanes, s.across.extent});
+    s.block_outputs = std::min({elements / depth, kStripStates / lanes, s.across.extent});
     return;
   }
   if (s.variant.form == Form::kThinColumns) {
     s.copies = std::max(lanes, PowerOfTwoIn(64 / s.across.extent, 1, 64));
   }
   // A small state can come from the second-level cache, which buys longer streams.
-  const bool wide = s.variant.streams > 1 && fields <= 2;
+  const bool wide = s.variant.streams > 1 && task.fold.fields().size() <= kFewFields;
   s.block_outputs =
       std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates * (wide ? 4 : 1));
-  // Streams need a deep block. An odd number of tiles keeps them out of each other's cache sets.
-  const int64_t elements = s.variant.streams > 1 ? 4 * kBlockElements : kBlockElements;
+  // An odd number of tiles keeps the streams out of each other's cache sets.
   s.block_depth = (CeilDiv(elements / s.block_outputs, tile * s.copies) | 1) * tile * s.copies;
 }
 
@@ -198,7 +204,7 @@ std::pair<int64_t, int64_t> StepByBlocks(std::vector<Loop>& loops, size_t level,
 int64_t Slices(const Schedule& s, const Task& task) {
   const int64_t length = task.plan.length;
   const int64_t fields = s.block_outputs * s.copies * std::ssize(task.fold.fields());
-  const int64_t tasks = std::min(kWantedTasks, kPartialFields / fields);
+  const int64_t tasks = PowerOfTwoIn(kPartialFields / fields, 1, kWantedTasks);
   return std::max<int64_t>(1,
                            std::min({tasks / s.strips, s.steps, length / (kSliceDepth * s.copies),
                                      length * s.block_outputs / kBlockElements}));
@@ -232,7 +238,7 @@ Schedule MakeSchedule(const Task& task) {
   const bool strided = s.variant.access[plan.primary] == Access::kStrided;
   const bool dense = !strided && s.variant.access[plan.primary] != Access::kAlternate;
   s.strategy = dense ? kStrategies[static_cast<size_t>(choice.form)] : "strided";
-  SizeBlocks(s, strided, task.fold.fields().size());
+  SizeBlocks(s, strided, task);
   std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
   std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);
   s.slices = Slices(s, task);

@@ -28,11 +28,11 @@ struct Variant {
   int lanes = 0;
   int tile = 0;
 
-  // A tile takes its elements from this many distant parts of a block. A core fetches several
-  // sequential streams faster than one, and far faster than it fetches short rows in turn.
+  // A block is read at this many distant places in step. A core fetches several sequential streams
+  // half as fast again as one, and far faster than it fetches short rows in turn.
   int streams = 1;
 
-  int rows = 1;  // kRows: so many distant rows are read in step, to the same end.
+  bool rows_in_step = false;  // kRows: each stream has a row of its own, and not a part of one.
   std::array<Access, kMaxInputs> access = {};
 };
 

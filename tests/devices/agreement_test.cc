@@ -155,6 +155,19 @@ TEST(Tails, SmallExtentsAgree) {
   }
 }
 
+// Rows in step with some left over, and rows in parts that end unevenly, across blocks too.
+TEST(Tails, StreamsOfUnequalLengthAgree) {
+  if (OnCuda()) GTEST_SKIP() << "only the CPU reads in streams";
+  Random random(Seed());
+  for (const Shape& shape : {Shape{5, 1100}, Shape{7, 4200}, Shape{1, 4097}, Shape{3, 4300},
+                             Shape{2, 4500}, Shape{4, 65536 + 70}, Shape{1, 65536 + 3}}) {
+    const Tensor x = MakeTensor(kF32, {shape}, [&](int64_t) { return random.Between(1, 9999); });
+    for (const char* op : {"sum", "var", "argmax"}) {
+      EXPECT_OK(Agrees(MakeRequest({x}, Ops({op}), Shape{1})));
+    }
+  }
+}
+
 TEST(RandomRequests, AgreeWithTheReference) {
   for (uint64_t seed = Seed(); seed < Seed() + RandomCases(); ++seed) {
     Random random(seed);

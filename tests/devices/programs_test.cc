@@ -82,6 +82,16 @@ TEST(ExpressionTest, TranscendentalsAreWithinEightUlpOfTheHosts) {
   }
 }
 
+TEST(ExpressionTest, ExpIsWithinThreeUlpFromUnderflowToOverflow) {
+  constexpr int kSteps = 4000;
+  for (const auto& [type, reach] : {std::pair(kF32, 110.0), std::pair(kF64, 750.0)}) {
+    std::vector<Scalar> sweep;
+    for (int k = -kSteps; k <= kSteps; ++k) sweep.emplace_back(reach * k / kSteps);
+    const Tensor x = TensorOf(type, sweep);
+    ExpectInterpreted({"exp(x)", "exp(-y)"}, x, x, 1, 3);
+  }
+}
+
 TEST(ExpressionTest, EverySmallFloatIsReadExactly) {
   for (const DType type : {kF16, kBF16, kF8E4M3, kF8E5M2}) {
     const int count = 1 << (8 * SizeOf(type));

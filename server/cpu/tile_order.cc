@@ -1,0 +1,57 @@
+#include "server/cpu/tile_order.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <tuple>
+
+namespace warpfold::cpu {
+namespace {
+
+// A pass over the tile ends in a node that has seen every element, such as their maximum.
+struct Progress {
+  int passes = 0;
+  uint32_t elements = 0;  // A bit for each that the node has seen in its pass.
+  int height = 0;
+};
+
+std::vector<Progress> ProgressOf(const fold::Program& program, int tile) {
+  std::vector<Progress> all;
+  for (const fold::Node& node : program.nodes) {
+    Progress own = {.elements = node.op == fold::Op::kInput ? 1U << node.element : 0};
+    for (const fold::NodeId operand : node.operands()) {
+      own.passes = std::max(own.passes, all[operand].passes);
+      own.elements |= all[operand].elements;
+      own.height = std::max(own.height, all[operand].height + 1);
+    }
+    if (std::popcount(own.elements) == tile) own = {own.passes + 1, 0, own.height};
+    all.push_back(own);
+  }
+  return all;
+}
+
+}  // namespace
+
+fold::Program InElementOrder(const fold::Program& program, int tile) {
+  const int abreast = std::ranges::count_if(program.nodes, fold::IsLong) >= tile ? 4 : 1;
+  const std::vector<Progress> progress = ProgressOf(program, tile);
+  std::vector<fold::NodeId> order(program.nodes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](fold::NodeId id) {
+    const auto& [passes, elements, height] = progress[id];
+    return std::tuple(passes, (std::bit_width(elements) + abreast - 1) / abreast, height);
+  });
+
+  fold::Program ordered;
+  std::vector<fold::NodeId> moved(order.size());
+  for (const fold::NodeId id : order) {
+    moved[id] = static_cast<fold::NodeId>(ordered.nodes.size());
+    for (fold::NodeId& arg : ordered.nodes.emplace_back(program.nodes[id]).args) {
+      if (arg != fold::kNoNode) arg = moved[arg];
+    }
+  }
+  for (const fold::NodeId id : program.results) ordered.results.push_back(moved[id]);
+  return ordered;
+}
+
+}  // namespace warpfold::cpu
