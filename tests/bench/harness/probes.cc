@@ -30,6 +30,17 @@ absl::Status ResetPeakMemory(pid_t process) {
   return absl::UnavailableError("/proc does not let peak memory be reset");
 }
 
+// In a server of its own, where no earlier run has left freed memory that it could use unseen.
+absl::StatusOr<int64_t> RiseInPeakMemory(const Case& c, const Buffers& buffers) {
+  WF_ASSIGN_OR_RETURN(const auto served, Served::Start({}));
+  WF_RETURN_IF_ERROR(served->Prepare(c, buffers));
+  WF_RETURN_IF_ERROR(ResetPeakMemory(served->pid()));
+  WF_ASSIGN_OR_RETURN(const int64_t before, PeakMemory(served->pid()));
+  WF_RETURN_IF_ERROR(RunAndCheck(*served, c, buffers));
+  WF_ASSIGN_OR_RETURN(const int64_t after, PeakMemory(served->pid()));
+  return after - before;
+}
+
 Case RandomCase(const std::string& op, int64_t most_elements, std::mt19937& random) {
   std::uniform_real_distribution<double> fraction;
   Shape shape(1 + random() % 5);
@@ -52,22 +63,11 @@ Case RandomCase(const std::string& op, int64_t most_elements, std::mt19937& rand
 }  // namespace
 
 absl::StatusOr<Scratch> MeasureScratch(const Heat& tenfold, Buffers& buffers) {
-  // Freed memory goes back to the system at once. Scratch could otherwise reuse it unseen.
-  WF_ASSIGN_OR_RETURN(
-      const auto served,
-      Served::Start({.environment = {"MALLOC_MMAP_THRESHOLD_=65536", "MALLOC_TRIM_THRESHOLD_=0"}}));
   const Case& original = tenfold.rivals.front();
   Provide(tenfold.c, buffers);
-  WF_RETURN_IF_ERROR(served->Prepare(original, buffers));
-  WF_RETURN_IF_ERROR(served->Prepare(tenfold.c, buffers));
-
-  WF_RETURN_IF_ERROR(ResetPeakMemory(served->pid()));
-  WF_ASSIGN_OR_RETURN(const int64_t before, PeakMemory(served->pid()));
-  WF_RETURN_IF_ERROR(RunAndCheck(*served, original, buffers));
-  WF_ASSIGN_OR_RETURN(const int64_t between, PeakMemory(served->pid()));
-  WF_RETURN_IF_ERROR(RunAndCheck(*served, tenfold.c, buffers));
-  WF_ASSIGN_OR_RETURN(const int64_t after, PeakMemory(served->pid()));
-  return Scratch{original.name, between - before, after - before};
+  WF_ASSIGN_OR_RETURN(const int64_t bytes, RiseInPeakMemory(original, buffers));
+  WF_ASSIGN_OR_RETURN(const int64_t tenfold_bytes, RiseInPeakMemory(tenfold.c, buffers));
+  return Scratch{original.name, bytes, tenfold_bytes};
 }
 
 absl::StatusOr<KernelCount> CountKernels(const std::string& op, int64_t bytes, Buffers& buffers) {
