@@ -1,12 +1,16 @@
 #include "server/cpu/cpu_device.h"
 
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <semaphore>
+#include <list>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -15,27 +19,67 @@
 #include "server/cpu/driver.h"
 #include "server/cpu/host_memory.h"
 #include "server/cpu/jit.h"
+#include "server/metrics/process_memory.h"
 
 namespace warpfold {
 namespace {
+
+// What the driver holds for a task: the states that wait to be merged, and those in use.
+constexpr int64_t kScratchBytes = int64_t{5} << 20;
+
+// A stream is an arena, and the arenas share one set of worker threads. In an arena that long tasks
+// had filled, a caller could neither start its task nor give up.
+class Arenas {
+ public:
+  explicit Arenas(int threads) : threads_(threads) {}
+
+  // One arena, to be given back. The last one used comes first, with its workers still at hand.
+  std::list<tbb::task_arena> Take() {
+    std::list<tbb::task_arena> taken;
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) idle_.emplace_front(threads_);
+    taken.splice(taken.begin(), idle_, idle_.begin());
+    return taken;
+  }
+
+  void GiveBack(std::list<tbb::task_arena>& taken) {
+    const std::lock_guard lock(mutex_);
+    idle_.splice(idle_.begin(), taken);
+  }
+
+ private:
+  const int threads_;
+  std::mutex mutex_;
+  std::list<tbb::task_arena> idle_;  // Guarded by mutex_.
+};
 
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, std::unique_ptr<Compiler> compiler, std::unique_ptr<cpu::Jit> jit)
       : compiler_(std::move(compiler)),
         jit_(std::move(jit)),
-        arena_(threads == 0 ? tbb::task_arena::automatic : threads),
         info_{"cpu", cpu::HostCpuName(), compiler_->arch(),
-              sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), arena_.max_concurrency()},
-        // More than there are threads, so that small requests pass large ones.
-        streams_(std::max<int64_t>(8, 2 * info_.processors)),
-        free_streams_(streams_) {}
+              sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+              threads == 0 ? tbb::info::default_concurrency() : threads} {
+    if (threads != 0) most_threads_.emplace(tbb::global_control::max_allowed_parallelism, threads);
+  }
 
   const DeviceInfo& info() const override { return info_; }
   const Compiler& compiler() const override { return *compiler_; }
   DeviceUsage usage() const override { return {streams_, streams_in_use_, memory_.in_use()}; }
-  int64_t usable_bytes() const override { return usable_bytes_; }
+  int64_t usable_bytes() const override {
+    return available_ - streams_ * kScratchBytes - spare_bytes_;
+  }
   bool reads_host_memory() const override { return true; }
+
+  // Scratch is set aside for every stream, so a task asks for none.
+  Cost Estimate(const Task& task) const override {
+    constexpr double kVectorsPerSecond = 1e10;  // Two a cycle at 5 GHz.
+    // A sprawling fold is compiled without optimisation, in narrow vectors that live in memory.
+    const double lanes = task.fold.sprawling() ? 2 : 8;
+    return {task.operations() /
+            (kVectorsPerSecond * lanes * static_cast<double>(info_.processors))};
+  }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     return jit_->Load(task.fold, cpu::MakeSchedule(task).variant);
@@ -62,31 +106,34 @@ class CpuDevice : public Device {
                                  std::span<const Address> inputs, std::span<const Address> outputs,
                                  std::stop_token stop) override {
     Stopwatch stopwatch;
-    const bool queues = !task.brief();
-    if (queues) free_streams_.acquire();
     ++streams_in_use_;
-    const absl::Cleanup release = [this, queues] {
+    std::list<tbb::task_arena> own;
+    if (!task.brief()) own = arenas_.Take();
+    const absl::Cleanup release = [&] {
+      if (!own.empty()) arenas_.GiveBack(own);
       --streams_in_use_;
-      if (queues) free_streams_.release();
     };
-    const double queued = stopwatch.Lap();
-    cpu::Drive(arena_, static_cast<const cpu::CpuKernel&>(kernel).steps, task, inputs, outputs,
-               stop);
+    cpu::Drive(own.empty() ? brief_arena_ : own.front(),
+               static_cast<const cpu::CpuKernel&>(kernel).steps, task, inputs, outputs, stop);
     if (stop.stop_requested()) return absl::CancelledError("the call ended while it ran");
-    return StageTimes{.queue = queued, .kernel = stopwatch.Lap()};
+    return StageTimes{.kernel = stopwatch.Lap()};
   }
 
  private:
   const std::unique_ptr<Compiler> compiler_;
   const std::unique_ptr<cpu::Jit> jit_;
-  tbb::task_arena arena_;
   const DeviceInfo info_;
-  const int64_t streams_;
-  std::counting_semaphore<> free_streams_;
+  const int64_t available_ = AvailableMemoryBytes();
+  // More than there are threads, so that small requests pass large ones, unless memory is short.
+  const int64_t streams_ = std::clamp<int64_t>(available_ / 16 / kScratchBytes, 4,
+                                               std::max<int64_t>(8, 2 * info_.processors));
+  const int64_t spare_bytes_ = available_ / 32;
+
+  std::optional<tbb::global_control> most_threads_;
+  Arenas arenas_{static_cast<int>(info_.processors)};
+  tbb::task_arena brief_arena_{1};  // Never entered: a brief task stays on the caller's thread.
   std::atomic<int64_t> streams_in_use_ = 0;
-  // The rest is for messages, the compiler and other programs.
-  const int64_t usable_bytes_ = cpu::AvailableBytes() / 4 * 3;
-  cpu::HostMemory memory_{usable_bytes_ / 32};
+  cpu::HostMemory memory_{spare_bytes_};
 };
 
 }  // namespace

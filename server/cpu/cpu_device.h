@@ -6,7 +6,9 @@
 
 namespace warpfold {
 
-// The device "cpu", on `threads` threads, or on as many as the process may use if that is 0.
+// The device "cpu", on `threads` threads, or on as many as the process may use if that is 0. Those
+// are the caller's and oneTBB's workers, so each further caller at once adds one. oneTBB has one
+// set of workers, so the lowest count among a process's open devices holds for them all.
 absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(int threads);
 
 }  // namespace warpfold

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <fstream>
-#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -17,35 +15,48 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
+// A large buffer is rounded up by at most a sixteenth, so that spares fit more requests.
+int64_t SizeFor(int64_t bytes) {
+  const int64_t unit = bytes < kHugePage ? kCacheLine : PowerOfTwoIn(bytes / 16, 1, kHugePage);
+  return CeilDiv(std::max<int64_t>(bytes, 1), unit) * unit;
+}
+
+// Large buffers bypass the heap, which would keep their pages after they are freed, outside every
+// budget. Null if there is no room.
+void* MapHugePages(int64_t size) {
+  void* const mapped =
+      mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const auto lead = static_cast<int64_t>(-std::bit_cast<uintptr_t>(mapped) % kHugePage);
+  std::byte* const start = static_cast<std::byte*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(start + size, kHugePage - lead);
+  madvise(start, size, MADV_HUGEPAGE);
+  return start;
+}
+
 }  // namespace
 
-int64_t AvailableBytes() {
-  std::ifstream meminfo("/proc/meminfo");
-  for (std::string word; meminfo >> word && word != "MemAvailable:";) {
+void HostMemory::Free::operator()(void* start) const {
+  if (size < kHugePage) {
+    std::free(start);
+  } else {
+    munmap(start, size);
   }
-  int64_t kibibytes = 0;
-  meminfo >> kibibytes;
-
-  int64_t available = kibibytes << 10;
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t limit = 0; std::ifstream(path) >> limit) available = std::min(available, limit);
-  }
-  return available;
 }
 
 class HostMemory::HostBuffer : public Buffer {
  public:
   HostBuffer(HostMemory& owner, Memory memory) : owner_(owner), memory_(std::move(memory)) {
-    owner_.in_use_ += memory_.size;
+    owner_.in_use_ += memory_.get_deleter().size;
   }
 
   ~HostBuffer() override {
-    owner_.in_use_ -= memory_.size;
+    owner_.in_use_ -= memory_.get_deleter().size;
     owner_.GiveBack(std::move(memory_));
   }
 
-  Address address() const override { return std::bit_cast<Address>(memory_.start.get()); }
+  Address address() const override { return std::bit_cast<Address>(memory_.get()); }
 
  private:
   HostMemory& owner_;
@@ -53,24 +64,21 @@ class HostMemory::HostBuffer : public Buffer {
 };
 
 absl::StatusOr<std::unique_ptr<Buffer>> HostMemory::Allocate(int64_t bytes) {
-  const int64_t unit = bytes >= kHugePage ? kHugePage : kCacheLine;
-  Memory memory = Take(CeilDiv(std::max<int64_t>(bytes, 1), unit) * unit);
-  if (memory.start == nullptr) {
-    memory.start.reset(std::aligned_alloc(unit, memory.size));
-    if (memory.start == nullptr) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the host has no room for ", bytes, " bytes"));
-    }
-    if (unit == kHugePage) madvise(memory.start.get(), bytes, MADV_HUGEPAGE);
+  const int64_t size = SizeFor(bytes);
+  Memory memory =
+      size < kHugePage ? Memory(std::aligned_alloc(kCacheLine, size), {size}) : TakeSpare(size);
+  if (memory == nullptr && size >= kHugePage) memory = Memory(MapHugePages(size), {size});
+  if (memory == nullptr) {
+    return absl::ResourceExhaustedError(absl::StrCat("the host has no room for ", bytes, " bytes"));
   }
   return std::make_unique<HostBuffer>(*this, std::move(memory));
 }
 
-HostMemory::Memory HostMemory::Take(int64_t size) {
-  if (size < kHugePage) return {.size = size};
+HostMemory::Memory HostMemory::TakeSpare(int64_t size) {
   const std::lock_guard lock(mutex_);
-  const auto spare = std::ranges::find(spares_, size, &Memory::size);
-  if (spare == spares_.end()) return {.size = size};
+  const auto spare =
+      std::ranges::find(spares_, size, [](const Memory& m) { return m.get_deleter().size; });
+  if (spare == spares_.end()) return {nullptr, {0}};
   Memory memory = std::move(*spare);
   spares_.erase(spare);
   spare_bytes_ -= size;
@@ -78,13 +86,14 @@ HostMemory::Memory HostMemory::Take(int64_t size) {
 }
 
 void HostMemory::GiveBack(Memory memory) {
-  if (memory.size < kHugePage || memory.size > spare_limit_) return;
+  const int64_t size = memory.get_deleter().size;
+  if (size < kHugePage || size > spare_limit_) return;
   std::list<Memory> oldest;  // Freeing is slow, so it happens outside the lock.
   const std::lock_guard lock(mutex_);
-  spare_bytes_ += memory.size;
+  spare_bytes_ += size;
   spares_.push_front(std::move(memory));
   while (spare_bytes_ > spare_limit_) {
-    spare_bytes_ -= spares_.back().size;
+    spare_bytes_ -= spares_.back().get_deleter().size;
     oldest.splice(oldest.end(), spares_, std::prev(spares_.end()));
   }
 }

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <cstdlib>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -11,9 +10,6 @@
 #include "server/device/device.h"
 
 namespace warpfold::cpu {
-
-// What the host could give now without swapping, within this container's limit.
-int64_t AvailableBytes();
 
 // Keeps some large buffers that were freed, since the system's first touch of a page costs more
 // than the kernel that fills it. Safe to share between threads. It must outlive its buffers.
@@ -28,12 +24,13 @@ class HostMemory {
  private:
   class HostBuffer;
 
-  struct Memory {
-    std::unique_ptr<void, void (*)(void*)> start = {nullptr, std::free};
-    int64_t size = 0;
+  struct Free {
+    int64_t size;
+    void operator()(void* start) const;
   };
+  using Memory = std::unique_ptr<void, Free>;
 
-  Memory Take(int64_t size);
+  Memory TakeSpare(int64_t size);
   void GiveBack(Memory memory);
 
   const int64_t spare_limit_;

@@ -10,7 +10,7 @@ file(CONFIGURE OUTPUT kernel_headers.inc CONTENT "@KERNEL_HEADERS@" @ONLY)
 
 # The driver and NVRTC are opened at run time, so only the toolkit's headers are needed here.
 add_library(warpfold_cuda SHARED context.cc cuda_compiler.cc cuda_device.cc driver.cc launch.cc
-            nvrtc.cc source.cc stream.cc)
+            nvrtc.cc pacer.cc source.cc stream.cc)
 target_include_directories(warpfold_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(warpfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(warpfold_cuda INTERFACE WARPFOLD_HAVE_CUDA

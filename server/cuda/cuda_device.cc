@@ -5,9 +5,11 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "server/cuda/context.h"
 #include "server/cuda/cuda_compiler.h"
+#include "server/cuda/pacer.h"
 #include "server/cuda/stream.h"
 
 namespace warpfold {
@@ -56,6 +58,17 @@ std::vector<uint64_t> Parameters(const Task& task, const cuda::Launch& launch,
   return words;
 }
 
+// Waits for the launch, and gives its seconds.
+absl::StatusOr<double> RunLeg(const CudaKernel& kernel, const cuda::Launch& launch, Stream& stream,
+                              std::vector<uint64_t> words) {
+  void* parameter = words.data();
+  WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelStart));
+  WF_RETURN_IF_ERROR(WF_CUDA(cuLaunchKernel, kernel.function, launch.blocks, 1, 1,
+                             launch.config.threads, 1, 1, 0, stream.handle(), &parameter, nullptr));
+  WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelEnd));
+  return stream.KernelSeconds();
+}
+
 class CudaBuffer : public Buffer {
  public:
   CudaBuffer(const Context& context, Context::Memory memory)
@@ -72,10 +85,10 @@ class CudaBuffer : public Buffer {
 class CudaDevice : public Device {
  public:
   CudaDevice(std::unique_ptr<Context> context, cuda::OwnedStream allocations,
-             std::vector<std::unique_ptr<Stream>> streams, int64_t free_bytes,
+             std::vector<std::unique_ptr<Stream>> streams, int64_t free_bytes, cuda::Target target,
              const cuda::TuningTable& tuning)
       : context_(std::move(context)),
-        compiler_(context_->target(), tuning),
+        compiler_(target, tuning),
         allocations_(std::move(allocations)),
         streams_(std::move(streams)),
         free_bytes_(free_bytes) {}
@@ -91,9 +104,20 @@ class CudaDevice : public Device {
     return {streams_.size(), streams_.in_use(), context_->memory_in_use()};
   }
 
-  // The rest is for kernels' code and scratch, and for gaps in the pool.
+  // The rest is for kernels' code, and for gaps in the pool.
   int64_t usable_bytes() const override { return free_bytes_ / 10 * 9; }
   bool reads_host_memory() const override { return false; }
+
+  Cost Estimate(const Task& task) const override {
+    constexpr double kCyclesPerSecond = 3e9;
+    constexpr int64_t kCoresPerMultiprocessor = 128;
+    const cuda::Launch launch = compiler_.LaunchOf(task);
+    const int64_t cores =
+        std::min<int64_t>(launch.blocks * launch.geometry.slots * launch.geometry.team,
+                          info().processors * kCoresPerMultiprocessor);
+    return {task.operations() / (kCyclesPerSecond * static_cast<double>(cores)),
+            launch.partial_bytes + launch.carried_bytes};
+  }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     WF_ASSIGN_OR_RETURN(const cuda::Binary binary, compiler_.Compile(task));
@@ -139,24 +163,26 @@ class CudaDevice : public Device {
     Stopwatch stopwatch;
     WF_RETURN_IF_ERROR(OnStream([&](Stream& stream) {
       seconds.queue = stopwatch.Lap();
-      if (stop.stop_requested())
-        return absl::CancelledError("the call ended before its kernel ran");
       kernel::Call call = {task.plan.origin[kIndexOperand], task.plan.count};
-      Context::Memory partials(nullptr, {});
+      WF_ASSIGN_OR_RETURN(const Context::Memory partials, Scratch(launch.partial_bytes, stream));
+      WF_ASSIGN_OR_RETURN(const Context::Memory carried, Scratch(launch.carried_bytes, stream));
+      call.partials = static_cast<kernel::Word>(cuda::AddressOf(partials));
       if (launch.config.split) {
-        WF_ASSIGN_OR_RETURN(partials, context_->Allocate(launch.partial_bytes, stream.handle()));
-        call.partials = static_cast<kernel::Word>(cuda::AddressOf(partials));
         WF_ASSIGN_OR_RETURN(call.tickets, stream.Tickets(launch.geometry.batches));
       }
-      std::vector<uint64_t> words = Parameters(task, launch, call, inputs, outputs);
-      void* parameter = words.data();
 
-      WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelStart));
-      WF_RETURN_IF_ERROR(WF_CUDA(cuLaunchKernel, static_cast<const CudaKernel&>(kernel).function,
-                                 launch.blocks, 1, 1, launch.config.threads, 1, 1, 0,
-                                 stream.handle(), &parameter, nullptr));
-      WF_RETURN_IF_ERROR(stream.Record(Stream::kKernelEnd));
-      WF_ASSIGN_OR_RETURN(seconds.kernel, stream.KernelSeconds());
+      absl::Cleanup given_up = [&stream] { stream.DiscardTickets(); };
+      for (cuda::Pacer pacer(launch); !pacer.done();) {
+        if (stop.stop_requested()) return absl::CancelledError("the call ended while it ran");
+        call.leg = pacer.leg();
+        call.leg.carried = static_cast<kernel::Word>(cuda::AddressOf(carried));
+        WF_ASSIGN_OR_RETURN(const double took,
+                            RunLeg(static_cast<const CudaKernel&>(kernel), launch, stream,
+                                   Parameters(task, launch, call, inputs, outputs)));
+        seconds.kernel += took;
+        pacer.Advance(took);
+      }
+      std::move(given_up).Cancel();
       return absl::OkStatus();
     }));
     return seconds;
@@ -168,8 +194,15 @@ class CudaDevice : public Device {
     WF_RETURN_IF_ERROR(context_->MakeCurrent());
     const cuda::StreamPool::Borrowed stream = streams_.Borrow();
     absl::Status status = enqueue(*stream);
-    status.Update(WF_CUDA(cuStreamSynchronize, stream->handle()));
-    return status;
+    const absl::Status waited = WF_CUDA(cuStreamSynchronize, stream->handle());
+    // No lesser error may hide that the device is ruined.
+    return status.ok() || (absl::IsUnavailable(waited) && !absl::IsUnavailable(status)) ? waited
+                                                                                        : status;
+  }
+
+  absl::StatusOr<Context::Memory> Scratch(int64_t bytes, const Stream& stream) {
+    if (bytes == 0) return Context::Memory(nullptr, {});
+    return context_->Allocate(bytes, stream.handle());
   }
 
   const std::unique_ptr<Context> context_;
@@ -192,8 +225,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal, const CudaOption
   size_t free_bytes = 0;
   size_t total_bytes = 0;
   WF_RETURN_IF_ERROR(WF_CUDA(cuMemGetInfo, &free_bytes, &total_bytes));
+  cuda::Target target = context->target();
+  target.longest_launch = options.longest_launch;
   return std::make_unique<CudaDevice>(std::move(context), std::move(allocations),
-                                      std::move(streams), free_bytes, options.tuning);
+                                      std::move(streams), free_bytes, target, options.tuning);
 }
 
 }  // namespace

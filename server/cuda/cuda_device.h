@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "server/cuda/launch.h"
 #include "server/cuda/tuning.h"
 #include "server/device/device.h"
 
@@ -12,6 +13,7 @@ struct CudaOptions {
   std::vector<int> ordinals;  // Empty means every GPU.
   int streams = 8;            // For each GPU.
   cuda::TuningTable tuning;
+  int64_t longest_launch = cuda::Target().longest_launch;
 };
 
 // The devices "cuda:N". Gives at least one, or says why there is none. Devices that are opened on

@@ -1,5 +1,8 @@
 #include "server/cuda/driver.h"
 
+#include <algorithm>
+#include <array>
+
 namespace warpfold::cuda {
 namespace {
 
@@ -14,6 +17,15 @@ const absl::StatusOr<Driver>& Loaded() {
   static const auto* const kDriver =
       new absl::StatusOr<Driver>(Within("cannot use the CUDA driver", Load()));
   return *kDriver;
+}
+
+absl::StatusCode CodeOf(CUresult error) {
+  // cuda.h says that these ruin the context or the process. Older toolkits lack some of the names.
+  constexpr std::array kFatal = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  if (std::ranges::count(kFatal, static_cast<int>(error)) > 0)
+    return absl::StatusCode::kUnavailable;
+  return error == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
+                                           : absl::StatusCode::kInternal;
 }
 
 }  // namespace
@@ -31,10 +43,8 @@ absl::Status ToStatus(const char* function, CUresult result) {
   const char* text = nullptr;
   TheDriver().cuGetErrorName(result, &name);
   TheDriver().cuGetErrorString(result, &text);
-  return {result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
-                                             : absl::StatusCode::kInternal,
-          absl::StrCat(function, ": ", absl::NullSafeStringView(text), " (",
-                       absl::NullSafeStringView(name), ", ", result, ")")};
+  return {CodeOf(result), absl::StrCat(function, ": ", absl::NullSafeStringView(text), " (",
+                                       absl::NullSafeStringView(name), ", ", result, ")")};
 }
 
 }  // namespace warpfold::cuda

@@ -36,6 +36,7 @@ absl::Status OpenDriver();
 
 const Driver& TheDriver();
 
+// UNAVAILABLE for an error that ruins the context, and RESOURCE_EXHAUSTED for a lack of memory.
 absl::Status ToStatus(const char* function, CUresult result);
 
 template <auto kDestroy>

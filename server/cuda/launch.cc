@@ -17,6 +17,11 @@ constexpr int kWordBytes = 4;
 constexpr int kRegisters = 65536;
 constexpr int kMostBlocks = 16;
 
+constexpr int64_t kMostCarriedBytes = int64_t{64} << 20;
+
+// The first leg is short, since nothing is known yet of the kernel's speed.
+constexpr int64_t kFirstLegsInLongest = 4096;
+
 // The size of the generated State, in which every field has a word or two to itself.
 int64_t StateBytes(const fold::Fold& fold) {
   int64_t bytes = 0;
@@ -74,6 +79,7 @@ class Chooser {
     LimitRegisters();
     launch_.blocks = std::min<int64_t>(geometry_.batches * geometry_.splits,
                                        table_.most_waves * resident_blocks_);
+    Pace();
     return launch_;
   }
 
@@ -229,6 +235,25 @@ class Chooser {
     const int threads =
         std::min(kRegisters / table_.light_registers, target_.threads_per_multiprocessor);
     config_.least_blocks = std::clamp(threads / config_.threads, 1, kMostBlocks);
+  }
+
+  // A short task keeps a kernel that knows nothing of legs.
+  void Pace() {
+    const int64_t groups = geometry_.team / geometry_.width * geometry_.splits;
+    const int64_t steps = std::max<int64_t>(CeilDiv(geometry_.rows * geometry_.chunks, groups), 1);
+    const int64_t waves = CeilDiv(geometry_.batches * geometry_.splits, resident_blocks_);
+    const int64_t step_nodes =
+        Chunk() * config_.across * (static_cast<int64_t>(task_.fold.loop_size()) + 1);
+    const int64_t most_steps = std::max<int64_t>(target_.longest_launch / step_nodes, 1);
+    if (steps <= most_steps / waves) return;
+
+    const int64_t block_bytes = StateBytes(task_.fold) * config_.threads * config_.across;
+    config_.paced = true;
+    launch_.blocks = std::min(
+        {launch_.blocks, resident_blocks_, std::max<int64_t>(kMostCarriedBytes / block_bytes, 1)});
+    launch_.steps = steps;
+    launch_.first_leg_steps = CeilDiv(most_steps, kFirstLegsInLongest);
+    launch_.carried_bytes = launch_.blocks * block_bytes;
   }
 
   const Task& task_;

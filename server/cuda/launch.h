@@ -16,6 +16,10 @@ struct Target {
   int arch = 90;  // 90 for sm_90.
   int multiprocessors = 132;
   int threads_per_multiprocessor = 2048;
+
+  // Nodes of a fold that one thread goes through, one after another, in a launch. A task with more
+  // is paced. On a full chip this is about a tenth of a second.
+  int64_t longest_launch = int64_t{1} << 23;
 };
 
 // These two mirror the enums of the same names in kernels/.
@@ -26,6 +30,7 @@ enum class Access { kPacked, kShifted, kBroadcast, kStrided };
 struct Config {
   Team team = Team::kThread;
   bool split = false;
+  bool paced = false;
   bool wide_index = false;
   int threads = 0;
   int least_blocks = 1;  // That must fit on a multiprocessor, which limits registers.
@@ -46,6 +51,11 @@ struct Launch {
   kernel::Geometry geometry = {};
   int64_t blocks = 0;
   int64_t partial_bytes = 0;
+
+  // If it is paced. kernel::Leg explains the terms.
+  int64_t steps = 0;  // In an item.
+  int64_t first_leg_steps = 0;
+  int64_t carried_bytes = 0;
 };
 
 Launch ChooseLaunch(const Task& task, const Target& target, const TuningTable& table = {});

@@ -266,6 +266,7 @@ std::string ConfigSource(const Config& config) {
   };
   constant("Team", "kTeam", StrCat("Team::", kTeams[static_cast<size_t>(config.team)]));
   constant("bool", "kSplit", config.split ? "true" : "false");
+  constant("bool", "kPaced", config.paced ? "true" : "false");
   constant("int", "kThreads", config.threads);
   constant("int", "kLeastBlocks", config.least_blocks);
   constant("int", "kAlong", config.along);

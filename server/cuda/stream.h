@@ -35,6 +35,9 @@ class Stream {
   // At least `count` counters that are 0. Kernels leave them so.
   absl::StatusOr<Address> Tickets(int64_t count);
 
+  // For when a task is given up part way, and so may not have.
+  void DiscardTickets() { ticket_count_ = 0; }
+
   absl::Status Record(Mark mark);
 
   // Waits for the second mark, and gives the time between the two.

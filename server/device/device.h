@@ -32,6 +32,16 @@ struct Task {
     const int64_t elements = plan.outputs * std::max<int64_t>(plan.length, 1);
     return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
   }
+
+  // Scalar operations that no kernel for it can do without, roughly and on the low side.
+  double operations() const;
+};
+
+// What a task asks of a device.
+struct Cost {
+  double least_seconds =
+      0;  // At the peak rate, so a task that can be done in time never seems not to.
+  int64_t scratch_bytes = 0;  // Taken while it runs, out of usable_bytes().
 };
 
 // How a back end would run a task.
@@ -83,6 +93,9 @@ class Buffer {
 
 // Safe to share between threads. Each copy and each kernel takes one of the usage().streams streams
 // if it needs one, and has ended when its call returns, so those of different threads overlap.
+// The caller keeps their number within the streams', or else a call may wait and not notice a stop.
+// Running out of memory is RESOURCE_EXHAUSTED, and harms no other call. UNAVAILABLE means that the
+// device is ruined.
 class Device {
  public:
   virtual ~Device() = default;
@@ -98,6 +111,9 @@ class Device {
   // brief task on the caller's thread, without waiting for a stream.
   virtual bool reads_host_memory() const = 0;
 
+  // Quick. The task has at least one output.
+  virtual Cost Estimate(const Task& task) const = 0;
+
   // Compiles and loads. Slow.
   virtual absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) = 0;
 
@@ -108,7 +124,8 @@ class Device {
 
   // `kernel` is this device's, for a task with the same key. There is an address, a multiple of 16,
   // for each of the fold's inputs and outputs. When no axis is reduced, an output may be the very
-  // elements of an input. Gives the time spent in the queue and in the kernel.
+  // elements of an input. Gives the time spent in the queue and in the kernel. A stop ends even a
+  // long task soon, and leaves its outputs undefined.
   virtual absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
                                          std::span<const Address> inputs,
                                          std::span<const Address> outputs,

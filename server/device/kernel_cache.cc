@@ -3,9 +3,30 @@
 #include <iterator>
 #include <utility>
 
+#include "common/status.h"
+
 namespace warpfold {
+namespace {
+
+// A key spells out its fold, so its length tells about how long the code is.
+int64_t BytesOf(const std::string& key) { return (32 << 10) + 4 * std::ssize(key); }
+
+}  // namespace
+
+absl::StatusOr<KernelCache::Found> KernelCache::Get(const std::string& key,
+                                                    absl::FunctionRef<Compile()> make_compile,
+                                                    const std::stop_token& stop) {
+  if (std::shared_ptr<const Kernel> kernel = Touch(key)) return Found{std::move(kernel)};
+  Stopwatch stopwatch;
+  const auto make_job = [&] {
+    return std::bind_front(&KernelCache::Fill, this, key, make_compile());
+  };
+  WF_ASSIGN_OR_RETURN(const auto product, compilers_.Await(key, make_job, stop));
+  return Found{std::static_pointer_cast<const Kernel>(product), stopwatch.Lap()};
+}
 
 std::shared_ptr<const Kernel> KernelCache::Touch(const std::string& key) {
+  const std::lock_guard lock(mutex_);
   const auto found = by_key_.find(key);
   if (found == by_key_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found->second);
@@ -13,44 +34,25 @@ std::shared_ptr<const Kernel> KernelCache::Touch(const std::string& key) {
   return found->second->kernel;
 }
 
-std::shared_ptr<const Kernel> KernelCache::Find(const std::string& key) {
-  const std::lock_guard lock(mutex_);
-  return Touch(key);
-}
-
-void KernelCache::Get(const std::string& key, std::function<Outcome()> compile, Callback done) {
-  std::unique_lock lock(mutex_);
-  if (const std::shared_ptr<const Kernel> kernel = Touch(key)) {
-    lock.unlock();
-    done(kernel, true);
-    return;
-  }
-  std::vector<Callback>& waiters = waiting_[key];
-  waiters.push_back(std::move(done));
-  if (waiters.size() > 1) return;
-  lock.unlock();
+CompileQueue::Product KernelCache::Fill(const std::string& key, const Compile& compile) {
+  // The job before may have ended between this caller's miss and its turn to queue.
+  if (std::shared_ptr<const Kernel> kernel = Touch(key)) return kernel;
   metrics_.RecordCache(CacheEvent::kMiss);
-  compilers_.Post([this, key, compile = std::move(compile)] { Complete(key, compile()); });
-}
+  WF_ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> kernel, compile());
 
-void KernelCache::Complete(const std::string& key, const Outcome& outcome) {
   std::list<Entry> evicted;  // Unloading a kernel can be slow, so it happens outside the lock.
-  std::vector<Callback> waiters;
-  {
-    const std::lock_guard lock(mutex_);
-    waiters = std::move(waiting_.extract(key).mapped());
-    if (outcome.ok()) {
-      entries_.push_front({key, *outcome});
-      by_key_.emplace(entries_.front().key, entries_.begin());
-    }
-    while (std::ssize(entries_) > capacity_) {
-      by_key_.erase(entries_.back().key);
-      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
-      metrics_.RecordCache(CacheEvent::kEviction);
-    }
-    metrics_.SetCachedKernels(std::ssize(entries_));
+  const std::lock_guard lock(mutex_);
+  entries_.push_front({key, kernel});
+  by_key_.emplace(entries_.front().key, entries_.begin());
+  bytes_ += BytesOf(key);
+  while (std::ssize(entries_) > capacity_ || bytes_ > most_bytes_) {
+    bytes_ -= BytesOf(entries_.back().key);
+    by_key_.erase(entries_.back().key);
+    evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+    metrics_.RecordCache(CacheEvent::kEviction);
   }
-  for (const Callback& done : waiters) done(outcome, false);
+  metrics_.SetCachedKernels(std::ssize(entries_));
+  return kernel;
 }
 
 }  // namespace warpfold

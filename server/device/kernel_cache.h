@@ -6,13 +6,15 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "server/device/compile_queue.h"
 #include "server/device/device.h"
-#include "server/device/worker_pool.h"
 #include "server/metrics/metrics.h"
 
 namespace warpfold {
@@ -21,19 +23,23 @@ namespace warpfold {
 // Safe to share between threads.
 class KernelCache {
  public:
-  using Outcome = absl::StatusOr<std::shared_ptr<const Kernel>>;
-  using Callback = std::function<void(const Outcome& kernel, bool cached)>;
+  using Compile = std::function<absl::StatusOr<std::shared_ptr<const Kernel>>()>;
 
-  // Compilations run on `compilers`, which must be drained before the cache is destroyed.
-  KernelCache(int64_t capacity, WorkerPool& compilers, Metrics& metrics)
-      : capacity_(capacity), compilers_(compilers), metrics_(metrics) {}
+  struct Found {
+    std::shared_ptr<const Kernel> kernel;
+    std::optional<double> waited;  // Seconds, unless the kernel was in the cache.
+  };
 
-  // Null if the kernel is not in the cache.
-  std::shared_ptr<const Kernel> Find(const std::string& key);
+  // `compilers` must be closed before the cache is destroyed.
+  // It holds at most `capacity` kernels, and fewer if they would take more than about `most_bytes`.
+  KernelCache(int64_t capacity, CompileQueue& compilers, Metrics& metrics,
+              int64_t most_bytes = INT64_MAX)
+      : capacity_(capacity), most_bytes_(most_bytes), compilers_(compilers), metrics_(metrics) {}
 
-  // Never waits. On a hit `done` is called at once. Otherwise it is called when `compile` has run,
-  // which it does once however many callers want the key meanwhile. Failures are not kept.
-  void Get(const std::string& key, std::function<Outcome()> compile, Callback done);
+  // A hit is given at once, even after a stop. A miss is a job for the compilers, on the terms of
+  // CompileQueue::Await, and only then is `make_compile` called. Failures are not kept.
+  absl::StatusOr<Found> Get(const std::string& key, absl::FunctionRef<Compile()> make_compile,
+                            const std::stop_token& stop);
 
  private:
   struct Entry {
@@ -41,17 +47,18 @@ class KernelCache {
     std::shared_ptr<const Kernel> kernel;
   };
 
-  std::shared_ptr<const Kernel> Touch(const std::string& key);  // Needs the mutex.
-  void Complete(const std::string& key, const Outcome& outcome);
+  std::shared_ptr<const Kernel> Touch(const std::string& key);
+  CompileQueue::Product Fill(const std::string& key, const Compile& compile);
 
   const int64_t capacity_;
-  WorkerPool& compilers_;
+  const int64_t most_bytes_;
+  CompileQueue& compilers_;
   Metrics& metrics_;
 
   std::mutex mutex_;          // Guards all that follows.
   std::list<Entry> entries_;  // The most recently used first.
   std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
-  std::unordered_map<std::string, std::vector<Callback>> waiting_;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace warpfold

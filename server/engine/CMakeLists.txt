@@ -2,10 +2,14 @@ add_library(
   warpfold_engine SHARED
   accumulator.cc
   array.cc
+  budget.cc
   description.cc
   destination.cc
+  device_health.cc
   engine.cc
+  estimate.cc
   explain.cc
+  host.cc
   intake.cc
   operand.cc
   recipe.cc
@@ -19,7 +23,9 @@ add_library(
   state_format.cc
   station.cc
   store.cc
+  stream_queue.cc
   tensors.cc
+  watchdog.cc
   window.cc
   writes.cc)
 target_link_libraries(warpfold_engine PUBLIC warpfold_device)

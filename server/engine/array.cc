@@ -12,31 +12,54 @@
 namespace warpfold {
 namespace {
 
+// Between pieces, a stop is noticed and other calls get the stream.
+constexpr int64_t kPieceBytes = int64_t{64} << 20;
 constexpr int64_t kRelayBytes = int64_t{8} << 20;
 
 std::span<std::byte> HostBytes(Place place, int64_t bytes) {
   return {std::bit_cast<std::byte*>(place.address), static_cast<size_t>(bytes)};
 }
 
-}  // namespace
-
-absl::Status Move(Place from, Place to, int64_t bytes) {
-  if (bytes == 0) return absl::OkStatus();
-  if (from.station == nullptr && to.station == nullptr) {
+// At most one device takes part.
+absl::Status MovePiece(Place from, Place to, int64_t bytes, const std::stop_token& stop) {
+  Station* const station = from.station != nullptr ? from.station : to.station;
+  if (station == nullptr) {
     std::ranges::copy(HostBytes(from, bytes), HostBytes(to, bytes).begin());
     return absl::OkStatus();
   }
-  if (from.station == nullptr)
-    return to.station->device().Upload(HostBytes(from, bytes), to.address);
-  Device& source = from.station->device();
-  if (to.station == nullptr) return source.Download(from.address, HostBytes(to, bytes));
-  if (to.station == from.station) return source.Copy(from.address, to.address, bytes);
+  Device& device = station->device();
+  StreamQueue::Turn turn;
+  if (!device.reads_host_memory()) {
+    WF_ASSIGN_OR_RETURN(turn, station->queue().Wait(0, stop));
+  }
+  if (from.station == nullptr) return device.Upload(HostBytes(from, bytes), to.address);
+  if (to.station == nullptr) return device.Download(from.address, HostBytes(to, bytes));
+  return device.Copy(from.address, to.address, bytes);
+}
 
-  std::vector<std::byte> relay(std::min(bytes, kRelayBytes));
+// From one device to another, by way of the host.
+absl::Status Relay(Place from, Place to, int64_t bytes, const std::stop_token& stop) {
+  Charge charge(from.station->host().buffers());
+  WF_RETURN_IF_ERROR(charge.Resize(std::min(bytes, kRelayBytes)));
+  std::vector<std::byte> relay(charge.bytes());
   for (int64_t done = 0; done < bytes; done += kRelayBytes) {
     const int64_t piece = std::min(bytes - done, kRelayBytes);
-    WF_RETURN_IF_ERROR(Move(from + done, Place::OnHost(relay.data()), piece));
-    WF_RETURN_IF_ERROR(Move(Place::OnHost(relay.data()), to + done, piece));
+    WF_RETURN_IF_ERROR(MovePiece(from + done, Place::OnHost(relay.data()), piece, stop));
+    WF_RETURN_IF_ERROR(MovePiece(Place::OnHost(relay.data()), to + done, piece, stop));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Move(Place from, Place to, int64_t bytes, const std::stop_token& stop) {
+  if (from.station != nullptr && to.station != nullptr && from.station != to.station) {
+    return Relay(from, to, bytes, stop);
+  }
+  for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+    if (done > 0 && stop.stop_requested()) return absl::CancelledError("the call ended in a copy");
+    WF_RETURN_IF_ERROR(
+        MovePiece(from + done, to + done, std::min(bytes - done, kPieceBytes), stop));
   }
   return absl::OkStatus();
 }

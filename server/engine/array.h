@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stop_token>
 
 #include "common/tensor.h"
 #include "server/engine/station.h"
@@ -20,8 +21,9 @@ struct Place {
   Place operator+(int64_t bytes) const { return {station, address + bytes}; }
 };
 
-// Copies between any two memories. The ranges must not overlap.
-absl::Status Move(Place from, Place to, int64_t bytes);
+// Copies between any two memories. The ranges must not overlap. A stop ends the wait for a stream,
+// and a long copy part way.
+absl::Status Move(Place from, Place to, int64_t bytes, const std::stop_token& stop);
 
 struct Array {
   DType dtype = DType::kF32;

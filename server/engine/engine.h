@@ -35,7 +35,8 @@ struct Download {
 
 // Safe to share between threads. Each call does its work on the caller's thread. Those that take a
 // stop token may wait for a compiler, a device, the caller or another call's write; after a stop
-// they end with CANCELLED, unless they are about to finish. The others are quick.
+// they end with CANCELLED, unless they are about to finish. The others are quick. Once a device is
+// ruined, all that need any device end with UNAVAILABLE.
 class Engine {
  public:
   // `devices` must not be empty. `metrics` must outlive the engine.
@@ -57,7 +58,7 @@ class Engine {
                                              std::stop_token stop = {});
 
   // A step that is an error, such as one that could not be decoded, ends with that error. The
-  // steps' returned results share one `max_result_bytes`.
+  // steps' returned results share one `max_result_bytes`, and their work one `max_compute_seconds`.
   absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Batch(
       std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop = {},
       const ReserveReply& reserve_reply = {});

@@ -1,6 +1,5 @@
 #include "server/engine/explain.h"
 
-#include <future>
 #include <memory>
 #include <vector>
 
@@ -42,11 +41,19 @@ Explanation Describe(const ExplainSpec& spec, const Request& request, const Comp
 }
 
 // On the compilers' threads, which bound how many compilations run at once.
-absl::StatusOr<std::string> List(WorkerPool& compilers, const Compiler& compiler, const Task& task,
-                                 Listing listing) {
-  const auto text = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
-  compilers.Post([&, text] { text->set_value(compiler.List(task, listing)); });
-  return text->get_future().get();
+absl::StatusOr<std::string> List(CompileQueue& compilers,
+                                 const std::shared_ptr<const Compiler>& compiler, const Task& task,
+                                 Listing listing, const std::stop_token& stop) {
+  const std::string key = absl::StrCat("listing ", static_cast<int>(listing), " ", compiler->arch(),
+                                       " ", compiler->Describe(task).key);
+  const auto make_job = [&] {
+    return [=]() -> CompileQueue::Product {
+      WF_ASSIGN_OR_RETURN(std::string text, compiler->List(task, listing));
+      return std::make_shared<const std::string>(std::move(text));
+    };
+  };
+  WF_ASSIGN_OR_RETURN(const auto text, compilers.Await(key, make_job, stop));
+  return *static_cast<const std::string*>(text.get());
 }
 
 }  // namespace
@@ -60,21 +67,22 @@ absl::StatusOr<Explanation> ExplainRequest(Resources& resources, Runner& runner,
   for (Station& station : resources.stations) {
     if (station.device().info().arch == arch) stations.push_back(&station);
   }
-  std::unique_ptr<Compiler> foreign;
+  std::shared_ptr<const Compiler> compiler;
   if (stations.empty()) {
     if (spec.compile || !resources.options.make_compiler) {
       return Invalid("arch is ", Quoted(arch),
                      " but this server has no such device to compile for");
     }
-    WF_ASSIGN_OR_RETURN(foreign, resources.options.make_compiler(arch));
+    WF_ASSIGN_OR_RETURN(compiler, resources.options.make_compiler(arch));
+  } else {
+    compiler = {&stations.front()->device().compiler(), [](const Compiler*) {}};
   }
-  const Compiler& compiler = foreign ? *foreign : stations.front()->device().compiler();
-  Explanation explanation = Describe(spec, request, compiler);
+  Explanation explanation = Describe(spec, request, *compiler);
   if (request.problem.outputs == 0) return explanation;
 
   if (spec.listing != Listing::kNone) {
-    WF_ASSIGN_OR_RETURN(explanation.listing,
-                        List(resources.compilers, compiler, request.task, spec.listing));
+    WF_ASSIGN_OR_RETURN(explanation.listing, List(resources.compilers, compiler, request.task,
+                                                  spec.listing, runner.stop()));
   }
   if (spec.compile) {
     for (Station* station : stations)

@@ -51,8 +51,10 @@ absl::StatusOr<Array> Resolver::ResolveShared(const SharedView& view) {
   absl::StatusOr<Array> array = buffer.View(view.layout, size - view.byte_offset);
   if (!array.ok()) return Within(absl::StrCat("region ", Quoted(view.region)), array.status());
 
-  const int64_t end = view.byte_offset + FootprintOf(array->layout)->end * SizeOf(view.dtype);
-  WF_RETURN_IF_ERROR(region->CheckIntact(end));
+  const Footprint footprint = *FootprintOf(array->layout);
+  const int64_t end = view.byte_offset + footprint.end * SizeOf(view.dtype);
+  WF_RETURN_IF_ERROR(
+      region->PrepareToRead(view.byte_offset + footprint.begin * SizeOf(view.dtype), end));
   read_.emplace_back(region, end);
   return array;
 }

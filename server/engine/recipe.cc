@@ -11,6 +11,7 @@ namespace {
 
 // Together these bound the book's memory.
 constexpr size_t kMostRecipes = 256;
+constexpr size_t kMostNodes = 32768;
 constexpr size_t kLongestKey = 4096;
 
 // The length keeps any two lists of texts apart, whatever is in them.
@@ -96,7 +97,11 @@ absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Re
   if (key.size() <= kLongestKey) {
     const std::lock_guard lock(mutex_);
     // A recipe that is in demand is soon back, and costs far less than its kernel.
-    if (recipes_.size() == kMostRecipes) recipes_.clear();
+    if (recipes_.size() == kMostRecipes || nodes_ > kMostNodes) {
+      recipes_.clear();
+      nodes_ = 0;
+    }
+    nodes_ += recipe->whole().size();
     recipes_.emplace(std::move(key), recipe);
   }
   return recipe;

@@ -52,8 +52,9 @@ class RecipeBook {
                                                     std::span<const DType> inputs);
 
  private:
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<const Recipe>> recipes_;  // Guarded by mutex_.
+  std::mutex mutex_;  // Guards all that follows.
+  std::unordered_map<std::string, std::shared_ptr<const Recipe>> recipes_;
+  size_t nodes_ = 0;
 };
 
 }  // namespace warpfold

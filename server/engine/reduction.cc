@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "server/engine/accumulator.h"
 #include "server/engine/description.h"
+#include "server/engine/estimate.h"
 #include "server/engine/intake.h"
 #include "server/engine/request.h"
 #include "server/engine/results.h"
@@ -85,9 +86,20 @@ class Call {
     return accumulator_->Reserve(*ElementCount(description_.header().shape));
   }
 
+  // The runner sees the work only slab by slab, and after the caller has sent it.
+  absl::Status AdmitStream() const {
+    if (sources_.inputs.empty()) return absl::OkStatus();
+    std::vector<TensorType> types;
+    for (const Array& input : sources_.inputs) types.push_back({input.dtype, input.layout});
+    return runner_.Admit(
+        LeastSeconds(sources_.station(), recipe().whole(), types, problem(), tuning()));
+  }
+
   // Takes in what is streamed, reducing slabs as they come.
   absl::Status Receive() {
-    WF_ASSIGN_OR_RETURN(slabs_, Slabs::Cut(request_.inputs, problem().shape, options_.slab_bytes));
+    WF_RETURN_IF_ERROR(AdmitStream());
+    WF_ASSIGN_OR_RETURN(slabs_, Slabs::Cut(request_.inputs, problem().shape, options_.slab_bytes,
+                                           sources_.station().host().buffers()));
     WF_RETURN_IF_ERROR(Reserve());
 
     Intake intake(runner_);

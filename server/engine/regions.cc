@@ -64,13 +64,26 @@ void InstallHandler() {
   sigaction(SIGBUS, &action, &previous_action);
 }
 
+// How many of the bytes from `begin` to `end` have no page yet.
+int64_t HoleBytes(int file, int64_t begin, int64_t end) {
+  int64_t bytes = 0;
+  while (begin < end) {
+    const int64_t hole = lseek(file, begin, SEEK_HOLE);
+    if (hole < 0 || hole >= end) break;
+    const int64_t data = lseek(file, hole, SEEK_DATA);
+    begin = data < 0 ? end : std::min(data, end);
+    bytes += CeilDiv(begin, kPageBytes) * kPageBytes - hole / kPageBytes * kPageBytes;
+  }
+  return bytes;
+}
+
 absl::Status NotRegistered(const std::string& name) {
   return absl::NotFoundError(absl::StrCat("no region ", Quoted(name), " is registered here"));
 }
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Region>> Region::Map(const std::string& name) {
+absl::StatusOr<std::shared_ptr<const Region>> Region::Map(const std::string& name, Budget& budget) {
   static std::once_flag installed;
   std::call_once(installed, InstallHandler);
 
@@ -78,12 +91,15 @@ absl::StatusOr<std::shared_ptr<const Region>> Region::Map(const std::string& nam
   // Opening a pipe of that name must not wait for a writer.
   const int file = shm_open(("/" + name).c_str(), O_RDONLY | O_NONBLOCK, 0);
   if (file < 0) return absl::ErrnoToStatus(errno, failure);
-  std::shared_ptr<Region> region(new Region(name, file));
+  std::shared_ptr<Region> region(new Region(name, file, budget));
 
   struct stat facts = {};
   if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0) {
     return Invalid(failure, ": it is empty; give it a size first");
   }
+  constexpr int64_t kTableEntryBytes = 8;
+  WF_RETURN_IF_ERROR(
+      Within(failure, region->page_tables_.Resize(facts.st_size / kPageBytes * kTableEntryBytes)));
   void* const pages = mmap(nullptr, facts.st_size, PROT_READ, MAP_SHARED, file, 0);
   if (pages == MAP_FAILED) return absl::ErrnoToStatus(errno, failure);
   region->bytes_ = {static_cast<std::byte*>(pages), static_cast<size_t>(facts.st_size)};
@@ -108,11 +124,27 @@ Region::~Region() {
   close(file_);
 }
 
+absl::Status Region::PrepareToRead(int64_t begin, int64_t end) const {
+  constexpr int64_t kBlockBytes = 512;  // The unit of st_blocks.
+  WF_ASSIGN_OR_RETURN(const struct stat facts, StatIfIntact(end));
+  if (facts.st_blocks * kBlockBytes >= facts.st_size) return absl::OkStatus();
+  const int64_t holes = HoleBytes(file_, begin, end);
+  const std::lock_guard lock(mutex_);
+  const int64_t filled = std::min(filled_holes_.bytes() + holes, std::ssize(bytes_));
+  if (const absl::Status status = filled_holes_.Resize(filled); !status.ok()) {
+    return Within(absl::StrCat("reading what nobody has written in region ", Quoted(name_)),
+                  status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Region::CheckIntact(int64_t end) const { return StatIfIntact(end).status(); }
+
 // Reading past the end within the last page gives zeros and no signal, so the size counts too.
-absl::Status Region::CheckIntact(int64_t end) const {
+absl::StatusOr<struct stat> Region::StatIfIntact(int64_t end) const {
   struct stat facts = {};
   if (fstat(file_, &facts) == 0 && end <= std::min<int64_t>(facts.st_size, guard_->intact)) {
-    return absl::OkStatus();
+    return facts;
   }
   return absl::FailedPreconditionError(
       absl::StrCat("region ", Quoted(name_), " has shrunk below the ", end,
@@ -136,7 +168,7 @@ absl::StatusOr<std::string> Regions::Admit(const std::string& name) const {
 
 absl::StatusOr<int64_t> Regions::Register(const std::string& name) {
   WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
-  WF_ASSIGN_OR_RETURN(std::shared_ptr<const Region> region, Region::Map(bare));
+  WF_ASSIGN_OR_RETURN(std::shared_ptr<const Region> region, Region::Map(bare, budget_));
   const int64_t size = std::ssize(region->bytes());
   const std::lock_guard lock(mutex_);
   regions_[bare].swap(region);

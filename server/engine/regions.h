@@ -1,6 +1,8 @@
 // Shared memory that callers on this host have asked the server to map.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -9,6 +11,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/engine/budget.h"
 #include "server/engine/options.h"
 
 namespace warpfold {
@@ -17,11 +20,16 @@ namespace warpfold {
 // gives zeros in place of SIGBUS, and CheckIntact says so. Safe to share between threads.
 class Region {
  public:
-  static absl::StatusOr<std::shared_ptr<const Region>> Map(const std::string& name);
+  // The memory that the mapping costs this process counts against `budget`.
+  static absl::StatusOr<std::shared_ptr<const Region>> Map(const std::string& name, Budget& budget);
   Region(const Region&) = delete;
   ~Region();
 
   std::span<const std::byte> bytes() const { return bytes_; }
+
+  // Call it before reading the bytes from `begin` to `end`. Reading a page that nobody has written
+  // makes Linux allocate it, and bill it to the reader's container.
+  absl::Status PrepareToRead(int64_t begin, int64_t end) const;
 
   // Whether all that has been read from the first `end` bytes was really the object's.
   absl::Status CheckIntact(int64_t end) const;
@@ -29,18 +37,24 @@ class Region {
   struct Guard;
 
  private:
-  Region(std::string name, int file) : name_(std::move(name)), file_(file) {}
+  Region(std::string name, int file, Budget& budget)
+      : name_(std::move(name)), file_(file), page_tables_(budget), filled_holes_(budget) {}
+
+  absl::StatusOr<struct stat> StatIfIntact(int64_t end) const;
 
   const std::string name_;
   const int file_;
   std::span<std::byte> bytes_;
   Guard* guard_ = nullptr;
+  Charge page_tables_;
+  mutable std::mutex mutex_;
+  mutable Charge filled_holes_;  // Guarded by mutex_.
 };
 
 // Safe to share between threads. A region lives on while anyone holds it.
 class Regions {
  public:
-  explicit Regions(const EngineOptions& options) : options_(options) {}
+  Regions(const EngineOptions& options, Budget& budget) : options_(options), budget_(budget) {}
 
   absl::StatusOr<int64_t> Register(const std::string& name);
   absl::Status Unregister(const std::string& name);
@@ -51,6 +65,7 @@ class Regions {
   absl::StatusOr<std::string> Admit(const std::string& name) const;
 
   const EngineOptions& options_;
+  Budget& budget_;
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<const Region>> regions_;  // Guarded by mutex_.
 };

@@ -1,16 +1,16 @@
 // All that the calls of one engine share.
 #pragma once
 
-#include <algorithm>
-#include <thread>
-
+#include "server/device/compile_queue.h"
 #include "server/device/kernel_cache.h"
-#include "server/device/worker_pool.h"
+#include "server/engine/device_health.h"
+#include "server/engine/host.h"
 #include "server/engine/options.h"
 #include "server/engine/recipe.h"
 #include "server/engine/regions.h"
 #include "server/engine/station.h"
 #include "server/engine/store.h"
+#include "server/engine/watchdog.h"
 
 namespace warpfold {
 
@@ -21,14 +21,16 @@ struct Resources {
 
   const EngineOptions options;
   Metrics& metrics;
+  Host host{HostFacts::Now(), options};
+  DeviceHealth health{options.on_fatal};
+  Watchdog watchdog;
   Stations stations;
 
-  // Several even on a small machine, so that one long compilation does not hold up the others.
-  WorkerPool compilers{std::clamp(std::thread::hardware_concurrency() / 2, 4U, 16U)};
-  KernelCache kernels{options.kernel_cache_entries, compilers, metrics};
+  CompileQueue compilers{host.compiler_threads(), options.max_compiles, metrics};
+  KernelCache kernels{options.kernel_cache_entries, compilers, metrics, host.kernel_bytes()};
   RecipeBook recipes;
   Store store{metrics};
-  Regions regions{options};
+  Regions regions{options, host.records()};
 };
 
 }  // namespace warpfold

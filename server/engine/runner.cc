@@ -2,35 +2,25 @@
 
 #include <algorithm>
 #include <array>
-#include <condition_variable>
-#include <mutex>
+#include <functional>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "common/status.h"
 
 namespace warpfold {
 namespace {
 
-// Where a compilation leaves its outcome for a caller who may have gone.
-class Mailbox {
- public:
-  void Put(const KernelCache::Outcome& outcome) {
-    const std::lock_guard lock(mutex_);
-    outcome_ = outcome;
-    filled_.notify_one();
-  }
+// Whether it runs on the caller's thread, without a stream, and is over at once.
+bool IsInstant(const Pass& pass) {
+  return pass.task.brief() && pass.station->device().reads_host_memory();
+}
 
-  KernelCache::Outcome Take(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    if (filled_.wait(lock, stop, [this] { return outcome_.has_value(); })) return *outcome_;
-    return absl::CancelledError("the call ended before it ran");
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable_any filled_;
-  std::optional<KernelCache::Outcome> outcome_;
-};
+absl::Status OutOfTime(const EngineOptions& options) {
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("the call has computed for %g s, which is the limit (--max-compute-seconds)",
+                      options.max_compute_seconds));
+}
 
 // The same bytes as unsigned integers, which no kernel rounds or normalises.
 Array AsWords(Array array) {
@@ -50,19 +40,16 @@ Array AsWords(Array array) {
 
 }  // namespace
 
-Runner Runner::Impatient(KernelCache& kernels, RecipeBook& recipes) {
-  static const std::stop_token kStopped = [] {
-    const std::stop_source source;
-    source.request_stop();
-    return source.get_token();
-  }();
-  Runner runner(kernels, recipes, kStopped);
-  runner.impatient_ = true;
-  return runner;
+absl::Status Runner::Admit(double least_seconds) const {
+  if (seconds_left_ <= 0) return OutOfTime(resources_.options);
+  if (least_seconds <= seconds_left_) return absl::OkStatus();
+  const double limit = resources_.options.max_compute_seconds;
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the call would compute for at least %.3g s; the limit is %g s (--max-compute-seconds)",
+      limit - seconds_left_ + least_seconds, limit));
 }
 
 absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, const Task& task) {
-  if (impatient_ && !task.brief()) return absl::CancelledError();
   Device& device = station.device();
   const Outline outline = device.compiler().Describe(task);
   if (execution_.kernel.empty()) {
@@ -72,18 +59,13 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, co
   }
   // A kernel is loaded on one device, so the device is part of its key.
   const std::string key = absl::StrCat(station.name(), " ", outline.key);
-  if (std::shared_ptr<const Kernel> kernel = kernels_.Find(key)) return kernel;
-  if (impatient_) return absl::CancelledError();
-
-  Stopwatch stopwatch;
-  const auto mailbox = std::make_shared<Mailbox>();
-  kernels_.Get(
-      key, [&device, task] { return device.Load(task); },
-      [mailbox](const KernelCache::Outcome& kernel, bool /*cached*/) { mailbox->Put(kernel); });
-  KernelCache::Outcome kernel = mailbox->Take(stop_);
-  execution_.kernel_cached = false;
-  execution_.seconds.compile += stopwatch.Lap();
-  return kernel;
+  const auto make_compile = [&] { return std::bind_front(&Device::Load, &device, task); };
+  WF_ASSIGN_OR_RETURN(KernelCache::Found found, resources_.kernels.Get(key, make_compile, stop_));
+  if (found.waited) {
+    execution_.kernel_cached = false;
+    execution_.seconds.compile += *found.waited;
+  }
+  return std::move(found.kernel);
 }
 
 absl::StatusOr<Pass> Runner::Prepare(Job job) {
@@ -107,22 +89,64 @@ absl::StatusOr<Pass> Runner::Prepare(Job job) {
   job.problem.result = job.outputs.front().layout;
   pass.task.plan = MakePlan(operands, job.problem, job.fold.uses_index());
   pass.task.plan.count = job.count.value_or(job.problem.length);
+
+  Cost cost;
+  if (!IsInstant(pass)) {
+    if (stop_.stop_requested()) return absl::CancelledError("the call ended before it ran");
+    cost = pass.station->device().Estimate(pass.task);
+  }
+  WF_RETURN_IF_ERROR(Admit(cost.least_seconds));
+  WF_RETURN_IF_ERROR(pass.scratch.emplace(pass.station->working()).Resize(cost.scratch_bytes));
+  pass.least_seconds = cost.least_seconds;
   WF_ASSIGN_OR_RETURN(pass.kernel, Fetch(*pass.station, pass.task));
   return pass;
 }
 
 absl::Status Runner::Run(Job job) {
   WF_ASSIGN_OR_RETURN(const Pass pass, Prepare(std::move(job)));
-  return Run(pass, impatient_ ? std::stop_token() : stop_);
+  return Run(pass);
 }
 
-absl::Status Runner::Run(const Pass& pass, std::stop_token stop) {
+absl::Status Runner::Run(const Pass& pass) {
   if (pass.kernel == nullptr) return absl::OkStatus();
+  if (IsInstant(pass)) return Launch(pass, {});
+  WF_ASSIGN_OR_RETURN(const StreamQueue::Turn turn,
+                      Queue(*pass.station, pass.least_seconds, stop_));
+
+  std::stop_source leash;
+  const auto pull = [&leash] { leash.request_stop(); };
+  const std::stop_callback if_call_ends(stop_, pull);
+  const std::stop_callback if_device_fails(resources_.health.token(), pull);
+  const Watchdog::Alarm if_time_runs_out(resources_.watchdog, seconds_left_, leash);
+  absl::Status status = Launch(pass, leash.get_token());
+  if (!absl::IsCancelled(status) || stop_.stop_requested()) return status;
+  seconds_left_ = 0;
+  return OutOfTime(resources_.options);
+}
+
+absl::Status Runner::RunToTheEnd(const Pass& pass) {
+  if (pass.kernel == nullptr) return absl::OkStatus();
+  if (IsInstant(pass)) return Launch(pass, {});
+  // Short work is never refused.
+  WF_ASSIGN_OR_RETURN(const StreamQueue::Turn turn, Queue(*pass.station, 0, {}));
+  return Launch(pass, {});
+}
+
+absl::StatusOr<StreamQueue::Turn> Runner::Queue(Station& station, double least_seconds,
+                                                const std::stop_token& stop) {
+  Stopwatch stopwatch;
+  absl::StatusOr<StreamQueue::Turn> turn = station.queue().Wait(least_seconds, stop);
+  execution_.seconds.queue += stopwatch.Lap();
+  return turn;
+}
+
+absl::Status Runner::Launch(const Pass& pass, std::stop_token stop) {
   WF_ASSIGN_OR_RETURN(const StageTimes seconds,
                       pass.station->device().Run(*pass.kernel, pass.task, pass.inputs, pass.outputs,
                                                  std::move(stop)));
   execution_.seconds.queue += seconds.queue;
   execution_.seconds.kernel += seconds.kernel;
+  seconds_left_ -= seconds.kernel;
   return absl::OkStatus();
 }
 
@@ -131,21 +155,22 @@ absl::StatusOr<Pass> Runner::PrepareAssign(const Array& from, const Array& to) {
   WF_ASSIGN_OR_RETURN(const Array near, Bring(*to.base.station, from));
   const std::array inputs = {AsWords(near)};
   const std::array outputs = {AsWords(to)};
-  WF_ASSIGN_OR_RETURN(const auto recipe, recipes_.Get(std::array{Reduction{.op = "max"}},
-                                                      std::array{inputs[0].dtype}));
+  WF_ASSIGN_OR_RETURN(const auto recipe, resources_.recipes.Get(std::array{Reduction{.op = "max"}},
+                                                                std::array{inputs[0].dtype}));
   return Prepare({recipe->whole(), inputs, outputs, Elementwise(outputs[0].layout)});
 }
 
 absl::StatusOr<Pass> Runner::PrepareAdd(const Array& from, const Array& to) {
   const std::array sum = {Reduction{.op = "sum", .map = "x + y", .out_dtype = to.dtype}};
-  WF_ASSIGN_OR_RETURN(const auto recipe, recipes_.Get(sum, std::array{to.dtype, to.dtype}));
+  WF_ASSIGN_OR_RETURN(const auto recipe,
+                      resources_.recipes.Get(sum, std::array{to.dtype, to.dtype}));
   return Prepare({recipe->whole(), std::array{to, from}, {&to, 1}, Elementwise(to.layout)});
 }
 
 absl::Status Runner::Copy(const Array& from, const Array& to) {
   if (from.dense()) return Move(from.first(), to.first(), from.bytes());
   WF_ASSIGN_OR_RETURN(const Pass pass, PrepareAssign(from, to));
-  return Run(pass, stop_);
+  return Run(pass);
 }
 
 absl::StatusOr<Array> Runner::Bring(Station& station, const Array& array) {
@@ -162,7 +187,7 @@ absl::StatusOr<Array> Runner::Bring(Station& station, const Array& array) {
 
 absl::Status Runner::Move(Place from, Place to, int64_t bytes) {
   Stopwatch stopwatch;
-  absl::Status status = warpfold::Move(from, to, bytes);
+  absl::Status status = warpfold::Move(from, to, bytes, stop_);
   StageTimes& seconds = execution_.seconds;
   (to.station == nullptr ? seconds.download : seconds.upload) += stopwatch.Lap();
   return status;

@@ -1,4 +1,4 @@
-// One call's copies and kernels, and the account of where its time went.
+// One call's copies and kernels, the limit on their time, and the account of where it went.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +6,11 @@
 #include <optional>
 #include <span>
 #include <stop_token>
+#include <utility>
 #include <vector>
 
-#include "server/device/kernel_cache.h"
 #include "server/engine/array.h"
-#include "server/engine/recipe.h"
+#include "server/engine/resources.h"
 
 namespace warpfold {
 
@@ -33,26 +33,31 @@ struct Pass {
   std::vector<Address> inputs;
   std::vector<Address> outputs;
   std::vector<std::shared_ptr<Block>> blocks;
+  double least_seconds = 0;
+  std::optional<Charge> scratch;
 };
 
-// For one thread at a time.
+// After a stop it does only what takes microseconds: a brief task on the host whose kernel is
+// cached. All else gives CANCELLED. For one thread at a time.
 class Runner {
  public:
-  Runner(KernelCache& kernels, RecipeBook& recipes, std::stop_token stop)
-      : kernels_(kernels), recipes_(recipes), stop_(std::move(stop)) {}
+  Runner(Resources& resources, std::stop_token stop)
+      : resources_(resources),
+        stop_(std::move(stop)),
+        seconds_left_(resources.options.max_compute_seconds) {}
 
-  // One that gives CANCELLED where another would wait, compile, or start a task that is not brief.
-  static Runner Impatient(KernelCache& kernels, RecipeBook& recipes);
+  // Refuses work that cannot fit in what is left of the call's time on devices.
+  absl::Status Admit(double least_seconds) const;
 
-  // Waits for the kernel if it has to be compiled. A stop ends the wait, but not the compilation.
+  // Waits for the kernel if it has to be compiled.
   absl::StatusOr<std::shared_ptr<const Kernel>> Fetch(Station& station, const Task& task);
 
   // The job runs where its outputs are. Inputs that are elsewhere are copied there.
   absl::StatusOr<Pass> Prepare(Job job);
   absl::Status Run(Job job);
 
-  // Takes no notice of a stop, which would leave a write half done.
-  absl::Status RunToTheEnd(const Pass& pass) { return Run(pass, {}); }
+  // Takes no notice of a stop or of the time, which would leave a write half done.
+  absl::Status RunToTheEnd(const Pass& pass);
 
   // `to` = `from`, bit for bit, and `to` += `from`. They have one type; `from` is broadcast.
   absl::StatusOr<Pass> PrepareAssign(const Array& from, const Array& to);
@@ -72,13 +77,18 @@ class Runner {
   // Names the call's first kernel, and adds up the times of all.
   Execution& execution() { return execution_; }
 
- private:
-  absl::Status Run(const Pass& pass, std::stop_token stop);
+  // Hands that over, and starts on the account of a batch's next step.
+  Execution TakeExecution() { return std::exchange(execution_, {.strategy = "none"}); }
 
-  KernelCache& kernels_;
-  RecipeBook& recipes_;
+ private:
+  absl::Status Run(const Pass& pass);
+  absl::StatusOr<StreamQueue::Turn> Queue(Station& station, double least_seconds,
+                                          const std::stop_token& stop);
+  absl::Status Launch(const Pass& pass, std::stop_token stop);
+
+  Resources& resources_;
   const std::stop_token stop_;
-  bool impatient_ = false;
+  double seconds_left_;
   Execution execution_ = {.strategy = "none"};
 };
 

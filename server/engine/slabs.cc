@@ -49,7 +49,7 @@ std::vector<Candidate> CandidatesOf(std::span<const Operand> inputs, size_t rank
 }  // namespace
 
 absl::StatusOr<std::optional<Slabs>> Slabs::Cut(std::span<const Operand> inputs, Shape shape,
-                                                int64_t slab_bytes) {
+                                                int64_t slab_bytes, Budget& budget) {
   const std::vector<Candidate> candidates = CandidatesOf(inputs, shape.size());
   if (candidates.empty()) return std::nullopt;
   const Candidate& largest = *std::ranges::max_element(candidates, {}, [](const Candidate& c) {
@@ -57,7 +57,7 @@ absl::StatusOr<std::optional<Slabs>> Slabs::Cut(std::span<const Operand> inputs,
   });
   if (!largest.open_ended && largest.BytesFrom(0) <= slab_bytes) return std::nullopt;
 
-  Slabs slabs;
+  Slabs slabs(budget);
   slabs.open_ended_ = largest.open_ended;
   if (slabs.open_ended_) shape[0] = kUnknownExtent;
   while (largest.BytesFrom(slabs.axis_ + 1) > slab_bytes) ++slabs.axis_;
@@ -79,7 +79,19 @@ absl::StatusOr<std::optional<Slabs>> Slabs::Cut(std::span<const Operand> inputs,
   slabs.origin_.resize(shape.size());
   slabs.shape_ = std::move(shape);
   if (slabs.open_ended_) slabs.shape_[0] = kMaxElements;
+  for (Flow& flow : slabs.flows_)
+    WF_RETURN_IF_ERROR(slabs.MakeRoom(flow, 2 * slabs.run_ * flow.unit));
   return slabs;
+}
+
+absl::Status Slabs::MakeRoom(Flow& flow, int64_t bytes) {
+  const auto capacity = static_cast<int64_t>(flow.kept.capacity());
+  if (bytes <= capacity) return absl::OkStatus();
+  // The old memory lives on while its bytes are copied.
+  const int64_t larger = std::max(bytes, capacity + capacity / 2);
+  WF_RETURN_IF_ERROR(charge_.Resize(charge_.bytes() + larger));
+  flow.kept.reserve(larger);
+  return charge_.Resize(charge_.bytes() - capacity);
 }
 
 absl::Status Slabs::Add(int input, std::span<const std::byte> bytes) {
@@ -130,6 +142,8 @@ absl::Status Slabs::Keep() {
     if (2 * flow.head >= std::ssize(flow.kept)) {
       flow.kept.erase(flow.kept.begin(), flow.kept.begin() + std::exchange(flow.head, 0));
     }
+    // Take may add the rest of a slab, and must not have to grow it.
+    WF_RETURN_IF_ERROR(MakeRoom(flow, flow.head + flow.size() + run_ * flow.unit));
     flow.kept.insert(flow.kept.end(), flow.borrowed.begin(), flow.borrowed.end());
     flow.borrowed = {};
   }

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/request.h"
+#include "server/engine/budget.h"
 
 namespace warpfold {
 
@@ -26,9 +27,10 @@ struct Slab {
 class Slabs {
  public:
   // `shape` is what the inputs broadcast to, with 0 for an unknown extent. Gives nothing if the
-  // inputs are small, or are all read more than once.
+  // inputs are small, or are all read more than once. Bytes that must wait for a slab count against
+  // `budget`, and two slabs' worth of each input does from the start.
   static absl::StatusOr<std::optional<Slabs>> Cut(std::span<const Operand> inputs, Shape shape,
-                                                  int64_t slab_bytes);
+                                                  int64_t slab_bytes, Budget& budget);
 
   // Whether a tensor comes in slabs. Other streamed ones are needed whole.
   bool Flows(int tensor) const {
@@ -65,6 +67,11 @@ class Slabs {
     std::span<const std::byte> borrowed;
   };
 
+  explicit Slabs(Budget& budget) : charge_(budget) {}
+
+  absl::Status MakeRoom(Flow& flow, int64_t bytes);
+
+  Charge charge_;  // For the capacity of all that is kept.
   Shape shape_;
   bool open_ended_ = false;
   size_t axis_ = 0;

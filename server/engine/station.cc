@@ -10,8 +10,14 @@
 namespace warpfold {
 namespace {
 
-// About what it takes to keep track of a tensor. Without it, empty ones would cost nothing.
+// The smallest piece that a GPU hands out. Without it, empty tensors would cost nothing.
 constexpr int64_t kLeastResidentCharge = 512;
+
+// The most host memory that it takes to keep track of a tensor: one with the longest name and
+// shape, and a time to live.
+constexpr int64_t kRecordBytes = 2048;
+
+int64_t GivenOr(int64_t given, int64_t usual) { return given > 0 ? given : usual; }
 
 }  // namespace
 
@@ -22,53 +28,44 @@ std::shared_ptr<Block> Pin(std::shared_ptr<Block> block) {
   return {pinned, [owner = std::move(block)](Block*) { --owner->pins; }};
 }
 
-Station::Station(std::unique_ptr<Device> device, const EngineOptions& options, Metrics& metrics)
-    : device_(std::move(device)) {
-  const auto given_or = [](int64_t given, int64_t usual) { return given > 0 ? given : usual; };
-  const int64_t share = given_or(options.device_memory, device_->usable_bytes());
-  resident_.limit = given_or(options.resident_bytes, share / 4 * 3);
-  working_.limit = given_or(options.working_bytes, share / 4);
+Station::Station(std::unique_ptr<Device> device, Host& host, const EngineOptions& options,
+                 Metrics& metrics)
+    : device_(std::move(device)),
+      host_(host),
+      share_(GivenOr(options.device_memory, device_->reads_host_memory()
+                                                ? host.DeviceShare(device_->usable_bytes())
+                                                : device_->usable_bytes())),
+      resident_(GivenOr(options.resident_bytes, share_ / 4 * 3),
+                {name(), "resident tensors", "--resident-bytes"}),
+      working_(GivenOr(options.working_bytes, share_ / 4),
+               {name(), "states, results and copies", "--working-bytes"}),
+      queue_(name(), device_->usage().streams, options.max_compute_seconds) {
   watch_ = metrics.WatchDevice(Describe(), [this] {
     DeviceUsage usage = device_->usage();
-    usage.resident_bytes = resident_.used;
-    usage.working_bytes = working_.used;
+    usage.resident_bytes = resident_.used();
+    usage.working_bytes = working_.used();
+    usage.waiting = queue_.waiting();
     return usage;
   });
 }
 
 DeviceInfo Station::Describe() const {
   DeviceInfo info = device_->info();
-  info.resident_limit_bytes = resident_.limit;
-  info.resident_bytes = resident_.used;
-  info.working_limit_bytes = working_.limit;
+  info.resident_limit_bytes = resident_.limit();
+  info.resident_bytes = resident_.used();
+  info.working_limit_bytes = working_.limit();
   return info;
-}
-
-int64_t Station::Room(Pool pool) const {
-  const Budget& budget = pool == Pool::kResident ? resident_ : working_;
-  return budget.limit - budget.used;
 }
 
 absl::StatusOr<std::shared_ptr<Block>> Station::Allocate(Pool pool, int64_t bytes) {
   const bool resident = pool == Pool::kResident;
-  Budget& budget = resident ? resident_ : working_;
-  const int64_t charge = resident ? std::max(bytes, kLeastResidentCharge) : bytes;
-  int64_t used = budget.used;
-  do {
-    if (charge > budget.limit - used) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          charge, " more bytes are needed on ", name(), ", where ",
-          resident ? "resident tensors" : "states, results and copies", " hold ", used, " of ",
-          budget.limit, resident ? " (--resident-bytes)" : " (--working-bytes)"));
-    }
-  } while (!budget.used.compare_exchange_weak(used, used + charge));
-
-  std::shared_ptr<Block> block(new Block{*this, pool, bytes}, [&budget, charge](Block* freed) {
-    delete freed;
-    budget.used -= charge;
-  });
-  WF_ASSIGN_OR_RETURN(block->buffer, device_->Allocate(bytes));
-  return block;
+  Charge contents(resident ? resident_ : working_);
+  Charge record(host_.records());
+  WF_RETURN_IF_ERROR(contents.Resize(resident ? std::max(bytes, kLeastResidentCharge) : bytes));
+  WF_RETURN_IF_ERROR(record.Resize(resident ? kRecordBytes : 0));
+  WF_ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, device_->Allocate(bytes));
+  return std::shared_ptr<Block>(
+      new Block{*this, pool, bytes, std::move(contents), std::move(record), std::move(buffer)});
 }
 
 absl::StatusOr<Station*> FindStation(Stations& stations, const std::string& name) {

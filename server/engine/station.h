@@ -1,4 +1,4 @@
-// A device, and the budgets that its memory is shared out by.
+// A device, with the budgets for its memory and the queue for its streams.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,10 @@
 #include <string>
 
 #include "server/device/device.h"
+#include "server/engine/budget.h"
+#include "server/engine/host.h"
 #include "server/engine/options.h"
+#include "server/engine/stream_queue.h"
 
 namespace warpfold {
 
@@ -22,6 +25,8 @@ struct Block {
   Station& station;
   Pool pool;
   int64_t bytes = 0;
+  Charge contents;
+  Charge record;
   std::unique_ptr<Buffer> buffer;
   std::atomic<int> pins = 0;
 };
@@ -33,7 +38,8 @@ std::shared_ptr<Block> Pin(std::shared_ptr<Block> block);
 // Safe to share between threads. It must outlive its blocks.
 class Station {
  public:
-  Station(std::unique_ptr<Device> device, const EngineOptions& options, Metrics& metrics);
+  Station(std::unique_ptr<Device> device, Host& host, const EngineOptions& options,
+          Metrics& metrics);
 
   Device& device() const { return *device_; }
   const std::string& name() const { return device_->info().name; }
@@ -41,19 +47,23 @@ class Station {
 
   // Never waits for room: a full budget is RESOURCE_EXHAUSTED.
   absl::StatusOr<std::shared_ptr<Block>> Allocate(Pool pool, int64_t bytes);
-  int64_t Room(Pool pool) const;
+  int64_t Room(Pool pool) const { return (pool == Pool::kResident ? resident_ : working_).room(); }
+
+  Host& host() const { return host_; }
+  Budget& working() { return working_; }
+
+  // Every use of a stream holds a turn, so that nothing waits where a stop cannot reach it.
+  StreamQueue& queue() { return queue_; }
 
   std::atomic<int64_t> requests = 0;  // Placed here and not yet answered.
 
  private:
-  struct Budget {
-    int64_t limit = 0;
-    std::atomic<int64_t> used = 0;
-  };
-
   const std::unique_ptr<Device> device_;
+  Host& host_;
+  const int64_t share_;
   Budget resident_;
   Budget working_;
+  StreamQueue queue_;
   std::shared_ptr<void> watch_;
 };
 

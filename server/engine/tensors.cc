@@ -79,10 +79,11 @@ absl::StatusOr<TensorInfo> PutTensor(Resources& resources, Runner& runner, const
   return std::move(written[position]);
 }
 
-Outflow OutflowOf(Array array) {
+Outflow OutflowOf(Array array, std::stop_token stop) {
   const int64_t bytes = array.bytes();
-  return {bytes, [array = std::move(array)](int64_t offset, std::span<std::byte> into) {
-            return Move(array.first() + offset, Place::OnHost(into.data()), std::ssize(into));
+  return {bytes, [array = std::move(array), stop = std::move(stop)](int64_t offset,
+                                                                    std::span<std::byte> into) {
+            return Move(array.first() + offset, Place::OnHost(into.data()), std::ssize(into), stop);
           }};
 }
 
@@ -94,7 +95,7 @@ absl::StatusOr<Download> GetTensor(Store& store, Runner runner, const ResidentVi
   Download download = {resident->Describe(), view.layout.shape};
   if (view.dense()) {
     view.block = Pin(std::move(view.block));
-    download.elements = OutflowOf(std::move(view));
+    download.elements = OutflowOf(std::move(view), runner.stop());
   } else {
     WF_ASSIGN_OR_RETURN(std::shared_ptr<Window> window, Window::Open(std::move(runner), view));
     download.elements = {view.bytes(), std::bind_front(&Window::Read, std::move(window))};

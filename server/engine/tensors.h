@@ -16,7 +16,7 @@ absl::StatusOr<TensorInfo> PutTensor(Resources& resources, Runner& runner, const
                                      const Destination& destination, Inflow& inflow);
 
 // `array` is dense, and no write changes it.
-Outflow OutflowOf(Array array);
+Outflow OutflowOf(Array array, std::stop_token stop);
 
 absl::StatusOr<Download> GetTensor(Store& store, Runner runner, const ResidentView& tensor);
 

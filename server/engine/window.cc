@@ -41,7 +41,8 @@ absl::Status Window::Read(int64_t offset, std::span<std::byte> into) {
   while (!into.empty()) {
     if (offset < begin_ || offset >= end_) WF_RETURN_IF_ERROR(SlideTo(offset));
     const int64_t bytes = std::min(std::ssize(into), end_ - offset);
-    WF_RETURN_IF_ERROR(Move(copy_.base + (offset - begin_), Place::OnHost(into.data()), bytes));
+    WF_RETURN_IF_ERROR(
+        Move(copy_.base + (offset - begin_), Place::OnHost(into.data()), bytes, runner_.stop()));
     offset += bytes;
     into = into.subspan(bytes);
   }

@@ -64,6 +64,7 @@ class FakeDevice : public Device, public Compiler {
   DeviceUsage usage() const override { return {1, 0, gauges_.bytes.value()}; }
   int64_t usable_bytes() const override { return info_.memory_bytes; }
   bool reads_host_memory() const override { return true; }
+  Cost Estimate(const Task& /*task*/) const override { return {}; }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     std::this_thread::yield();  // Lets others ask for the same kernel meanwhile.

@@ -263,6 +263,17 @@ TEST(CompileTest, OlderAndNewerChipsGetWideLoadsAndNoSpillsToo) {
   }
 }
 
+TEST(CompileTest, OnlyLongTasksArePacedAndTheyTooHaveWideLoadsAndNoSpills) {
+  for (const Case& c : bench::Suite(bench::kGpuBytes)) {
+    EXPECT_FALSE(ChooseLaunch(TaskOf(c), kH100).config.paced) << c.name;
+  }
+  for (const int64_t axis : {0, 1}) {
+    const Case c = Sum({1 << 20, 1 << 20}, {axis});
+    ASSERT_TRUE(ChooseLaunch(TaskOf(c), kH100).config.paced);
+    ExpectWideLoadsAndNoSpills(c, 90);
+  }
+}
+
 TEST(CompileTest, BytesAreAddedUpIn32Bits) {
   ASSERT_OK_AND_ASSIGN(const Binary binary,
                        CudaCompiler({}).Compile(TaskOf(Named("sum/whole_i8"))));

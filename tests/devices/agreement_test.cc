@@ -228,12 +228,33 @@ TEST(SameBits, WhateverTheThreadCount) {
   if (OnCuda()) GTEST_SKIP() << "only the CPU has a thread count";
   // Otherwise oneTBB starts no more threads than the machine has cores.
   const tbb::global_control allowance(tbb::global_control::max_allowed_parallelism, 8);
-  for (const int threads : {1, 3, 8}) {
-    TestEngine other(threads);
-    for (const Route& route : LongRoutes()) {
-      const Request request = OrderSensitive(route);
-      EXPECT_TRUE(SameBits(Ask(request), Ask(request, other.engine))) << threads << " threads";
+  for (const Route& route : LongRoutes()) {
+    const Request request = OrderSensitive(route);
+    const absl::StatusOr<Reply> usual = Ask(request);
+    for (const int threads : {1, 3, 8}) {
+      TestEngine other(threads);
+      EXPECT_TRUE(SameBits(usual, Ask(request, other.engine))) << threads << " threads";
     }
+  }
+}
+
+TEST(SameBits, WhereverLongWorkIsCutIntoLaunches) {
+  if (!OnCuda()) GTEST_SKIP() << "only a GPU has launches";
+  std::vector<Request> requests;
+  for (const Route& route : LongRoutes()) requests.push_back(OrderSensitive(route));
+  // With more items than a launch has blocks, and then with legs that end within and between rows.
+  requests.push_back(OrderSensitive({"block", Route::kRows, 41, 9001, {Strategy::kBlock}}));
+  requests.push_back(OrderSensitive({"warp", Route::kRows, 3, 40001, {Strategy::kWarp}}));
+  requests.back().inputs[0].layout = {{3, 35, 1100}, {40001, 1111, 1}};
+  requests.back().spec.axes = {{1, 2}};
+
+  Metrics metrics;
+  Engine paced(OpenGpuThatPacesEverything(), metrics);
+  for (const Request& request : requests) {
+    const absl::StatusOr<Reply> whole = Ask(request);
+    const absl::StatusOr<Reply> cut = Ask(request, paced);
+    ASSERT_TRUE(SameBits(whole, cut));
+    EXPECT_NE(whole->execution.kernel, cut->execution.kernel);
   }
 }
 

@@ -121,6 +121,14 @@ std::vector<std::unique_ptr<Device>> OpenDevices() {
   return devices;
 }
 
+std::vector<std::unique_ptr<Device>> OpenGpuThatPacesEverything() {
+#ifdef WARPFOLD_HAVE_CUDA
+  return OpenCudaDevices({.ordinals = {0}, .longest_launch = 1}).value();
+#else
+  Abandon(absl::NotFoundError("this build is for the CPU only"));
+#endif
+}
+
 bool OnCuda() {
   const std::string kind = Setting("WARPFOLD_TEST_DEVICE", "cpu");
   if (kind != "cpu" && kind != "cuda") Abandon(Invalid("WARPFOLD_TEST_DEVICE must be cpu or cuda"));

@@ -25,6 +25,9 @@ std::unique_ptr<Device> OpenDevice(int cpu_threads = 0);
 // That device, and beside a GPU a second one: another GPU if there is one, and otherwise the CPU.
 std::vector<std::unique_ptr<Device>> OpenDevices();
 
+// The first GPU alone, taking every task of more than one step for a long one.
+std::vector<std::unique_ptr<Device>> OpenGpuThatPacesEverything();
+
 bool OnCuda();
 bool OnSimulator();
 uint64_t Seed();

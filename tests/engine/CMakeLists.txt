@@ -1,1 +1,1 @@
-warpfold_test(engine_test SOURCES engine_test.cc LIBRARIES warpfold_engine warpfold_cpu)
+warpfold_test(engine_test SOURCES engine_test.cc limits_test.cc LIBRARIES warpfold_engine warpfold_cpu)

@@ -31,12 +31,25 @@ struct Geometry {
   Word chunks;  // Steps in which `width` threads get through a row.
 };
 
+// The part of a long task that one launch does. An item is one block's share of a batch, and a step
+// is one chunk for each of its threads. A launch that does not take its items from their first step
+// to their last has one item for each block, whose states wait in memory between launches.
+struct Leg {
+  Word first_item;
+  Word end_item;
+  Word first_step;
+  Word steps;
+  Word finishes;  // Whether those steps are the last.
+  Word carried;   // The address of room for each thread's states.
+};
+
 // What changes from launch to launch, besides the data.
 struct Call {
   Word first_index;
   Word count;     // `n` for finishing.
   Word partials;  // The address of room for each block's states, if blocks share batches.
   Word tickets;   // The address of a counter for each batch. They are 0 before and after.
+  Leg leg;        // Only a paced kernel reads it.
 };
 
 // Each list of loops starts with the innermost, and may have room to spare.

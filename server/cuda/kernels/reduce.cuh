@@ -7,6 +7,9 @@
 //
 // A wide load brings Config::kAlong elements of one output, or one element each of Config::kAcross
 // outputs. Config and Fold are generated.
+//
+// A running kernel cannot be stopped, so a long task has a paced kernel, which is launched for one
+// Leg at a time. Every thread takes the same elements in the same order wherever the legs end.
 #pragma once
 
 #include "arguments.cuh"
@@ -22,7 +25,9 @@ class Reducer {
 
   WF_DEVICE void Run() {
     const Word splits = Config::kSplit ? geometry_.splits : 1;
-    for (Word item = blockIdx.x; item < geometry_.batches * splits; item += gridDim.x) {
+    const Word begin = kPaced ? args_.call.leg.first_item : 0;
+    const Word end = kPaced ? args_.call.leg.end_item : geometry_.batches * splits;
+    for (Word item = begin + blockIdx.x; item < end; item += gridDim.x) {
       const Word batch = item / splits;
       const Index pack = Index(batch) * Slots() + Slot();
       // Idle threads skip the work but not the shuffles and barriers.
@@ -31,7 +36,13 @@ class Reducer {
       const Position origin = Position{}.Into(args_.kept, int(geometry_.kept_loops), first);
 
       Reset();
+      if constexpr (kPaced) {
+        if (args_.call.leg.first_step > 0) Resume();
+      }
       if (active) Accumulate(origin, Index(item % splits));
+      if constexpr (kPaced) {
+        if (!args_.call.leg.finishes) return Suspend();
+      }
       Join();
       if constexpr (Config::kSplit) {
         if (!JoinBlocks(batch, Index(item % splits), active)) continue;
@@ -50,6 +61,7 @@ class Reducer {
   static constexpr bool kAlone = Config::kTeam == Team::kThread;
   static constexpr bool kColumn = Config::kTeam == Team::kColumn;
   static constexpr bool kBaked = Config::kExtent > 0;
+  static constexpr bool kPaced = Config::kPaced;
 
   // kPack elements of each output.
   template <int kPack>
@@ -89,6 +101,21 @@ class Reducer {
     for (State& state : states_) state = Fold::Identity(args_);
   }
 
+  WF_DEVICE State* Carried() const {
+    const Word thread = Word(blockIdx.x) * Config::kThreads + threadIdx.x;
+    return reinterpret_cast<State*>(args_.call.leg.carried) + thread * kAcross;
+  }
+
+  WF_DEVICE void Suspend() const {
+#pragma unroll
+    for (int k = 0; k < kAcross; ++k) StoreWords(Carried() + k, states_[k]);
+  }
+
+  WF_DEVICE void Resume() {
+#pragma unroll
+    for (int k = 0; k < kAcross; ++k) states_[k] = LoadFresh(Carried() + k);
+  }
+
   WF_DEVICE void Join() {
 #pragma unroll
     for (State& state : states_) JoinTeam<Config, Fold>(args_, state);
@@ -107,18 +134,36 @@ class Reducer {
 
     Position row = origin;
     Index chunk = split * groups_here + Member() / width;
+    Index row_number = 0;
+    [[maybe_unused]] Word steps_left = args_.call.leg.steps;
+    if constexpr (kPaced) {
+      if (args_.call.leg.first_step > 0) {
+        const Word resumed = chunk + args_.call.leg.first_step * groups;
+        if (resumed >= geometry_.rows * chunks) return;
+        row_number = Index(resumed / chunks);
+        chunk = Index(resumed % chunks);
+        if (row_number > 0) row = RowAt(origin, row_number);
+      }
+    }
 #pragma unroll 1
-    for (Index row_number = 0;;) {
+    while (true) {
 #pragma unroll 1
       for (; chunk < chunks; chunk += groups) {
+        if constexpr (kPaced) {
+          if (steps_left-- == 0) return;
+        }
         TakeChunk(row, chunk * gap * Config::kUnroll + lead, gap);
       }
       if (geometry_.reduced_loops == 1) return;
       row_number += chunk / chunks;
       chunk %= chunks;
       if (row_number >= Index(geometry_.rows)) return;
-      row = origin.Into(args_.reduced + 1, int(geometry_.reduced_loops) - 1, row_number);
+      row = RowAt(origin, row_number);
     }
+  }
+
+  WF_DEVICE Position RowAt(const Position& origin, Index number) const {
+    return origin.Into(args_.reduced + 1, int(geometry_.reduced_loops) - 1, number);
   }
 
   // Folds in this thread's packs of a chunk: those at `next` and every `gap` elements after it.

@@ -1,0 +1,153 @@
+// The parts of admission that need no device.
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <future>
+#include <thread>
+
+#include "server/engine/host.h"
+#include "server/engine/stream_queue.h"
+#include "server/metrics/process_memory.h"
+#include "tests/support/status.h"
+
+namespace warpfold {
+namespace {
+
+using test::Fails;
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+constexpr auto kExhausted = absl::StatusCode::kResourceExhausted;
+
+// A host of 8 GiB, of which 6 are available.
+class MemoryLimitTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    Write("proc/meminfo", "MemTotal: 8388608 kB\nMemFree: 1 kB\nMemAvailable:  6291456 kB");
+  }
+  void TearDown() override { std::filesystem::remove_all(root); }
+
+  void Write(const std::string& name, const absl::AlphaNum& text) const {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text.Piece() << '\n';
+  }
+
+  const std::filesystem::path root = absl::StrCat(testing::TempDir(), "warpfold-root-", getpid());
+};
+
+TEST_F(MemoryLimitTest, WithoutAGroupItIsTheHostsMemory) {
+  EXPECT_EQ(MemoryLimitBytes(root), 8192 * kMiB);
+  EXPECT_EQ(AvailableMemoryBytes(root), 6144 * kMiB);
+}
+
+TEST_F(MemoryLimitTest, InVersion2ItIsTheLowestOnTheWayUp) {
+  Write("proc/self/cgroup", "0::/pods/pod:1/box");
+  Write("proc/self/mountinfo",
+        "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+        "30 22 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate");
+  Write("sys/fs/cgroup/other/memory.max", kMiB);
+  Write("sys/fs/cgroup/pods/pod:1/box/memory.max", "max");
+  EXPECT_EQ(MemoryLimitBytes(root), 8192 * kMiB);
+  Write("sys/fs/cgroup/pods/memory.max", 1024 * kMiB);
+  Write("sys/fs/cgroup/pods/pod:1/memory.max", 2048 * kMiB);
+  EXPECT_EQ(MemoryLimitBytes(root), 1024 * kMiB);
+  Write("sys/fs/cgroup/pods/pod:1/box/memory.max", 512 * kMiB);
+  EXPECT_EQ(MemoryLimitBytes(root), 512 * kMiB);
+  EXPECT_EQ(AvailableMemoryBytes(root), 512 * kMiB);
+}
+
+TEST_F(MemoryLimitTest, InANamespaceTheGroupIsTheTopOfTheMount) {
+  Write("proc/self/cgroup", "0::/");
+  Write("proc/self/mountinfo", "30 22 0:26 / /sys/fs/cgroup ro - cgroup2 cgroup rw");
+  Write("sys/fs/cgroup/memory.max", 512 * kMiB);
+  EXPECT_EQ(MemoryLimitBytes(root), 512 * kMiB);
+}
+
+TEST_F(MemoryLimitTest, InVersion1AContainersMountStartsPartWayDown) {
+  Write("proc/self/cgroup", "5:cpu,cpuacct:/elsewhere\n4:memory:/docker/a b/inner\n0::/");
+  Write("proc/self/mountinfo",
+        "31 30 0:27 / /sys/fs/cgroup/cpu ro - cgroup cgroup rw,cpu,cpuacct\n"
+        "32 30 0:28 /docker/a\\040b /sys/fs/cgroup/memory ro master:9 - cgroup cgroup rw,memory\n"
+        "33 30 0:28 /docker/sibling /mnt ro - cgroup cgroup rw,memory\n"
+        "34 30 0:29 / /sys/fs/cgroup/unified ro - cgroup2 cgroup2 rw");
+  Write("mnt/memory.limit_in_bytes", kMiB);
+  Write("sys/fs/cgroup/memory/inner/memory.limit_in_bytes", "9223372036854771712");
+  EXPECT_EQ(MemoryLimitBytes(root), 8192 * kMiB);
+  Write("sys/fs/cgroup/memory/memory.limit_in_bytes", 1024 * kMiB);
+  EXPECT_EQ(MemoryLimitBytes(root), 1024 * kMiB);
+  Write("sys/fs/cgroup/memory/inner/memory.limit_in_bytes", 512 * kMiB);
+  EXPECT_EQ(MemoryLimitBytes(root), 512 * kMiB);
+}
+
+TEST(HostTest, TheBudgetsLeaveRoomForMessagesAndTheProcess) {
+  for (const int64_t limit : {512 * kMiB, 2048 * kMiB, 1024 * 1024 * kMiB}) {
+    for (const int64_t messages : {int64_t{0}, limit / 5}) {
+      const int64_t process = 40 * kMiB;
+      const int64_t scratch = limit / 10;
+      Host host({limit, limit, process, 64}, {.message_memory = messages});
+      const int64_t budgets =
+          host.DeviceShare(limit - scratch) + host.buffers().limit() + host.records().limit();
+      const int64_t others = 2 * (messages > 0 ? messages : limit / 8) + process + scratch;
+      EXPECT_LE(budgets + others + 96 * kMiB, limit);
+      EXPECT_GE(budgets, limit / 5);
+    }
+  }
+}
+
+// Three of its four streams are for long work.
+class StreamQueueTest : public testing::Test {
+ protected:
+  using Outcome = absl::StatusOr<StreamQueue::Turn>;
+
+  std::future<Outcome> Join(double seconds, const std::stop_token& stop = {}) {
+    const int64_t before = queue.waiting();
+    auto outcome = std::async(std::launch::async, [=, this] { return queue.Wait(seconds, stop); });
+    while (queue.waiting() == before) std::this_thread::yield();
+    return outcome;
+  }
+
+  StreamQueue::Turn Take(double seconds) { return queue.Wait(seconds, {}).value(); }
+
+  StreamQueue queue{"gpu", 4, 1000};
+  std::array<StreamQueue::Turn, 3> running = {Take(100), Take(100), Take(100)};
+};
+
+TEST_F(StreamQueueTest, LongWorkGoesInOrderAndShortWorkPassesIt) {
+  std::future<Outcome> first = Join(300);
+  std::future<Outcome> second = Join(1);
+  StreamQueue::Turn brief = Take(0);
+  std::future<Outcome> next_brief = Join(0);
+  brief = nullptr;
+  EXPECT_OK(next_brief.get());
+  EXPECT_EQ(queue.waiting(), 2);
+
+  running[0] = nullptr;
+  ASSERT_OK_AND_ASSIGN(running[0], first.get());
+  EXPECT_EQ(queue.waiting(), 1);
+  running[1] = nullptr;
+  EXPECT_OK(second.get());
+}
+
+TEST_F(StreamQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
+  const std::stop_source stop;
+  std::future<Outcome> leaving = Join(600, stop.get_token());
+  EXPECT_TRUE(Fails(queue.Wait(101, {}), kExhausted, "at least 900 s of work running or queued"));
+  EXPECT_OK(queue.Wait(0, {}));
+  stop.request_stop();
+  EXPECT_TRUE(Fails(leaving.get(), absl::StatusCode::kCancelled, "before it had a stream"));
+
+  std::future<Outcome> next = Join(700);
+  running[0] = nullptr;
+  EXPECT_OK(next.get());
+}
+
+TEST(StreamQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {
+  StreamQueue queue("gpu", 1, 0.01);
+  const StreamQueue::Turn underestimated = queue.Wait(0, {}).value();
+  EXPECT_TRUE(Fails(queue.Wait(0.005, {}), kExhausted, "no stream free for 0.01 s"));
+  EXPECT_EQ(queue.waiting(), 0);
+}
+
+}  // namespace
+}  // namespace warpfold
