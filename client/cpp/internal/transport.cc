@@ -79,7 +79,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Cli
 
 absl::Status FromGrpc(const grpc::Status& status, const Server& server) {
   absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-  if (absl::IsDeadlineExceeded(result)) {
+  // A server that enforces a time limit of its own has answered, and names the flag.
+  if (absl::IsDeadlineExceeded(result) && !absl::StrContains(result.message(), "--")) {
     return Within(absl::StrCat("no answer from ", Quoted(server.address), " in time"), result);
   }
   // All that the server's gRPC says when it has no room for a message that is still arriving.

@@ -258,6 +258,12 @@ TEST_F(ReplicaTest, AResetForWantOfMemoryNamesTheServersFlag) {
   EXPECT_TRUE(Fails(client.Drop({"t"}), StatusCode::kResourceExhausted, "--message-memory"));
 }
 
+TEST_F(ReplicaTest, TheServersOwnTimeLimitIsNotCalledSilence) {
+  first.failure = {grpc::DEADLINE_EXCEEDED, "idle for 60 s (--idle-timeout)"};
+  first.failures = 1;
+  EXPECT_EQ(client.Reduce(Request()).status().message(), first.failure.error_message());
+}
+
 TEST_F(ReplicaTest, AWriteIsRetriedOnlyIfASecondCopyWouldBeRefused) {
   const auto to = [&](Destination destination) {
     ReduceRequest request = Request();
