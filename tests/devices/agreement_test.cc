@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "server/device/device.h"
 #include "tests/devices/fixture.h"
 #include "tests/devices/random_request.h"
 #include "tests/devices/routes.h"
@@ -243,8 +244,9 @@ TEST(SameBits, WhereverLongWorkIsCutIntoLaunches) {
   std::vector<Request> requests;
   for (const Route& route : LongRoutes()) requests.push_back(OrderSensitive(route));
   // With more items than a launch has blocks, and then with legs that end within and between rows.
-  requests.push_back(OrderSensitive({"block", Route::kRows, 41, 9001, {Strategy::kBlock}}));
-  requests.push_back(OrderSensitive({"warp", Route::kRows, 3, 40001, {Strategy::kWarp}}));
+  requests.push_back(
+      OrderSensitive({"block", Route::Storage::kRows, 41, 9001, {Strategy::kBlock}}));
+  requests.push_back(OrderSensitive({"warp", Route::Storage::kRows, 3, 40001, {Strategy::kWarp}}));
   requests.back().inputs[0].layout = {{3, 35, 1100}, {40001, 1111, 1}};
   requests.back().spec.axes = {{1, 2}};
 

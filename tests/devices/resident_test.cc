@@ -480,7 +480,8 @@ TEST_F(DataSharedMemoryTest, ShrinkingDuringACallFailsThatCallAndItsWrites) {
 }
 
 TEST_F(DataSharedMemoryTest, ZerosThatStoodInAreNeverTakenForDataOnceItGrowsBack) {
-  ASSERT_OK_AND_ASSIGN(const auto region, Region::Map(name));
+  Budget budget(int64_t{1} << 20, {"the host", "regions", "this test"});
+  ASSERT_OK_AND_ASSIGN(const auto region, Region::Map(name, budget));
   ASSERT_EQ(ftruncate(file, page), 0);
   EXPECT_EQ(region->bytes()[2 * page + 2], std::byte{0});
   ASSERT_EQ(ftruncate(file, 3 * page), 0);
