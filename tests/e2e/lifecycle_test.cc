@@ -21,16 +21,6 @@ constexpr std::array<float, 4> kData = {1, 2, 3, 4};
 constexpr const char* kSumOfFour =
     R"({"x": {"dtype": "DTYPE_F32", "shape": [4]}, "spec": {"reductions": [{"op": "sum"}]}})";
 
-testing::AssertionResult Exits(const ServerSetup& setup, int code, const std::string& words) {
-  ServerProcess server(setup);
-  if (!server.WaitForLog("listening on") && server.WaitForExit() == code &&
-      absl::StrContains(server.Log(), words)) {
-    return testing::AssertionSuccess();
-  }
-  return testing::AssertionFailure() << "wanted exit code " << code << " with: " << words << "\n"
-                                     << server.Log();
-}
-
 class Lifecycle : public ServedTest {
  protected:
   // A tiny request for hours of work.
@@ -38,11 +28,6 @@ class Lifecycle : public ServedTest {
     const FoldSpec waves = {{{"s", DType::kF64, "0", "sin(x * i)", "a.s + b.s"}}, "s"};
     const TensorView repeated = View(kData, {int64_t{1} << 40}, {0});
     return client->Reduce({repeated}, {.reductions = {{.fold = waves}}}, options).status();
-  }
-
-  bool WaitForMetric(const std::string& line) const {
-    return Eventually(
-        [&] { return absl::StrContains(server->Scrape().value_or(""), line + "\n"); });
   }
 
   std::future<absl::Status> StartEndlessCall(const CallOptions& options = {}) const {
@@ -61,6 +46,11 @@ TEST_F(Lifecycle, PrintsItsVersionAndHelp) {
 TEST_F(Lifecycle, RefusesBadFlags) {
   EXPECT_TRUE(Exits({.flags = {"--threads=-1"}}, 2, "--threads"));
   EXPECT_TRUE(Exits({.flags = {"--no-such-flag"}}, 2, "--no-such-flag"));
+  EXPECT_TRUE(Exits({.flags = {"--idle-timeout=nan"}}, 2, "--idle-timeout"));
+  EXPECT_TRUE(Exits({.flags = {"--log-format=xml"}}, 2, "--log-format"));
+  EXPECT_TRUE(Exits({.flags = {"--token-file", ""}}, 2, "must not be empty"));
+  EXPECT_TRUE(Exits({.flags = {"--message-memory=16MiB", "--max-message-bytes=4000000"}}, 2,
+                    "5 times --max-message-bytes"));
   EXPECT_TRUE(Exits({.flags = {"--device=gpu"}}, 1, "auto, cpu, cuda"));
   EXPECT_TRUE(Exits({.flags = {"--device=cuda:0,0"}}, 1, "GPU 0 is repeated"));
   EXPECT_TRUE(Exits({.flags = {"--device=cuda:999"}}, 1, "--device 'cuda:999'"));
@@ -171,6 +161,12 @@ TEST_F(Lifecycle, ADeadlineStopsTheWork) {
   EXPECT_EQ(ReduceEndlessly({.timeout = std::chrono::seconds(1)}).code(),
             StatusCode::kDeadlineExceeded);
   EXPECT_TRUE(WaitForMetric(R"(warpfold_request_duration_seconds_count{method="Reduce"} 1)"));
+}
+
+TEST_F(Lifecycle, BoundsTheTimeThatARequestComputes) {
+  Serve({.flags = {"--max-compute-seconds=0.2"}});
+  EXPECT_THAT(std::string(ReduceEndlessly().message()), HasSubstr("--max-compute-seconds"));
+  EXPECT_OK(client->Info());
 }
 
 TEST_F(Lifecycle, DrainsOnSigint) {

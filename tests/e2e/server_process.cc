@@ -63,11 +63,11 @@ std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
-std::string Between(const std::string& text, const std::string& before, char after) {
+std::string Between(const std::string& text, const std::string& before, const char* after) {
   const size_t found = text.find(before);
   if (found == std::string::npos) return "";
   const size_t begin = found + before.size();
-  return text.substr(begin, text.find(after, begin) - begin);
+  return text.substr(begin, text.find_first_of(after, begin) - begin);
 }
 
 // Appends what `read_some(buffer, size, bytes_so_far)` gives until it gives nothing.
@@ -114,7 +114,7 @@ ServerProcess::ServerProcess(const ServerSetup& setup) : log_(memfd_create("log"
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(log_, STDOUT_FILENO);
-    dup2(log_, STDERR_FILENO);
+    dup2(setup.stderr_fd >= 0 ? setup.stderr_fd : log_, STDERR_FILENO);
     execve(argv[0], argv.data(), envp.data());
     _exit(kCannotRun);
   }
@@ -127,11 +127,13 @@ ServerProcess::~ServerProcess() {
   close(log_);
 }
 
-std::string ServerProcess::address() const { return Between(Log(), kListening, '\n'); }
+std::string ServerProcess::address() const { return Between(Log(), kListening, "\n\""); }
 
 std::string ServerProcess::metrics_address() const {
-  return Between(Log(), "metrics on http://", '/');
+  return Between(Log(), "metrics on http://", "/");
 }
+
+std::string ServerProcess::health_address() const { return Between(Log(), "health on ", "\n\""); }
 
 std::string ServerProcess::Log() const {
   return ReadAll(

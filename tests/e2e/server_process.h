@@ -17,7 +17,8 @@ struct ServerSetup {
   std::vector<std::string> flags;        // Such as "--threads=1".
   std::vector<std::string> environment;  // Such as "WARPFOLD_THREADS=1".
   bool simulator = false;                // Runs on the simulated GPU instead of the CPU.
-  bool metrics = false;  // Serves /metrics, whose HTTP server takes up to 2 s to stop.
+  bool metrics = false;                  // Serves /metrics.
+  int stderr_fd = -1;                    // Takes stderr in place of Log().
 };
 
 // Whether this build has the simulator.
@@ -40,9 +41,10 @@ class ServerProcess {
   ServerProcess& operator=(const ServerProcess&) = delete;
   ~ServerProcess();
 
-  // What the log gives as the gRPC address and the metrics' host:port; empty until it does.
+  // What the log gives as the gRPC address and the other two ports' host:port; empty until it does.
   std::string address() const;
   std::string metrics_address() const;
+  std::string health_address() const;
 
   // All that it has written to stdout and stderr.
   std::string Log() const;

@@ -1,11 +1,10 @@
 // A real server as plain generated stubs and grpcurl see it.
 
-#include <grpcpp/generic/generic_stub.h>
-
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "tests/e2e/raw_stream.h"
 #include "tests/e2e/served_test.h"
 #include "tests/rpc/json.h"
 #include "tests/rpc/stubs.h"
@@ -14,51 +13,6 @@ namespace warpfold::test {
 namespace {
 
 using testing::HasSubstr;
-
-// A string as field `number` of a message.
-std::string StringField(int number, const std::string& text) {
-  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(text.size())} + text;
-}
-
-// A call of a streaming method for which gRPC ships no stubs, with one request, in wire format.
-class RawStream {
- public:
-  RawStream(const std::shared_ptr<grpc::Channel>& channel, const std::string& method,
-            const std::string& request)
-      : stream_(grpc::GenericStub(channel).PrepareCall(&context_, method, &queue_)) {
-    stream_->StartCall(this);
-    Await();
-    const grpc::Slice slice(request);
-    stream_->WriteLast(grpc::ByteBuffer(&slice, 1), {}, this);
-    Await();
-  }
-
-  std::string Read() {
-    grpc::ByteBuffer buffer;
-    stream_->Read(&buffer, this);
-    grpc::Slice slice;
-    if (!Await() || !buffer.DumpToSingleSlice(&slice).ok()) return "the stream ended";
-    return {slice.begin(), slice.end()};
-  }
-
-  absl::Status Finish() {
-    grpc::Status status;
-    stream_->Finish(&status, this);
-    Await();
-    return ToStatus(status);
-  }
-
- private:
-  bool Await() {
-    void* tag = nullptr;
-    bool ok = false;
-    return queue_.Next(&tag, &ok) && ok;
-  }
-
-  grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
-};
 
 class Stubs : public ServedTest {
  protected:
@@ -81,9 +35,7 @@ class Stubs : public ServedTest {
   }
 
   std::string Reflect(const std::string& request) const {
-    return RawStream(stubs->channel(),
-                     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", request)
-        .Read();
+    return RawStream(*stubs, kReflection, request).Read();
   }
 
   std::optional<PlainStubs> stubs;
@@ -132,12 +84,8 @@ TEST_F(Stubs, TheServerChecksWhatTheClientLibraryWould) {
 }
 
 TEST_F(Stubs, EveryMethodSaysWhenAMessageIsMalformed) {
-  const auto* service = v1::ReduceRequest::descriptor()->file()->service(0);
-  ASSERT_GT(service->method_count(), 0);
-  for (int k = 0; k < service->method_count(); ++k) {
-    const auto* method = service->method(k);
-    RawStream call(stubs->channel(), absl::StrCat("/", service->full_name(), "/", method->name()),
-                   "\xff");
+  for (const auto* method : EveryMethod()) {
+    RawStream call(*stubs, PathOf(*method), "\xff");
     EXPECT_TRUE(
         IsInvalid(call.Finish(), absl::StrCat("not a valid ", method->input_type()->full_name())));
   }
@@ -156,13 +104,10 @@ TEST_F(Stubs, ReflectionListsAndDescribesTheServices) {
 }
 
 TEST_F(Stubs, AHealthWatcherHearsOfShutdownAndDoesNotHoldItUp) {
-  const std::string serving = "\x08\x01";
-  const std::string not_serving = "\x08\x02";
-  RawStream watcher(stubs->channel(), "/grpc.health.v1.Health/Watch",
-                    StringField(1, "warpfold.v1.WarpfoldService"));
-  EXPECT_EQ(watcher.Read(), serving);
+  RawStream watcher(*stubs, kHealthWatch, StringField(1, "warpfold.v1.WarpfoldService"));
+  EXPECT_EQ(watcher.Read(), kServing);
   server->Signal(SIGTERM);
-  EXPECT_EQ(watcher.Read(), not_serving);
+  EXPECT_EQ(watcher.Read(), kNotServing);
   EXPECT_EQ(server->WaitForExit(), 0);
 }
 

@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <map>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -21,7 +22,17 @@ inline absl::Status ToStatus(const grpc::Status& status) {
 
 class PlainStubs {
  public:
-  explicit PlainStubs(const std::string& address) : channel_(Connect(address)), stub_(channel_) {}
+  using Credentials = std::shared_ptr<grpc::ChannelCredentials>;
+
+  explicit PlainStubs(const std::string& address,
+                      const Credentials& credentials = grpc::InsecureChannelCredentials())
+      : channel_(Connect(address, credentials)), stub_(channel_) {}
+
+  // Call sends them by itself.
+  void SetHeader(const std::string& name, const std::string& value) { headers_[name] = value; }
+  void AddHeaders(grpc::ClientContext& context) const {
+    for (const auto& [name, value] : headers_) context.AddMetadata(name, value);
+  }
 
   Stub* operator->() { return &stub_; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
@@ -31,6 +42,7 @@ class PlainStubs {
                                                              Response*),
                                 const std::type_identity_t<Request>& request) {
     grpc::ClientContext context;
+    AddHeaders(context);
     Response response;
     const grpc::Status status = (stub_.*method)(&context, request, &response);
     if (!status.ok()) return ToStatus(status);
@@ -38,14 +50,16 @@ class PlainStubs {
   }
 
  private:
-  static std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
+  static std::shared_ptr<grpc::Channel> Connect(const std::string& address,
+                                                const Credentials& credentials) {
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+    return grpc::CreateCustomChannel(address, credentials, arguments);
   }
 
   std::shared_ptr<grpc::Channel> channel_;
   Stub stub_;
+  std::map<std::string, std::string> headers_;
 };
 
 }  // namespace warpfold::test
