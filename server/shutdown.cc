@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
+#include <future>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -73,7 +74,11 @@ void Shutdown::AwaitSignals() {
 void Shutdown::EndProcessWithin(milliseconds time) const {
   std::thread([this, time] {
     std::this_thread::sleep_for(time - kTimeToExit);
-    Log(LogLevel::kWarn, "stopped, without waiting for work that cannot be cancelled");
+    // A log on a disk that has stalled may be the very thing that hangs.
+    const std::future<void> logged = std::async(std::launch::async, [] {
+      Log(LogLevel::kWarn, "stopped, without waiting for work that cannot be cancelled");
+    });
+    logged.wait_for(kLeastTime);
     std::_Exit(failure().ok() ? 0 : kExitFailure);
   }).detach();
 }

@@ -11,6 +11,7 @@
 #include <string>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/synchronization/mutex.h"
 #include "server/rpc/log.h"
 
@@ -18,17 +19,20 @@ namespace warpfold {
 namespace {
 
 // What these libraries call an error is mostly a caller's doing, such as a failed handshake.
-void LogForLibrary(const char* library, bool error, absl::string_view text) {
-  LogRationed(error ? LogLevel::kWarn : LogLevel::kInfo, library, {{"text", text}});
+void LogForLibrary(const char* library, bool fatal, bool error, absl::string_view text) {
+  const LogLevel level = error ? LogLevel::kWarn : LogLevel::kInfo;
+  LogRationed(fatal ? LogLevel::kError : level, library, {{"text", text}});
 }
 
 void TakeOverLibrariesLogs() {
   gpr_set_log_function([](gpr_log_func_args* entry) {
-    LogForLibrary("grpc", entry->severity == GPR_LOG_SEVERITY_ERROR, entry->message);
+    LogForLibrary("grpc", absl::StartsWith(entry->message, "assertion failed"),
+                  entry->severity == GPR_LOG_SEVERITY_ERROR, entry->message);
   });
   google::protobuf::SetLogHandler([](google::protobuf::LogLevel level, const char* /*file*/,
                                      int /*line*/, const std::string& text) {
-    LogForLibrary("protobuf", level != google::protobuf::LOGLEVEL_INFO, text);
+    LogForLibrary("protobuf", level == google::protobuf::LOGLEVEL_FATAL,
+                  level != google::protobuf::LOGLEVEL_INFO, text);
   });
 }
 

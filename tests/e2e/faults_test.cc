@@ -152,6 +152,9 @@ TEST_F(Faults, AnIdleUploadTimesOutAndFreesWhatItHeld) {
   EXPECT_TRUE(HoldsNoMessages());
   EXPECT_EQ(ResidentBytes(), 0);
   EXPECT_EQ(Metric(R"(warpfold_working_bytes{device="cpu"})"), 0);
+  v1::ReduceRequest store = Copies(1);
+  store.add_destinations()->mutable_store()->set_name("t");
+  EXPECT_OK(stubs->Call(&Stub::Reduce, store));
 }
 
 TEST_F(Faults, ADownloadOrAReplyThatIsNotReadTimesOutAndFreesWhatItHeld) {
