@@ -234,7 +234,7 @@ TEST_F(Faults, ADrainingServerIsLiveButNotReady) {
 }
 
 TEST_F(Faults, ShutdownOutlastsAStalledUploadAWatcherAndALongCompile) {
-  Start({"--shutdown-grace=1", "--idle-timeout=3600"});
+  Start({"--shutdown-grace=1", "--idle-timeout=3600", "--max-compute-seconds=1e9"});
   PutCall stalled(*stubs);
   ASSERT_TRUE(stalled.Begin(8));
   RawStream watcher(*stubs, kHealthWatch, "");
