@@ -74,9 +74,9 @@ Numbers Values(const Reply& reply, int result = 0) {
 
 class EngineStress : public testing::Test {
  protected:
-  void Start(const EngineOptions& options) {
+  void Start(const EngineOptions& options, bool reads_host_memory = false) {
     std::vector<std::unique_ptr<Device>> devices;
-    devices.push_back(MakeFakeDevice(gauges_));
+    devices.push_back(MakeFakeDevice(device_, reads_host_memory));
     engine_.emplace(std::move(devices), metrics_, options);
   }
 
@@ -86,8 +86,8 @@ class EngineStress : public testing::Test {
                   AnyOf(StatusCode::kOk, StatusCode::kNotFound));
     }
     engine_.reset();
-    EXPECT_EQ(gauges_.bytes.value(), 0);
-    EXPECT_EQ(gauges_.kernels.value(), 0);
+    EXPECT_EQ(device_.bytes.value(), 0);
+    EXPECT_EQ(device_.kernels.value(), 0);
   }
 
   absl::StatusOr<TensorInfo> Put(const Numbers& numbers, const Destination& destination,
@@ -105,7 +105,7 @@ class EngineStress : public testing::Test {
     return numbers;
   }
 
-  DeviceGauges gauges_;
+  DeviceState device_;
   Metrics metrics_;
   NoInflow no_inflow_;
   Saboteur saboteur_;
@@ -113,7 +113,7 @@ class EngineStress : public testing::Test {
 };
 
 TEST_F(EngineStress, EachCallGetsItsOwnKernelFromACacheThatIsTooSmall) {
-  Start({.kernel_cache_entries = 3, .max_compiles = 4});
+  Start({.kernel_cache_entries = 3, .max_compiles = 4}, /*reads_host_memory=*/true);
   Gauge answered;
   Stress(200, [&](Random& random) {
     const Numbers x = {1, 2, static_cast<int64_t>(random() % 100)};
@@ -151,7 +151,7 @@ TEST_F(EngineStress, ReadersSeeWholeWritesAndNoWriteIsLost) {
         EXPECT_EQ(Values(*reply, 0), Values(*reply, 1));
       }
     } else {
-      const auto download = engine_->Get({"t"}, stop);
+      const auto download = engine_->Get({"t"});
       if ((status = download.status()).ok()) {
         const Numbers seen = ReadSlowly(download->elements);
         EXPECT_THAT(seen, Each(seen.front()));
@@ -160,6 +160,7 @@ TEST_F(EngineStress, ReadersSeeWholeWritesAndNoWriteIsLost) {
     EXPECT_THAT(status.code(), AnyOf(StatusCode::kOk, StatusCode::kCancelled)) << status;
   });
   EXPECT_THAT(ReadSlowly(engine_->Get({"t"}).value().elements), Each(1 + added.value()));
+  EXPECT_LE(device_.running.peak(), kFakeStreams);
 }
 
 TEST_F(EngineStress, GuardedWritesAndRunningStatesCountEachCallOnce) {
@@ -218,7 +219,38 @@ TEST_F(EngineStress, BudgetsHoldWhileTensorsComeAndGo) {
     refused.Add(absl::IsResourceExhausted(status) ? 1 : 0);
   });
   EXPECT_GT(refused.value(), 0);
-  EXPECT_LE(gauges_.bytes.peak(), kResident + kWorking);
+  EXPECT_LE(device_.bytes.peak(), kResident + kWorking);
+}
+
+TEST_F(EngineStress, EndlessWorkIsStoppedAndGivesItsStreamBack) {
+  Start({.max_compute_seconds = 0.003});
+  const Numbers one = {1};
+  const ReduceRequest endless = {{View(one, {kEndless}, {0})}, {{{.op = "sum"}}}};
+  Stress(40, [&](Random& random) {
+    const absl::Status status = engine_->Reduce(endless, saboteur_.Token(random)).status();
+    EXPECT_TRUE(absl::IsCancelled(status) ||
+                Fails(status, StatusCode::kResourceExhausted, "--max-compute-seconds"))
+        << status;
+  });
+  EXPECT_LE(device_.running.peak(), kFakeStreams);
+  EXPECT_EQ(Values(engine_->Reduce({View(one)}, endless.spec).value()), one);
+}
+
+TEST_F(EngineStress, ARuinedDeviceEndsEveryCallAndIsReportedOnce) {
+  Gauge reports;
+  Start({.on_fatal = [&](const absl::Status&) { reports.Add(1); }});
+  const Numbers x = {1, 2};
+  Gauge answered;
+  Stress(1, [&](Random&) {
+    absl::StatusOr<Reply> reply;
+    while ((reply = engine_->Reduce({View(x)}, {{{.op = "sum"}}})).ok()) {
+      EXPECT_EQ(Values(*reply), Numbers{3});
+      answered.Add(1);
+      if (answered.value() >= 100) device_.ruined.Add(1);
+    }
+    EXPECT_TRUE(Fails(reply, StatusCode::kUnavailable, "ruined"));
+  });
+  EXPECT_EQ(reports.value(), 1);
 }
 
 TEST(MessageBudgetStress, GrantsNoMoreThanItsLimitAndGetsItAllBack) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/status.h"
 #include "tests/fold/interpreter.h"
 
@@ -48,7 +49,7 @@ Tensor Gather(const Plan& plan, const Positions& first, const fold::Input& input
 
 class FakeDevice : public Device, public Compiler {
  public:
-  explicit FakeDevice(DeviceGauges& gauges) : gauges_(gauges) {}
+  FakeDevice(DeviceState& state, bool host) : state_(state), host_(host) {}
 
   std::string arch() const override { return info_.arch; }
   Outline Describe(const Task& task) const override { return {"fake", 1, 1, 1, task.fold.key()}; }
@@ -61,18 +62,20 @@ class FakeDevice : public Device, public Compiler {
 
   const DeviceInfo& info() const override { return info_; }
   const Compiler& compiler() const override { return *this; }
-  DeviceUsage usage() const override { return {1, 0, gauges_.bytes.value()}; }
+  DeviceUsage usage() const override { return {kFakeStreams, 0, state_.bytes.value()}; }
   int64_t usable_bytes() const override { return info_.memory_bytes; }
-  bool reads_host_memory() const override { return true; }
-  Cost Estimate(const Task& /*task*/) const override { return {}; }
+  bool reads_host_memory() const override { return host_; }
+
+  // Writes are short work, and reductions long.
+  Cost Estimate(const Task& task) const override { return {task.plan.length > 1 ? 0.001 : 0}; }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     std::this_thread::yield();  // Lets others ask for the same kernel meanwhile.
-    return std::make_shared<FakeKernel>(gauges_.kernels, task.fold.key());
+    return std::make_shared<FakeKernel>(state_.kernels, task.fold.key());
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
-    return std::make_unique<FakeBuffer>(gauges_.bytes, bytes);
+    return std::make_unique<FakeBuffer>(state_.bytes, bytes);
   }
 
   absl::Status Upload(std::span<const std::byte> host, Address to) override {
@@ -94,6 +97,10 @@ class FakeDevice : public Device, public Compiler {
     if (static_cast<const FakeKernel&>(kernel).key != task.fold.key()) {
       return absl::InternalError("the kernel is another fold's");
     }
+    if (state_.ruined.value() > 0) return absl::UnavailableError("the fake device is ruined");
+    state_.running.Add(1);
+    const absl::Cleanup leave = [this] { state_.running.Add(-1); };
+    while (task.plan.length >= kEndless && !stop.stop_requested()) std::this_thread::yield();
     for (int64_t output = 0; output < task.plan.outputs; ++output) {
       if (stop.stop_requested()) return absl::CancelledError("the call ended while it ran");
       WF_RETURN_IF_ERROR(Compute(task, output, inputs, outputs));
@@ -122,14 +129,15 @@ class FakeDevice : public Device, public Compiler {
     return absl::OkStatus();
   }
 
-  DeviceGauges& gauges_;
+  DeviceState& state_;
+  const bool host_;
   const DeviceInfo info_ = {"fake", "interpreter", "fake", int64_t{1} << 20, 1};
 };
 
 }  // namespace
 
-std::unique_ptr<Device> MakeFakeDevice(DeviceGauges& gauges) {
-  return std::make_unique<FakeDevice>(gauges);
+std::unique_ptr<Device> MakeFakeDevice(DeviceState& state, bool reads_host_memory) {
+  return std::make_unique<FakeDevice>(state, reads_host_memory);
 }
 
 }  // namespace warpfold::test

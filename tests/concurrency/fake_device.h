@@ -28,13 +28,20 @@ class Gauge {
   std::atomic<int64_t> peak_ = 0;
 };
 
-struct DeviceGauges {
+struct DeviceState {
   Gauge bytes;    // In buffers.
   Gauge kernels;  // Loaded, and not yet destroyed.
+  Gauge running;
+  Gauge ruined;  // Once it is above 0, every kernel fails as after a fatal error.
 };
 
+inline constexpr int64_t kFakeStreams = 3;
+
+// A task with this many elements for each output runs until it is stopped.
+inline constexpr int64_t kEndless = int64_t{1} << 30;
+
 // It takes real types only, and folds that use neither `i` nor `n`. Running a kernel that was
-// loaded for another fold is INTERNAL. `gauges` must outlive it.
-std::unique_ptr<Device> MakeFakeDevice(DeviceGauges& gauges);
+// loaded for another fold is INTERNAL. `state` must outlive it.
+std::unique_ptr<Device> MakeFakeDevice(DeviceState& state, bool reads_host_memory);
 
 }  // namespace warpfold::test

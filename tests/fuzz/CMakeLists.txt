@@ -32,5 +32,5 @@ pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
 
 fuzz_target(expression 10000 LIBRARIES fold_interpreter)
 fuzz_target(files 20000 LIBRARIES warpfold_cli_files PkgConfig::LIBZIP)
-fuzz_target(request 10000 SOURCES mutate_message.cc LIBRARIES bounds_device warpfold_proto)
+fuzz_target(request 10000 SOURCES mutate_message.cc LIBRARIES bounds_device warpfold_proto warpfold_rpc)
 fuzz_target(state 3000 LIBRARIES bounds_device)

@@ -60,7 +60,7 @@ class BoundsDevice : public Device {
   DeviceUsage usage() const override { return {.streams = 1}; }
   int64_t usable_bytes() const override { return kMemoryBytes; }
   bool reads_host_memory() const override { return host_; }
-  Cost Estimate(const Task& /*task*/) const override { return {}; }
+  Cost Estimate(const Task& task) const override { return {task.operations() / 1e12}; }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& /*task*/) override {
     return std::make_shared<Kernel>();

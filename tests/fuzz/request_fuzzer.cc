@@ -19,6 +19,7 @@
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
 #include "server/engine/engine.h"
+#include "server/rpc/wire.h"
 #include "tests/fuzz/bounds_device.h"
 #include "tests/fuzz/mutate_message.h"
 #include "tests/fuzz/request_seeds.h"
@@ -210,12 +211,39 @@ constexpr std::array<Handler, kMethods> kHandlers = {
 
 const Handler& HandlerOf(uint8_t first_byte) { return kHandlers[first_byte % kMethods]; }
 
+// In two slices, as if it had come in two frames.
+grpc::ByteBuffer Frames(std::string_view bytes) {
+  const size_t half = bytes.size() / 2;
+  const std::array slices = {grpc::Slice(bytes.data(), half),
+                             grpc::Slice(bytes.data() + half, bytes.size() - half)};
+  return {slices.data(), slices.size()};
+}
+
 // Null if it is malformed.
 std::unique_ptr<Message> Parse(std::string_view input) {
   if (input.empty()) return nullptr;
   const google::protobuf::LogSilencer quiet;
   std::unique_ptr<Message> message = HandlerOf(input[0]).make();
-  return message->ParseFromString(std::string(input.substr(1))) ? std::move(message) : nullptr;
+  MessageBudget budget(1 << 20);
+  MessageBudget::Share memory(budget);
+  return wire::Parse(Frames(input.substr(1)), *message, &memory).ok() ? std::move(message)
+                                                                      : nullptr;
+}
+
+// The server reads a stream's chunks with a scanner of its own.
+void CompareScanners(std::string_view bytes) {
+  const google::protobuf::LogSilencer quiet;
+  grpc::ByteBuffer frames = Frames(bytes);
+  const absl::StatusOr<wire::Envelope> envelope = wire::Open(frames, *v1::PutRequest::descriptor());
+  v1::PutRequest message;
+  if (!envelope.ok() || !message.ParseFromString(std::string(bytes))) return;
+  std::string data;
+  for (const std::span<const std::byte> piece : envelope->pieces) {
+    data.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+  }
+  Require(
+      data == message.chunk().data() && envelope->tensor.value_or(0) == message.chunk().tensor(),
+      "the server and protobuf find the same chunk");
 }
 
 std::map<std::string, uint64_t> Versions(const Engine& engine) {
@@ -228,6 +256,7 @@ std::map<std::string, uint64_t> Versions(const Engine& engine) {
 
 bool Run(std::string_view input) {
   static const std::array kEngines = {&MakeEngine(false), &MakeEngine(true)};
+  if (!input.empty()) CompareScanners(input.substr(1));
   const std::unique_ptr<Message> message = Parse(input);
   if (message == nullptr) return false;
   Engine& engine = *kEngines[static_cast<uint8_t>(input[0]) / kMethods % 2];

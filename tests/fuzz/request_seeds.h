@@ -57,7 +57,8 @@ inline constexpr auto kRequestSeeds = std::to_array<RequestSeed>({
                   spec { reductions { op: "logsumexp" skip_nan: true } axes { list: 2 } }
                   compile: true)"},
     {kPut, R"(tensor { dtype: DTYPE_C128 shape: [2, 3] streamed {} }
-              destination { store { name: "new" device: "second" } if_version: 0 })"},
+              destination { store { name: "new" device: "second" } if_version: 0 }
+              chunk { tensor: 1 data: "abc" } end: true)"},
     {kPut, R"(tensor { resident { name: "t" view { shape: [2, 6] strides: [-6, 1] offset: 6 } } }
               destination { append { name: "u" } })"},
     {kPut, R"(tensor { dtype: DTYPE_F32 shape: 2 values: [1, 2] }

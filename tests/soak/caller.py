@@ -143,8 +143,8 @@ class Caller:
         noise = self._rng.bytes(int(self._rng.integers(200)))
         options = [("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(self._address, options) as channel:
-            call = channel.unary_unary("/warpfold.v1.WarpfoldService/Reduce").future(noise)
-            code = await asyncio.to_thread(call.code)
+            method: Any = channel.unary_unary("/warpfold.v1.WarpfoldService/Reduce")
+            code = await asyncio.to_thread(method.future(noise).code)
         assert code == grpc.StatusCode.INVALID_ARGUMENT, f"{noise!r} gave {code}"
 
     async def abandon(self) -> None:
@@ -177,7 +177,7 @@ class Caller:
             results = await self.client.reduce(operations, x, axes=axis, timeout=self._moment())
             check(operations, results, x, axis)
         with raising(warpfold.DeadlineExceededError):
-            await self.client.reduce("sum", np.broadcast_to(0.5, 1 << 37), timeout=self._moment())
+            await self.client.reduce("sum", np.broadcast_to(0.5, 1 << 35), timeout=self._moment())
 
     async def reconnect(self) -> None:
         """Closes its connection with a call under way."""

@@ -5,7 +5,6 @@ Each call must be refused or answered rightly, and the server must stay within i
 
 import argparse
 import contextlib
-import functools
 import itertools
 import queue
 import time
@@ -127,7 +126,8 @@ class Overload:
             outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
             outbox.put(opening)
             method = self._method("ReduceStream", "stream_stream")
-            call = self._timed(functools.partial(method, iter(outbox.get, None), timeout=PATIENCE))
+            call = method(iter(outbox.get, None), timeout=PATIENCE)
+            self._time_refusals([call])
             with contextlib.suppress(grpc.RpcError):
                 next(call)
                 outbox.put(body)
@@ -147,8 +147,7 @@ class Overload:
     def empty_entries(self) -> list[grpc.StatusCode]:
         """Each takes two bytes on the wire, and over a hundred once it is parsed."""
         batches = [pb.BatchRequest(steps=[{}]).SerializeToString() * n for n in (10**6, 5 * 10**6)]
-        calls = [self._start("Batch", batch) for batch in batches * 8]
-        codes = [call.code() for call in calls]
+        codes = [call.code() for call in self._start("Batch", batches * 8)]
         assert set(codes) == {REFUSED}, set(codes)
         return codes
 
@@ -156,9 +155,10 @@ class Overload:
         """Too many elements; few enough, but each too costly; and minutes of work cut short."""
         costly = "+".join(f"exp(sin(x + i + {k}))" for k in range(20))
         requests = [sum_of(repeated(1, 1 << 57)), sum_of(repeated(1, 1 << 40), costly)]
-        calls = [self._start("Reduce", request.SerializeToString()) for request in requests]
+        calls = self._start("Reduce", [request.SerializeToString() for request in requests])
+        codes = [call.code() for call in calls]
         long = sum_of(repeated(1, 1 << 37)).SerializeToString()
-        codes = [call.code() for call in [*calls, self._start("Reduce", long, timeout=0.5)]]
+        codes.append(self._method("Reduce").future(long, timeout=0.5).code())
         assert codes == [REFUSED, REFUSED, grpc.StatusCode.DEADLINE_EXCEEDED], codes
         return codes
 
@@ -168,22 +168,24 @@ class Overload:
     def _method(self, name: str, kind: str = "unary_unary") -> Any:
         return getattr(next(self._channels), kind)(f"/warpfold.v1.WarpfoldService/{name}")
 
-    def _start(self, name: str, request: bytes, timeout: float = PATIENCE) -> Any:
-        return self._timed(functools.partial(self._method(name).future, request, timeout=timeout))
+    def _start(self, name: str, requests: list[bytes]) -> list[Any]:
+        with self._server.paused():
+            calls = [self._method(name).future(request, timeout=PATIENCE) for request in requests]
+        self._time_refusals(calls)
+        return calls
 
-    def _timed(self, start: Callable[[], Any]) -> Any:
+    def _time_refusals(self, calls: list[Any]) -> None:
         def note(call: Any) -> None:
             if call.code() == REFUSED:
                 self._slowest_refusal = max(self._slowest_refusal, time.monotonic() - began)
 
         began = time.monotonic()
-        call = start()
-        call.add_done_callback(note)
-        return call
+        for call in calls:
+            call.add_done_callback(note)
 
     def _flood(self, cases: list[tuple[pb.ReduceRequest, bytes]]) -> list[grpc.StatusCode]:
         """Makes all the calls at once. Each comes with its right result."""
-        calls = [self._start("Reduce", request.SerializeToString()) for request, _ in cases]
+        calls = self._start("Reduce", [request.SerializeToString() for request, _ in cases])
         for call, (_, expected) in zip(calls, cases, strict=True):
             if call.code() != REFUSED:
                 assert result_of(call.result()) == expected, "an answer is wrong"
@@ -237,6 +239,8 @@ def main() -> None:
             stack.enter_context(grpc.insecure_channel(server.address, settings))
             for _ in range(CONNECTIONS)
         ]
+        for channel in channels:
+            grpc.channel_ready_future(channel).result(PATIENCE)
         overload = Overload(server, channels, options.seed)
         for phase in PHASES * options.rounds:
             overload.run(phase)

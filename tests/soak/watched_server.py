@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -37,6 +38,15 @@ class WatchedServer:
             (value,) = re.findall(rf"(?m)^warpfold_{name}(?:{{.*}})? (\S+)$", page.read().decode())
         return int(float(value))
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Calls that start in this block reach the server together, however slow their caller."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def await_idle(self) -> None:
         """Fails unless every call ends, and gives back what it was charged."""
         give_up = time.monotonic() + PATIENCE
@@ -57,11 +67,14 @@ def serve(
     program: Path, flags: Sequence[str], cgroup: Path | None = None
 ) -> Iterator[WatchedServer]:
     """Fails unless the server lasts to the end of the block, and then stops cleanly."""
-    command = [str(program), "--device=cpu", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
+    # With a fixed number of threads, work that is meant to be too long is so on any machine.
+    command = [str(program), "--device=cpu", "--threads=2"]
+    command += ["--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
     if cgroup:
         # The server reads its limit as it starts, so it must be in the group by then.
         command = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(cgroup / "cgroup.procs"), *command]
     variables = {k: v for k, v in os.environ.items() if not k.startswith("WARPFOLD_")}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the server ends too.
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen([*command, *flags], env=variables, stderr=log)
         try:
