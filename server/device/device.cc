@@ -12,6 +12,7 @@ namespace {
 // and merge a whole tile's copies of one where an input is broadcast.
 constexpr double kPlainCost = 0.125;
 constexpr double kDivisionCost = 2;
+constexpr double kExponentialCost = 4;
 constexpr double kFunctionCost = 10;
 
 double CostOf(const fold::Node& node) {
@@ -22,10 +23,10 @@ double CostOf(const fold::Node& node) {
   // A vector holds half as many of a type that is twice as wide.
   const double width = SizeOf(node.type) / 4.0;
   if (node.op == Op::kDiv || node.op == Op::kRem) return kDivisionCost * width;
-  const bool function =
-      node.op == Op::kMath &&
-      std::ranges::count(kInstructions, fold::MathFunctions()[node.slot].name) == 0;
-  return (function ? kFunctionCost : kPlainCost) * width;
+  if (node.op != Op::kMath) return kPlainCost * width;
+  const std::string_view name = fold::MathFunctions()[node.slot].name;
+  if (std::ranges::count(kInstructions, name) > 0) return kPlainCost * width;
+  return (name.starts_with("exp") ? kExponentialCost : kFunctionCost) * width;
 }
 
 double CostOf(const fold::Program& program) {

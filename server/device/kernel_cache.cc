@@ -9,7 +9,7 @@ namespace warpfold {
 namespace {
 
 // A key spells out its fold, so its length tells about how long the code is.
-int64_t BytesOf(const std::string& key) { return (32 << 10) + 4 * std::ssize(key); }
+int64_t BytesOf(const std::string& key) { return (32 << 10) + 8 * std::ssize(key); }
 
 }  // namespace
 

@@ -68,7 +68,7 @@ TEST_F(KernelCacheTest, EvictsTheLeastRecentlyUsed) {
 }
 
 TEST_F(KernelCacheTest, HoldsFewerKernelsOfLargeFolds) {
-  for (const char letter : {'a', 'b'}) EXPECT_OK(Get(std::string(200 << 10, letter)));
+  for (const char letter : {'a', 'b'}) EXPECT_OK(Get(std::string(100 << 10, letter)));
   EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_kernel_cache_entries 1\n"));
   EXPECT_OK(Get("small"));
   EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_kernel_cache_entries 2\n"));
