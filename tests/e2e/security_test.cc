@@ -98,8 +98,9 @@ TEST_F(Bearers, ThatAreReadOnlyCanReadEverythingAndChangeNothing) {
     ReduceCall stream(*stubs);
     stream.Send(R"({"end": true, "request": )" + request + "}");
     EXPECT_EQ(stream.Finish().code(), StatusCode::kPermissionDenied);
-    ASSERT_OK_AND_ASSIGN(const v1::BatchResponse batch,
-                         Call(&Stub::Batch, R"({"steps": [{)" + kSum + "}, " + request + "]}"));
+    ASSERT_OK_AND_ASSIGN(
+        const v1::BatchResponse batch,
+        Call(&Stub::Batch, absl::StrCat(R"({"steps": [{)", kSum, "}, ", request, "]}")));
     EXPECT_EQ(batch.steps(0).code(), grpc::OK);
     EXPECT_EQ(batch.steps(1).code(), grpc::PERMISSION_DENIED);
   }
