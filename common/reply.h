@@ -115,7 +115,7 @@ struct OperationInfo {
   std::string name;
   std::string summary;
   int inputs = 1;
-  std::vector<std::string> options;  // Of "initial", "ddof", "p", "eps" and "ties".
+  std::vector<std::string> options;  // Those that only some operations take, such as "ddof".
   std::vector<DType> dtypes;         // The input types that it accepts.
 };
 

@@ -54,6 +54,7 @@ struct Reduction {
   std::optional<double> p;
   std::optional<double> eps;
   std::optional<Ties> ties;
+  bool reproducible = false;
 };
 
 // How a CUDA device spreads a reduction over threads.

@@ -28,7 +28,7 @@ void Append(std::string& out, const char* name, const std::optional<Scalar>& num
 // Left out of both, it would make requests that differ share a recipe and merge their states.
 void AppendMeaning(std::string& out, const Reduction& reduction) {
   const auto& [op, fold, label, map, where, skip_nan, params, initial, out_dtype, ddof, p, eps,
-               ties] = reduction;
+               ties, reproducible] = reduction;
   Append(out, "op=", op);
   if (fold) {
     const auto& [state, finish] = *fold;
@@ -52,6 +52,7 @@ void AppendMeaning(std::string& out, const Reduction& reduction) {
   Append(out, "p=", p);
   Append(out, "eps=", eps);
   if (ties == Ties::kLast) out += "last ";
+  if (reproducible) out += "reproducible ";
   out += ';';
 }
 

@@ -77,6 +77,64 @@ const Accumulator& Sum(DType term, DType inputs) {
   return IsFloat(term) ? Total(term, inputs) : wrapping;
 }
 
+// A sum that does not depend on the order of its terms, after Demmel and Nguyen. The range of f64
+// is cut into fixed bins of 42 bits, and a term is rounded into an integer slice for each. The
+// state has the exact sums of the slices in `top`, the highest bin that a term reaches, and in the
+// two below it. What a term loses is under 2^-84 of the largest, however the terms were grouped.
+//
+// Adding 1.5 times a power of two rounds to a bin, and leaves the slice in the low bits. A bin's
+// sum is carry * 2^48 + rest, which has room for 2^58 terms. `special` adds up what is not finite.
+constexpr Source kBinnedSum = {
+    .identity = R"(
+      special = 0; top = 0; rest0 = 0; rest1 = 0; rest2 = 0; carry0 = 0; carry1 = 0; carry2 = 0)",
+    .take = R"(
+      v = x * 1.0;
+      high = tile_max(v); high = 0 > high ? 0 : high;
+      low = tile_min(v); low = 0 < low ? 0 : low;
+      special = abs(high + low) < inf ? 0 : high + low;
+      biased_exponent = u64(bits(abs(high > -low ? high : low))) >> 52;
+      top = i64(biased_exponent * 1561 >> 16);
+      scale = pow2(1022 - 42 * top);
+      rounded0 = fma(f64(v), scale, 0x1.8p52);
+      left0 = fma(f64(v), scale, 0x1.8p52 - rounded0);
+      rounded1 = fma(left0, 0x1p42, 0x1.8p52);
+      left1 = fma(left0, 0x1p42, 0x1.8p52 - rounded1);
+      rounded2 = fma(left1, 0x1p42, 0x1.8p52);
+      excess = tile_sum(true) * bits(0x1.8p52);
+      rest0 = tile_sum(bits(rounded0)) - excess; carry0 = i64(0);
+      rest1 = tile_sum(bits(rounded1)) - excess; carry1 = i64(0);
+      rest2 = tile_sum(bits(rounded2)) - excess; carry2 = i64(0))",
+    .combine = R"(
+      special = a.special + b.special;
+      top = max(a.top, b.top);
+      a0 = a.top == top; a1 = a.top == top - 1; a2 = a.top == top - 2;
+      b0 = b.top == top; b1 = b.top == top - 1; b2 = b.top == top - 2;
+      $0; $1;
+      carry0 = carry0 + (rest0 >> 48); rest0 = rest0 & 0xffffffffffff;
+      carry1 = carry1 + (rest1 >> 48); rest1 = rest1 & 0xffffffffffff;
+      carry2 = carry2 + (rest2 >> 48); rest2 = rest2 & 0xffffffffffff)",
+    .finish = R"(
+      special != 0 ? f64(special)
+      : ((f64(carry0) * 0x1p48 + f64(rest0)) + (f64(carry1) * 0x1p48 + f64(rest1)) * 0x1p-42
+         + (f64(carry2) * 0x1p48 + f64(rest2)) * 0x1p-84) * pow2(42 * top - 1022))",
+};
+
+const Accumulator& BinnedTotal(DType /*term*/, DType /*inputs*/) {
+  // Adds the fields named $0 bin to bin, once both states are moved down to the higher top.
+  constexpr absl::string_view kAligned = R"(
+      $00 = (a0 ? a.$00 : 0) + (b0 ? b.$00 : 0);
+      $01 = (a0 ? a.$01 : a1 ? a.$00 : 0) + (b0 ? b.$01 : b1 ? b.$00 : 0);
+      $02 = (a0 ? a.$02 : a1 ? a.$01 : a2 ? a.$00 : 0) + (b0 ? b.$02 : b1 ? b.$01 : b2 ? b.$00 : 0))";
+  static const auto& binned =
+      Define(kBinnedSum, absl::Substitute(kAligned, "rest"), absl::Substitute(kAligned, "carry"));
+  return binned;
+}
+
+// Sums of integers are exact, and so need no bins.
+const Accumulator& BinnedSum(DType term, DType inputs) {
+  return IsFloat(term) ? BinnedTotal(term, inputs) : Sum(term, inputs);
+}
+
 // The exponent is kept apart. Otherwise one lane could overflow and another underflow on their way
 // to a product that fits, and meet as NaN.
 constexpr Source kScaledProduct = {
@@ -238,6 +296,8 @@ const std::vector<AccumulatorFamily>& AccumulatorFamilies() {
   static const auto* const kFamilies = new std::vector<AccumulatorFamily>{
       {"sum", Sum, true},
       {"total", Total, true},
+      {"binned_sum", BinnedSum, true},
+      {"binned_total", BinnedTotal, true},
       {"product", Product<false>},
       {"product_with_initial", Product<true>},
       {"norm", Norm},

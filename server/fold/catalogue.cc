@@ -27,15 +27,19 @@ std::vector<Operation> MakeOperations() {
   // clang-format off
   return {
     {"sum", "the sum", formula("sum(x)"), kSum, kComplex, "result + initial"},
+    {"sum", "", formula("binned_sum(x)"), kSum, kComplex | kReproducible, "result + initial"},
     {"prod", "the product", formula("product(x)"), kSum, kComplex, "product_with_initial(x)"},
     {"min", "the least element", formula("least(x)"), kAsComputed, kNeedsElements, kLesser},
     {"max", "the greatest element", formula("greatest(x)"), kAsComputed, kNeedsElements, "max(result, initial)"},
     {"mean", "the arithmetic mean", formula("total(x) / n"), kFloat, kComplex},
+    {"mean", "", formula("binned_total(x) / n"), kFloat, kComplex | kReproducible},
     {"var", "the variance", formula(kVariance)},
     {"std", "the standard deviation", formula("sqrt", kVariance)},
 
     {"sum_squares", "the sum of x^2", formula("total(square(x))")},
+    {"sum_squares", "", formula("binned_total(square(x))"), kFloat, kReproducible},
     {"norm1", "the sum of |x|", formula("total(magnitude(x))")},
+    {"norm1", "", formula("binned_total(magnitude(x))"), kFloat, kReproducible},
     {"norm2", "the Euclidean norm", formula("norm(x)"), kNorm, kComplex},
     {"norm_p", "the p-norm", formula("p == 0 ? sum(x != 0) : power_norm(abs(wide(x)))")},
     {"max_abs", "the greatest |x|",
@@ -68,6 +72,7 @@ std::vector<Operation> MakeOperations() {
     {"last_index", "the index of the last nonzero, or -1", formula("last_true(x != 0)"), kAsComputed},
 
     {"dot", "the sum of x y", formula("sum(exact(x) * exact(y))"), kSum, kComplex},
+    {"dot", "", formula("binned_sum(exact(x) * exact(y))"), kSum, kComplex | kReproducible},
     {"manhattan", "the sum of |x - y|", formula("total(gap(x, y))")},
     {"euclidean", "the Euclidean norm of x - y", formula("norm(gap(x, y))")},
     {"cosine_similarity", "the cosine of the angle between x and y", formula(cosine)},
@@ -86,9 +91,9 @@ const std::vector<Operation>& Operations() {
   return *kOperations;
 }
 
-const Operation* Find(std::string_view name, bool last_tie) {
+const Operation* Find(std::string_view name, unsigned stand_in) {
   const auto found = std::ranges::find_if(Operations(), [&](const Operation& operation) {
-    return name == operation.name && operation.Is(Operation::kLastTie) == last_tie;
+    return name == operation.name && (operation.flags & Operation::kStandIns) == stand_in;
   });
   return found == Operations().end() ? nullptr : &*found;
 }
@@ -97,13 +102,17 @@ const Operation* Find(std::string_view name, bool last_tie) {
 
 bool Operation::Takes(std::string_view option) const {
   if (option == "initial") return initial != nullptr;
-  if (option == "ties") return Find(name, true) != nullptr;
+  if (option == "ties") return Find(name, kLastTie) != nullptr;
+  if (option == "reproducible") return Find(name, kReproducible) != nullptr;
   return Mentions(formula, option);
 }
 
-absl::StatusOr<const Operation*> FindOperation(std::string_view name, bool last_tie) {
-  if (const Operation* operation = Find(name, last_tie)) return operation;
-  if (const Operation* operation = Find(name, false)) return operation;
+absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction) {
+  const std::string& name = reduction.op;
+  const unsigned stand_in = (reduction.ties == Ties::kLast ? Operation::kLastTie : 0U) |
+                            (reduction.reproducible ? Operation::kReproducible : 0U);
+  if (const Operation* operation = Find(name, stand_in)) return operation;
+  if (const Operation* operation = Find(name, 0)) return operation;
   const auto append_name = [](std::string* out, const OperationInfo& info) { *out += info.name; };
   return Invalid("unknown operation ", Quoted(name), "; the operations are ",
                  absl::StrJoin(DescribeOperations(), ", ", append_name));
@@ -112,10 +121,10 @@ absl::StatusOr<const Operation*> FindOperation(std::string_view name, bool last_
 std::vector<OperationInfo> DescribeOperations() {
   std::vector<OperationInfo> all;
   for (const Operation& operation : Operations()) {
-    if (operation.Is(Operation::kLastTie)) continue;
+    if (operation.Is(Operation::kStandIns)) continue;
     OperationInfo& info = all.emplace_back(
         OperationInfo{operation.name, operation.summary, Mentions(operation.formula, "y") ? 2 : 1});
-    for (const char* option : {"initial", "ddof", "p", "eps", "ties"}) {
+    for (const char* option : {"initial", "ddof", "p", "eps", "ties", "reproducible"}) {
       if (operation.Takes(option)) info.options.emplace_back(option);
     }
     std::ranges::copy_if(kAllDTypes, std::back_inserter(info.dtypes), [&](DType type) {

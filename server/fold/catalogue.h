@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/reply.h"
+#include "common/spec.h"
 #include "server/fold/syntax.h"
 
 namespace warpfold::fold {
@@ -22,7 +23,11 @@ struct Operation {
   enum Flags : unsigned {
     kComplex = 1U << 0,        // Accepts complex inputs.
     kNeedsElements = 1U << 1,  // An empty axis is an error, unless there is an `initial`.
-    kLastTie = 1U << 2,        // Stands in for the entry of the same name when `ties` is last.
+
+    // These stand in for the entry of the same name, when `ties` is last or `reproducible` is set.
+    kLastTie = 1U << 2,
+    kReproducible = 1U << 3,
+    kStandIns = kLastTie | kReproducible,
   };
 
   const char* name;
@@ -39,7 +44,7 @@ struct Operation {
   bool Takes(std::string_view option) const;
 };
 
-absl::StatusOr<const Operation*> FindOperation(std::string_view name, bool last_tie);
+absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction);
 
 std::vector<OperationInfo> DescribeOperations();
 

@@ -119,6 +119,12 @@ Scalar Apply(Op op, T a, T b) {
 
 std::span<const MathFunction> MathFunctions() { return kMathFunctions; }
 
+bool IsCorrectlyRounded(const MathFunction& function) {
+  constexpr std::array<std::string_view, 8> kNames = {"fabs",  "sqrt", "floor", "ceil",
+                                                      "trunc", "rint", "fmod",  "fma"};
+  return std::ranges::count(kNames, function.name) > 0;
+}
+
 bool IsLong(const Node& node) {
   if (node.op != Op::kMath) return node.op == Op::kDiv || node.op == Op::kRem;
   const std::string_view name = kMathFunctions[node.slot].name;

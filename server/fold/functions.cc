@@ -210,6 +210,10 @@ const Functions& CatalogueFunctions() {
       {"exponent", OfAny(Exponent)},
       // 2^e, for an i64 from -1022 to 1023.
       {"pow2", OfReal(PowerOfTwo)},
+      // The bits of wide(x), as an i64.
+      {"bits", OfReal([](Graph& g, const Value& x) {
+         return Value{kI64, g.Convert(Op::kBitcast, kI64, Wide(g, x).node)};
+       })},
       // Values of the argument's type.
       {"zero", OfReal(Imag)},
       {"lowest", OfReal([](Graph& g, const Value& x) { return Lowest(g, x.type); })},

@@ -43,12 +43,13 @@ absl::Status CheckConversion(DType from, DType to) {
 }
 
 absl::Status CheckOptions(const Reduction& reduction, const Operation* operation) {
-  const std::array<std::pair<const char*, bool>, 5> options = {{
+  const std::array<std::pair<const char*, bool>, 6> options = {{
       {"initial", reduction.initial.has_value()},
       {"ddof", reduction.ddof.has_value()},
       {"p", reduction.p.has_value()},
       {"eps", reduction.eps.has_value()},
       {"ties", reduction.ties.has_value()},
+      {"reproducible", reduction.reproducible},
   }};
   for (const auto& [option, given] : options) {
     if (given && (operation == nullptr || !operation->Takes(option))) {
@@ -63,6 +64,15 @@ absl::Status CheckOptions(const Reduction& reduction, const Operation* operation
   }
   if (const double eps = reduction.eps.value_or(0); std::isnan(eps) || eps < 0) {
     return Invalid("eps is ", eps, "; it must be 0 or more");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSameEverywhere(const Program& program) {
+  for (const Node& node : program.nodes) {
+    if (node.op != Op::kMath || IsCorrectlyRounded(MathFunctions()[node.slot])) continue;
+    return Invalid("reproducible needs a map and a filter with the same bits on every device, but ",
+                   MathFunctions()[node.slot].name, " differs between them");
   }
   return absl::OkStatus();
 }
@@ -189,8 +199,7 @@ class Fuser {
   }
 
   absl::StatusOr<Finished> AddOperation(const Reduction& reduction, const Elements& elements) {
-    WF_ASSIGN_OR_RETURN(const Operation* operation,
-                        FindOperation(reduction.op, reduction.ties == Ties::kLast));
+    WF_ASSIGN_OR_RETURN(const Operation* operation, FindOperation(reduction));
     WF_RETURN_IF_ERROR(CheckOptions(reduction, operation));
     if (empty_axis_ && operation->Is(Operation::kNeedsElements) && !reduction.initial) {
       return Invalid(operation->name, " of an empty axis has no answer",
@@ -215,6 +224,11 @@ class Fuser {
     }
 
     const NodeId keep = Keep(reduction, elements, operands);
+    if (reduction.reproducible) {
+      std::vector<NodeId> read = operands.front().Parts();
+      read.push_back(keep);
+      WF_RETURN_IF_ERROR(CheckSameEverywhere(Extract(graph_.nodes(), read)));
+    }
     scope.values["n"] = Count(keep);
     for (const auto& [option, number] :
          {std::pair("ddof", reduction.ddof.value_or(0)), std::pair("p", reduction.p.value_or(0)),

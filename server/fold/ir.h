@@ -98,6 +98,9 @@ struct MathFunction {
 
 std::span<const MathFunction> MathFunctions();
 
+// Whether the function has one result, to the bit, on every device.
+bool IsCorrectlyRounded(const MathFunction& function);
+
 // Whether compilers expand the node into many instructions.
 bool IsLong(const Node& node);
 

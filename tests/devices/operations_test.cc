@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "tests/devices/fixture.h"
 #include "tests/devices/random.h"
 #include "tests/devices/routes.h"
@@ -25,12 +25,16 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 TEST(Catalogue, ListsTheOperationsOptionsAndTypesOfTheReference) {
   const std::vector<OperationInfo> catalogue = Engine::Operations();
   EXPECT_EQ(catalogue.size(), reference::Operations().size());
+  const std::set<std::string> reproducible = {"sum", "mean", "dot", "sum_squares", "norm1"};
   for (const OperationInfo& info : catalogue) {
     SCOPED_TRACE(info.name);
     const reference::Operation* operation = reference::FindOperation(info.name);
     ASSERT_NE(operation, nullptr);
     EXPECT_EQ(info.inputs, operation->inputs);
-    EXPECT_EQ(absl::StrJoin(info.options, ","), operation->option);
+    std::vector<std::string> options;
+    if (!operation->option.empty()) options.emplace_back(operation->option);
+    if (reproducible.contains(info.name)) options.emplace_back("reproducible");
+    EXPECT_EQ(info.options, options);
     for (const DType type : kAllDTypes) {
       EXPECT_EQ(std::ranges::count(info.dtypes, type), operation->Accepts(type) ? 1 : 0)
           << Name(type);

@@ -51,6 +51,7 @@ std::string DescribeReduction(const Reduction& reduction) {
   if (!reduction.map.empty()) add("map='", reduction.map, "'");
   if (!reduction.where.empty()) add("where='", reduction.where, "'");
   if (reduction.skip_nan) add("skip_nan");
+  if (reduction.reproducible) add("reproducible");
   for (const auto& [name, value] : reduction.params) add(name, "=", ToString(value));
   if (reduction.initial) add("initial=", ToString(*reduction.initial));
   if (reduction.out_dtype) add("out_dtype=", Name(*reduction.out_dtype));

@@ -35,6 +35,12 @@ std::vector<Heat> Heats(int64_t bytes) {
     }
   }
   for (const Case& original : AtSize(bytes)) {
+    if (original.spec.reductions[0].op != "sum") continue;
+    Case& c = heats.emplace_back(Heat{Heat::kReproducible, original, {original}}).c;
+    c.name += "@reproducible";
+    c.spec.reductions[0].reproducible = true;
+  }
+  for (const Case& original : AtSize(bytes)) {
     Case& c = heats.emplace_back(Heat{Heat::kTenfold, original, {original}}).c;
     c.name += "@10x";
     c.inputs[0].layout.shape[0] *= 10;

@@ -18,6 +18,7 @@ struct Heat {
     kSuite,
     kSmall,    // A case of the suite at a smaller size.
     kTenfold,  // One with ten times its first extent. No peers run, and its rival is the original.
+    kReproducible,  // Likewise, one with that option set.
   };
 
   Kind kind = kSuite;

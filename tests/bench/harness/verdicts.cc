@@ -116,6 +116,9 @@ std::vector<Verdict> CpuVerdicts(const Report& report) {
       Overall("cold compile, median ms", kAtMost, 100, compile_ms,
               [](const std::vector<double>& times) { return Median(times); }),
       Each("kernels for 1,000 random shapes", kAtMost, 40, kernels),
+      Each("time of a reproducible sum over the default's", kAtMost, 2.5,
+           Collect(report, Heat::kReproducible,
+                   [](const Row& row) { return row.time_over_rivals; })),
   };
 }
 
