@@ -1,5 +1,6 @@
 #include "common/spec.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_join.h"
@@ -15,6 +16,12 @@ constexpr std::array kStrategyNames = {"auto", "thread", "warp", "block", "colum
 }  // namespace
 
 const char* InputName(size_t position) { return kInputNames.at(position); }
+
+std::optional<int64_t> AddedExtent(const Reduction& reduction) {
+  if (reduction.bins) return std::min(*reduction.bins, kMaxElements) + kOutsideBins;
+  if (!reduction.edges.empty()) return std::ssize(reduction.edges) - 1 + kOutsideBins;
+  return reduction.k;
+}
 
 const char* Name(Strategy strategy) { return kStrategyNames.at(static_cast<size_t>(strategy)); }
 

@@ -55,7 +55,24 @@ struct Reduction {
   std::optional<double> eps;
   std::optional<Ties> ties;
   bool reproducible = false;
+
+  std::optional<int64_t> k;
+  bool smallest = false;
+
+  // A histogram has `edges`, or so many even `bins` from range[0] to range[1].
+  std::vector<double> edges;
+  std::optional<int64_t> bins;
+  std::vector<double> range;
 };
+
+inline constexpr int kMaxBins = 65536;  // In all the histograms of a request.
+
+// The counts that follow a histogram's bins: of elements below them, above them, and NaN.
+inline constexpr int64_t kOutsideBins = 3;
+
+// The extent of the last axis that the reduction adds to its result, if it adds one. Nothing is
+// checked, and a result that no server would give may be any number.
+std::optional<int64_t> AddedExtent(const Reduction& reduction);
 
 // How a CUDA device spreads a reduction over threads.
 enum class Strategy { kAuto, kThread, kWarp, kBlock, kColumn, kSplit };

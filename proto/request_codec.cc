@@ -62,6 +62,12 @@ absl::Status EncodeReduction(const Reduction& reduction, v1::Reduction& message)
   if (reduction.p) message.set_p(*reduction.p);
   if (reduction.eps) message.set_eps(*reduction.eps);
   if (reduction.ties) message.set_ties(Encode(*reduction.ties));
+  message.set_reproducible(reduction.reproducible);
+  if (reduction.k) message.set_k(*reduction.k);
+  message.set_smallest(reduction.smallest);
+  message.mutable_edges()->Add(reduction.edges.begin(), reduction.edges.end());
+  if (reduction.bins) message.set_bins(*reduction.bins);
+  message.mutable_range()->Add(reduction.range.begin(), reduction.range.end());
   return absl::OkStatus();
 }
 
@@ -70,7 +76,9 @@ absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
                          .label = message.label(),
                          .map = message.map(),
                          .where = message.where(),
-                         .skip_nan = message.skip_nan()};
+                         .skip_nan = message.skip_nan(),
+                         .reproducible = message.reproducible(),
+                         .smallest = message.smallest()};
   if (message.has_fold()) {
     WF_ASSIGN_OR_RETURN(reduction.fold, Within("fold", DecodeFold(message.fold())));
   }
@@ -92,6 +100,12 @@ absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
   if (message.ties() != v1::TIES_UNSPECIFIED) {
     WF_ASSIGN_OR_RETURN(reduction.ties, Within("ties", Decode(message.ties())));
   }
+  if (message.has_k()) reduction.k = message.k();
+  if (message.has_bins()) reduction.bins = message.bins();
+  WF_RETURN_IF_ERROR(CheckCount("edges", message.edges_size(), kMaxBins + 1));
+  WF_RETURN_IF_ERROR(CheckCount("range", message.range_size(), kMaxEntries));
+  reduction.edges.assign(message.edges().begin(), message.edges().end());
+  reduction.range.assign(message.range().begin(), message.range().end());
   return reduction;
 }
 

@@ -1,40 +1,16 @@
 #include "server/cpu/driver.h"
 
-#include <oneapi/tbb/blocked_range.h>
-#include <oneapi/tbb/parallel_for.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <memory>
 #include <vector>
 
 #include "server/cpu/schedule.h"
+#include "server/cpu/table_driver.h"
+#include "server/cpu/workers.h"
 
 namespace warpfold::cpu {
 namespace {
-
-// Less work than this is done sooner than another thread wakes.
-constexpr int64_t kGrainElements = 1 << 16;
-
-// Nor do a few grains repay it: a woken thread then spins, and takes a core from the network.
-constexpr int64_t kFewGrains = 4;
-constexpr int64_t kCacheLine = 64;
-
-struct alignas(kCacheLine) Line {
-  std::array<std::byte, kCacheLine> bytes;
-};
-
-// Uninitialised memory that starts on a cache line.
-class Scratch {
- public:
-  explicit Scratch(int64_t bytes)
-      : lines_(std::make_unique_for_overwrite<Line[]>(CeilDiv(bytes, kCacheLine))) {}
-  std::byte* data() const { return reinterpret_cast<std::byte*>(lines_.get()); }
-
- private:
-  std::unique_ptr<Line[]> lines_;
-};
 
 template <int kBytes>
 void Scatter(const std::byte* from, std::byte* to, int64_t count, int64_t stride) {
@@ -59,8 +35,7 @@ class Driver {
     const int64_t capacity = s_.block_outputs * s_.copies + int64_t{2} * s_.variant.lanes;
     for (const fold::Constant& param : task.fold.params()) params_.push_back(param.bits);
     base_ = {.params = params_.data(),
-             // An odd number of lines keeps the fields out of each other's cache sets.
-             .pitch = (CeilDiv(capacity * 8, kCacheLine) | 1) * kCacheLine,
+             .pitch = FieldPitch(capacity),
              .inputs = inputs.data(),
              .across = s_.across.strides,
              .along = s_.along.strides,
@@ -161,17 +136,6 @@ class Driver {
     std::vector<Address> addresses_;
   };
 
-  // Calls body(begin, end) on ranges that cover `items` items of about `elements` elements each.
-  template <typename Body>
-  static void Spread(tbb::task_arena& arena, int64_t items, int64_t elements, const Body& body) {
-    const int64_t grain = CeilDiv(kGrainElements, std::max<int64_t>(elements, 1));
-    if (items <= grain || items * elements <= kFewGrains * kGrainElements) return body(0, items);
-    arena.execute([&] {
-      tbb::parallel_for(tbb::blocked_range<int64_t>(0, items, grain),
-                        [&](const auto& range) { body(range.begin(), range.end()); });
-    });
-  }
-
   Positions OriginOf(int64_t strip) const {
     Positions origin = task_.plan.origin;
     Advance(s_.strip_loops, strip, origin);
@@ -180,11 +144,8 @@ class Driver {
 
   // Leaves in `states` one state for each output of the strip, over the slice's share of the steps.
   void Accumulate(int64_t strip, int64_t slice, std::byte* states) const {
-    const auto first_step = [&](int64_t k) {
-      return s_.steps / s_.slices * k + std::min(k, s_.steps % s_.slices);
-    };
-    const int64_t begin = first_step(slice);
-    const int64_t end = first_step(slice + 1);
+    const int64_t begin = s_.FirstStep(slice);
+    const int64_t end = s_.FirstStep(slice + 1);
     AccumulateRun(strip, begin, end, states);
     for (int64_t run = begin + s_.steps_per_run; run < end && !stop_.stop_requested();
          run += s_.steps_per_run) {
@@ -258,6 +219,7 @@ class Driver {
 void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
            std::span<const Address> inputs, std::span<const Address> outputs,
            std::stop_token stop) {
+  if (task.table) return DriveTable(arena, steps, task, inputs, outputs, stop);
   Driver(steps, task, inputs, outputs, std::move(stop)).Run(arena);
 }
 

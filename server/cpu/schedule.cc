@@ -210,11 +210,53 @@ int64_t Slices(const Schedule& s, const Task& task) {
                                      length * s.block_outputs / kBlockElements}));
 }
 
+void CutLoops(Schedule& s, const Choice& choice) {
+  std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
+  std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);
+}
+
+Schedule ScheduleOf(const Plan& plan, const Choice& choice) {
+  return {.across = plan.kept[choice.across],
+          .along = plan.reduced[choice.along],
+          .strip_loops = plan.kept,
+          .step_loops = plan.reduced};
+}
+
+Schedule TableSchedule(const Task& task) {
+  constexpr int64_t kShortRow = 16;
+  constexpr int64_t kElementsAtOnce = 1024;
+  constexpr int64_t kNeighbours = 16;         // Outputs that may share a cache line.
+  constexpr int64_t kStripEntries = 1 << 14;  // Of their tables together.
+  const Plan& plan = task.plan;
+  const Choice choice = {
+      Form::kThinColumns, plan.kept.size() - 1,
+      plan.reduced.back().extent >= kShortRow
+          ? plan.reduced.size() - 1
+          : static_cast<size_t>(std::ranges::max_element(plan.reduced, {}, &Loop::extent) -
+                                plan.reduced.begin())};
+
+  Schedule s = ScheduleOf(plan, choice);
+  s.variant = Chooser(task).VariantOf(choice.form, s.along, {});
+  s.strategy = task.table->kind == fold::Table::kSelection ? "selection" : "histogram";
+  const bool strided = s.variant.access[plan.primary] == Access::kStrided;
+  s.block_outputs =
+      std::min(s.across.extent,
+               strided ? PowerOfTwoIn(kStripEntries / task.table->width, 1, kNeighbours) : 1);
+  s.block_depth = kElementsAtOnce;
+  CutLoops(s, choice);
+  s.slices = std::max<int64_t>(1, std::min(kWantedTasks / s.strips, plan.length / kBlockElements));
+  return s;
+}
+
 int64_t BlockExtent(int64_t extent, int64_t block, int64_t iteration) {
   return std::min(block, extent - iteration % CeilDiv(extent, block) * block);
 }
 
 }  // namespace
+
+int64_t Schedule::FirstStep(int64_t slice) const {
+  return steps / slices * slice + std::min(slice, steps % slices);
+}
 
 int64_t Schedule::OutputsAt(int64_t strip) const {
   return BlockExtent(across.extent, block_outputs, strip / strip_period);
@@ -226,21 +268,18 @@ int64_t Schedule::DepthAt(int64_t step) const {
 
 Schedule MakeSchedule(const Task& task) {
   constexpr std::array kStrategies = {"rows", "columns", "short_rows", "thin_columns"};
+  if (task.table) return TableSchedule(task);
   const Plan& plan = task.plan;
   const Chooser chooser(task);
   const Choice choice = chooser.Cheapest();
 
-  Schedule s = {.across = plan.kept[choice.across],
-                .along = plan.reduced[choice.along],
-                .strip_loops = plan.kept,
-                .step_loops = plan.reduced};
+  Schedule s = ScheduleOf(plan, choice);
   s.variant = chooser.VariantOf(choice.form, s.across, s.along);
   const bool strided = s.variant.access[plan.primary] == Access::kStrided;
   const bool dense = !strided && s.variant.access[plan.primary] != Access::kAlternate;
   s.strategy = dense ? kStrategies[static_cast<size_t>(choice.form)] : "strided";
   SizeBlocks(s, strided, task);
-  std::tie(s.strips, s.strip_period) = StepByBlocks(s.strip_loops, choice.across, s.block_outputs);
-  std::tie(s.steps, s.step_period) = StepByBlocks(s.step_loops, choice.along, s.block_depth);
+  CutLoops(s, choice);
   s.slices = Slices(s, task);
   s.steps_per_run =
       kLongestChain * s.copies / std::clamp<int64_t>(s.along.extent, 1, s.block_depth);

@@ -64,11 +64,15 @@ struct Schedule {
   // A task starts a fresh state after this many steps, so that no chain of roundings grows long.
   int64_t steps_per_run = 1;
 
+  int64_t FirstStep(int64_t slice) const;
+
   // The extents of the block at a strip and at a step.
   int64_t OutputsAt(int64_t strip) const;
   int64_t DepthAt(int64_t step) const;
 };
 
+// For a task with a table, the kernel takes the depth of a block for its outputs, and so gives a
+// state for each element.
 Schedule MakeSchedule(const Task& task);
 
 }  // namespace warpfold::cpu

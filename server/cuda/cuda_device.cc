@@ -164,6 +164,7 @@ class CudaDevice : public Device {
     WF_RETURN_IF_ERROR(OnStream([&](Stream& stream) {
       seconds.queue = stopwatch.Lap();
       kernel::Call call = {task.plan.origin[kIndexOperand], task.plan.count};
+      if (task.table) call.table_width = task.table->width;
       WF_ASSIGN_OR_RETURN(const Context::Memory partials, Scratch(launch.partial_bytes, stream));
       WF_ASSIGN_OR_RETURN(const Context::Memory carried, Scratch(launch.carried_bytes, stream));
       call.partials = static_cast<kernel::Word>(cuda::AddressOf(partials));

@@ -59,6 +59,7 @@ class Chooser {
   }
 
   Launch Choose() {
+    if (task_.table) return ChooseForTable(*task_.table);
     const Strategy forced = task_.tuning.strategy;
     const bool free = forced == Strategy::kAuto || forced == Strategy::kSplit;
     const bool column = free ? KeptLoopIsInnermost() : forced == Strategy::kColumn;
@@ -79,11 +80,42 @@ class Chooser {
     LimitRegisters();
     launch_.blocks = std::min<int64_t>(geometry_.batches * geometry_.splits,
                                        table_.most_waves * resident_blocks_);
-    Pace();
+    PaceReduction();
     return launch_;
   }
 
  private:
+  // A block for each output, or several if that leaves the chip idle. Tuning has no say.
+  Launch ChooseForTable(const fold::Table& table) {
+    constexpr int kThreads = 256;
+    constexpr int64_t kBlocksPerMultiprocessor = 4;  // Each takes 32 KiB of shared memory.
+    constexpr int64_t kEntryBytes = 16;
+    const bool selects = table.kind == fold::Table::kSelection;
+    config_.family = selects ? "Selector" : "Counter";
+    config_.threads = kThreads;
+    config_.unroll = kernel::kTableRun / kThreads;
+    config_.access.fill(Access::kStrided);
+    resident_blocks_ = target_.multiprocessors * kBlocksPerMultiprocessor;
+
+    geometry_.batches = geometry_.packs = plan_.outputs;
+    geometry_.slots = 1;
+    geometry_.team = geometry_.width = kThreads;
+    geometry_.rows = row_.extent == 0 ? 0 : plan_.length / row_.extent;
+    // A block's share must repay adding its table to the others'.
+    geometry_.splits = std::max<int64_t>(
+        1, std::min(resident_blocks_ / plan_.outputs,
+                    plan_.length / (8 * std::max<int64_t>(table.width, kernel::kTableRun))));
+    config_.split = selects && geometry_.splits > 1;
+    if (config_.split)
+      launch_.partial_bytes = plan_.outputs * geometry_.splits * table.width * kEntryBytes;
+    launch_.strategy = geometry_.splits > 1 ? Strategy::kSplit : Strategy::kBlock;
+    launch_.blocks = std::min<int64_t>(plan_.outputs * geometry_.splits, resident_blocks_);
+
+    // Between legs a state is in its table, so nothing is carried.
+    Pace(CeilDiv(plan_.length, geometry_.splits * kernel::kTableRun));
+    return launch_;
+  }
+
   // Elements of one output that a thread takes at a time.
   int64_t Chunk() const { return int64_t{config_.unroll} * config_.along; }
 
@@ -238,21 +270,24 @@ class Chooser {
   }
 
   // A short task keeps a kernel that knows nothing of legs.
-  void Pace() {
-    const int64_t groups = geometry_.team / geometry_.width * geometry_.splits;
-    const int64_t steps = std::max<int64_t>(CeilDiv(geometry_.rows * geometry_.chunks, groups), 1);
+  void Pace(int64_t steps) {
     const int64_t waves = CeilDiv(geometry_.batches * geometry_.splits, resident_blocks_);
     const int64_t step_nodes =
         Chunk() * config_.across * (static_cast<int64_t>(task_.fold.loop_size()) + 1);
     const int64_t most_steps = std::max<int64_t>(target_.longest_launch / step_nodes, 1);
     if (steps <= most_steps / waves) return;
-
-    const int64_t block_bytes = StateBytes(task_.fold) * config_.threads * config_.across;
     config_.paced = true;
-    launch_.blocks = std::min(
-        {launch_.blocks, resident_blocks_, std::max<int64_t>(kMostCarriedBytes / block_bytes, 1)});
     launch_.steps = steps;
     launch_.first_leg_steps = CeilDiv(most_steps, kFirstLegsInLongest);
+  }
+
+  void PaceReduction() {
+    const int64_t groups = geometry_.team / geometry_.width * geometry_.splits;
+    Pace(std::max<int64_t>(CeilDiv(geometry_.rows * geometry_.chunks, groups), 1));
+    if (!config_.paced) return;
+    const int64_t block_bytes = StateBytes(task_.fold) * config_.threads * config_.across;
+    launch_.blocks = std::min(
+        {launch_.blocks, resident_blocks_, std::max<int64_t>(kMostCarriedBytes / block_bytes, 1)});
     launch_.carried_bytes = launch_.blocks * block_bytes;
   }
 

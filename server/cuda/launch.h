@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "absl/strings/string_view.h"
 #include "server/cuda/kernels/arguments.cuh"
 #include "server/cuda/tuning.h"
 #include "server/device/device.h"
@@ -28,6 +29,8 @@ enum class Access { kPacked, kShifted, kBroadcast, kStrided };
 
 // All that is compiled into a kernel, besides its fold. kernels/reduce.cuh shows what each does.
 struct Config {
+  absl::string_view family =
+      "Reducer";  // The class that runs it: this, or one in kernels/table.cuh.
   Team team = Team::kThread;
   bool split = false;
   bool paced = false;

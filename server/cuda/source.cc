@@ -292,7 +292,7 @@ std::string KernelSource(const fold::Fold& fold, const Config& config, const std
              StateFunction("Combine(const Arguments& args, const State& a, const State& b)", fold,
                            fold.Combine()),
              FinishFunction(fold));
-  return Substitute(R"($6#include "reduce.cuh"
+  return Substitute(R"($6#include "$8.cuh"
 
 namespace warpfold::kernel {
 
@@ -308,12 +308,13 @@ using namespace warpfold::kernel;
 
 extern "C" __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
 $5(const __grid_constant__ Arguments args) {
-  Reducer<Config, Fold, Arguments>(args).Run();
+  $7<Config, Fold, Arguments>(args).Run();
 }
 )",
                     ConfigSource(config), fold.inputs().size(), fold.outputs().size(),
                     fold.params().size(), body, name,
-                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "");
+                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "", config.family,
+                    config.family == Config().family ? "reduce" : "table");
 }
 
 }  // namespace warpfold::cuda

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -16,6 +17,7 @@
 #include "common/reply.h"
 #include "common/spec.h"
 #include "server/fold/fold.h"
+#include "server/fold/table.h"
 #include "server/metrics/metrics.h"
 #include "server/plan/plan.h"
 
@@ -27,9 +29,15 @@ struct Task {
   Plan plan;
   Tuning tuning;
 
+  // If it is set, the elements are added to a table for each output, which must hold a state. The
+  // outputs are then the keys and the tags of a selection, or the counts and the f64 edges of a
+  // histogram. The plan's results are dense from position 0, and count in whole tables.
+  std::optional<fold::Table> table;
+
   // Whether one core is done with it in about the time that it takes to wake another.
   bool brief() const {
-    const int64_t elements = plan.outputs * std::max<int64_t>(plan.length, 1);
+    const int64_t elements =
+        plan.outputs * (std::max<int64_t>(plan.length, 1) + (table ? table->width : 0));
     return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
   }
 
@@ -122,10 +130,10 @@ class Device {
   virtual absl::Status Download(Address from, std::span<std::byte> host) = 0;
   virtual absl::Status Copy(Address from, Address to, int64_t bytes) = 0;
 
-  // `kernel` is this device's, for a task with the same key. There is an address, a multiple of 16,
-  // for each of the fold's inputs and outputs. When no axis is reduced, an output may be the very
-  // elements of an input. Gives the time spent in the queue and in the kernel. A stop ends even a
-  // long task soon, and leaves its outputs undefined.
+  // `kernel` is this device's, for a task with the same key. There is an address, a multiple of 16
+  // or for a table 8, for each of the fold's inputs and outputs. When no axis is reduced, an output
+  // may be the very elements of an input. Gives the time spent in the queue and in the kernel. A
+  // stop ends even a long task soon, and leaves its outputs undefined.
   virtual absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
                                          std::span<const Address> inputs,
                                          std::span<const Address> outputs,

@@ -12,6 +12,8 @@ add_library(
   host.cc
   intake.cc
   operand.cc
+  part.cc
+  part_state.cc
   recipe.cc
   reduction.cc
   regions.cc

@@ -12,15 +12,6 @@
 namespace warpfold {
 namespace {
 
-std::vector<Array> Viewed(std::vector<Array> fields, const Layout& layout) {
-  for (Array& field : fields) field.layout = layout;
-  return fields;
-}
-
-int64_t CapacityOf(const std::vector<Array>& fields) {
-  return fields.empty() ? -1 : fields.front().layout.shape[0];
-}
-
 std::string TypeNames(std::span<const DType> types) {
   return absl::StrJoin(types, ", ", [](std::string* out, DType type) { *out += Name(type); });
 }
@@ -76,113 +67,80 @@ absl::StatusOr<PackedState> OpenedState::Check(const StateHeader& wanted,
     return Invalid("the partial state has results of shape ", ShapeToString(header.shape), ", not ",
                    ShapeToString(wanted.shape));
   }
-  WF_ASSIGN_OR_RETURN(const auto offsets,
-                      FieldOffsets(header_bytes, header.shape, recipe.whole().fields()));
+  WF_ASSIGN_OR_RETURN(const auto offsets, FieldOffsets(header_bytes, header.shape, recipe.parts()));
   if (bytes.bytes() != offsets.back()) return CutShort(bytes.bytes(), offsets.back());
   return PackedState{bytes, header_bytes, *ElementCount(header.shape)};
 }
 
 absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const Recipe& recipe) {
-  WF_ASSIGN_OR_RETURN(const auto offsets, FieldOffsets(std::ssize(header.Serialize()), header.shape,
-                                                       recipe.whole().fields()));
+  WF_ASSIGN_OR_RETURN(const auto offsets,
+                      FieldOffsets(std::ssize(header.Serialize()), header.shape, recipe.parts()));
   return offsets.back();
 }
 
-absl::StatusOr<Accumulator::Fields> Accumulator::Allocate(int64_t outputs) const {
-  Fields fields;
-  for (const fold::Field& field : recipe_.whole().fields()) {
-    WF_ASSIGN_OR_RETURN(fields.emplace_back(),
-                        Array::Allocate(station_, Pool::kWorking, field.type, {{outputs}}));
-  }
-  return fields;
+Accumulator::Accumulator(Runner& runner, Station& station, const Recipe& recipe)
+    : runner_(runner), station_(station), recipe_(recipe) {
+  for (const Part& part : recipe.parts()) states_.emplace_back(runner, station, part);
 }
 
 absl::Status Accumulator::Reserve(int64_t outputs) {
-  if (outputs <= CapacityOf(fields_)) return absl::OkStatus();
-  WF_ASSIGN_OR_RETURN(Fields larger, Allocate(std::max(outputs, filled_ + filled_ / 2)));
-  for (size_t k = 0; k < fields_.size(); ++k) {
-    WF_RETURN_IF_ERROR(
-        runner_.Move(fields_[k].base, larger[k].base, filled_ * SizeOf(fields_[k].dtype)));
-  }
-  fields_ = std::move(larger);
+  for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Reserve(outputs));
   return absl::OkStatus();
 }
 
 absl::Status Accumulator::Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
                                const Tuning& tuning) {
-  const auto accumulate = [&](const Fields& into, int64_t at) {
-    return runner_.Run({recipe_.steps().accumulate, inputs,
-                        Viewed(into, {problem.result.shape, {}, at}), problem, tuning});
-  };
-  if (first == filled_) {
-    WF_RETURN_IF_ERROR(Reserve(first + problem.outputs));
-    filled_ += problem.outputs;
-    return accumulate(fields_, first);
+  std::vector<Array> near;  // Copied to the device once for all the parts.
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    WF_ASSIGN_OR_RETURN(near.emplace_back(),
+                        problem.outputs == 0 ? inputs[k] : runner_.Bring(station_, inputs[k]));
   }
-  if (problem.outputs > CapacityOf(scratch_)) {
-    WF_ASSIGN_OR_RETURN(scratch_, Allocate(problem.outputs));
-  }
-  WF_RETURN_IF_ERROR(accumulate(scratch_, 0));
-  return Join(first, Viewed(scratch_, {{problem.outputs}}));
+  for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Take(near, problem, first, tuning));
+  return absl::OkStatus();
 }
 
-absl::Status Accumulator::Join(int64_t first, const Fields& others) {
-  const Layout layout = {others.front().layout.shape, {}, first};
-  const Fields ours = Viewed(fields_, layout);
-  Fields both = ours;
-  both.insert(both.end(), others.begin(), others.end());
-  return runner_.Run({recipe_.steps().join, both, ours, Elementwise(layout)});
-}
-
-absl::Status Accumulator::Absorb(const PackedState& state) {
-  const std::vector<fold::Field>& types = recipe_.whole().fields();
-  const int64_t outputs = state.outputs;
-  WF_ASSIGN_OR_RETURN(const auto offsets, FieldOffsets(state.header_bytes, {outputs}, types));
-  WF_ASSIGN_OR_RETURN(const Array bytes, runner_.Bring(station_, state.bytes));
-  Fields others;
-  for (size_t k = 0; k < types.size(); ++k) {
-    others.push_back({types[k].type, {{outputs}}, bytes.base + offsets[k], bytes.block});
+absl::Status Accumulator::Absorb(const PackedState& packed) {
+  WF_ASSIGN_OR_RETURN(const auto offsets,
+                      FieldOffsets(packed.header_bytes, {packed.outputs}, recipe_.parts()));
+  WF_ASSIGN_OR_RETURN(const Array bytes, runner_.Bring(station_, packed.bytes));
+  auto offset = offsets.begin();
+  for (PartState& state : states_) {
+    PartState::Fields others;
+    for (const fold::Input& field : state.part().fields()) {
+      others.push_back({field.dtype,
+                        {{packed.outputs * state.part().width()}},
+                        bytes.base + *offset++,
+                        bytes.block});
+    }
+    WF_RETURN_IF_ERROR(state.Absorb(others, packed.outputs));
   }
-  if (filled_ > 0) return Join(0, others);
-
-  WF_RETURN_IF_ERROR(Reserve(outputs));
-  filled_ = outputs;
-  for (size_t k = 0; k < others.size(); ++k)
-    WF_RETURN_IF_ERROR(runner_.Copy(others[k], fields_[k]));
   return absl::OkStatus();
 }
 
 absl::Status Accumulator::Reset(int64_t outputs) {
-  std::vector<Array> nothing;
-  for (const fold::Input& input : recipe_.whole().inputs()) {
-    nothing.push_back({input.dtype, {{outputs, 0}}, {&station_}});
-  }
-  Problem problem = Elementwise({{outputs}});
-  problem.length = 0;
-  filled_ = 0;
-  return Take(nothing, problem, 0, {});
+  for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Reset(outputs));
+  return absl::OkStatus();
 }
 
 absl::Status Accumulator::Finish(std::span<const Array> results, int64_t count) {
-  const Layout& layout = results.front().layout;
-  return runner_.Run({.fold = recipe_.steps().finish,
-                      .inputs = Viewed(fields_, {layout.shape}),
-                      .outputs = results,
-                      .problem = Elementwise(layout),
-                      .count = count});
+  for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Finish(results, count));
+  return absl::OkStatus();
 }
 
 absl::Status Accumulator::Pack(const StateHeader& header, const Array& into) {
   static constexpr std::array<std::byte, 16> kZeros = {};
   const std::string text = header.Serialize();
   WF_ASSIGN_OR_RETURN(const auto offsets,
-                      FieldOffsets(std::ssize(text), header.shape, recipe_.whole().fields()));
+                      FieldOffsets(std::ssize(text), header.shape, recipe_.parts()));
   WF_RETURN_IF_ERROR(runner_.Move(Place::OnHost(text.data()), into.base, std::ssize(text)));
-  for (size_t k = 0; k < fields_.size(); ++k) {
-    const int64_t end = offsets[k] + filled_ * SizeOf(fields_[k].dtype);
-    WF_RETURN_IF_ERROR(runner_.Move(fields_[k].base, into.base + offsets[k], end - offsets[k]));
-    WF_RETURN_IF_ERROR(
-        runner_.Move(Place::OnHost(kZeros.data()), into.base + end, offsets[k + 1] - end));
+  auto offset = offsets.begin();
+  for (const PartState& state : states_) {
+    for (const Array& field : state.fields()) {
+      const int64_t end = *offset + field.bytes();
+      WF_RETURN_IF_ERROR(runner_.Move(field.base, into.base + *offset, field.bytes()));
+      WF_RETURN_IF_ERROR(
+          runner_.Move(Place::OnHost(kZeros.data()), into.base + end, *++offset - end));
+    }
   }
   return absl::OkStatus();
 }

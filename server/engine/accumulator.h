@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "server/engine/part_state.h"
 #include "server/engine/recipe.h"
 #include "server/engine/runner.h"
 #include "server/engine/state_format.h"
@@ -36,8 +37,7 @@ absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const Recipe& reci
 // It has one state for each output, in row-major order. The arguments must outlive it.
 class Accumulator {
  public:
-  Accumulator(Runner& runner, Station& station, const Recipe& recipe)
-      : runner_(runner), station_(station), recipe_(recipe) {}
+  Accumulator(Runner& runner, Station& station, const Recipe& recipe);
 
   // Makes room for so many outputs, keeping the states that there are.
   absl::Status Reserve(int64_t outputs);
@@ -48,7 +48,7 @@ class Accumulator {
                     const Tuning& tuning);
 
   // Joins a state, for all the outputs, to this one.
-  absl::Status Absorb(const PackedState& state);
+  absl::Status Absorb(const PackedState& packed);
 
   // Gives so many outputs the state of no elements.
   absl::Status Reset(int64_t outputs);
@@ -60,17 +60,10 @@ class Accumulator {
   absl::Status Pack(const StateHeader& header, const Array& into);
 
  private:
-  using Fields = std::vector<Array>;
-
-  absl::StatusOr<Fields> Allocate(int64_t outputs) const;
-  absl::Status Join(int64_t first, const Fields& others);
-
   Runner& runner_;
   Station& station_;
   const Recipe& recipe_;
-  Fields fields_;
-  Fields scratch_;
-  int64_t filled_ = 0;  // Outputs that have a state.
+  std::vector<PartState> states_;
 };
 
 }  // namespace warpfold

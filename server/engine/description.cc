@@ -24,7 +24,8 @@ absl::Status Description::Update() {
     if (sources_.awaiting() && IsStreamed(request_.states[k])) continue;
     WF_RETURN_IF_ERROR(Within(StateName(k), Adopt(sources_.states[k])));
   }
-  return request_.running ? DescribeRunningState() : absl::OkStatus();
+  if (request_.running) WF_RETURN_IF_ERROR(DescribeRunningState());
+  return complete() ? CheckResultShapes(header_.shape, request_.spec.reductions) : absl::OkStatus();
 }
 
 absl::Status Description::DescribeInputs() {

@@ -15,10 +15,7 @@ Explanation Describe(const ExplainSpec& spec, const Request& request, const Comp
   Explanation explanation = {.equation = Equation(spec.inputs, request.problem),
                              .arch = compiler.arch(),
                              .strategy = "none"};
-  for (size_t k = 0; k < request.labels.size(); ++k) {
-    explanation.results.push_back(
-        {request.labels[k], {task.fold.outputs()[k].dtype, request.problem.result}});
-  }
+  explanation.results = request.results;
   for (const bool reduced : {false, true}) {
     for (const Loop& loop : reduced ? task.plan.reduced : task.plan.kept) {
       if (loop.extent == 1) continue;

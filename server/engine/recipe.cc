@@ -1,5 +1,6 @@
 #include "server/engine/recipe.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -28,7 +29,7 @@ void Append(std::string& out, const char* name, const std::optional<Scalar>& num
 // Left out of both, it would make requests that differ share a recipe and merge their states.
 void AppendMeaning(std::string& out, const Reduction& reduction) {
   const auto& [op, fold, label, map, where, skip_nan, params, initial, out_dtype, ddof, p, eps,
-               ties, reproducible] = reduction;
+               ties, reproducible, k, smallest, edges, bins, range] = reduction;
   Append(out, "op=", op);
   if (fold) {
     const auto& [state, finish] = *fold;
@@ -53,6 +54,11 @@ void AppendMeaning(std::string& out, const Reduction& reduction) {
   Append(out, "eps=", eps);
   if (ties == Ties::kLast) out += "last ";
   if (reproducible) out += "reproducible ";
+  Append(out, "k=", k);
+  if (smallest) out += "smallest ";
+  for (const double edge : edges) Append(out, "edge=", Scalar(edge));
+  Append(out, "bins=", bins);
+  for (const double end : range) Append(out, "range=", Scalar(end));
   out += ';';
 }
 
@@ -73,17 +79,28 @@ std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> 
 
 }  // namespace
 
-Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions) : whole_(std::move(whole)) {
+Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions)
+    : whole_(std::move(whole)),
+      reductions_(reductions.begin(), reductions.end()),
+      has_tables_(std::ranges::any_of(
+          reductions, [](const Reduction& r) { return AddedExtent(r).has_value(); })) {
   for (const Reduction& reduction : reductions) {
     labels_.push_back(fold::LabelOf(reduction));
     AppendMeaning(signature_, reduction);
   }
 }
 
-const Recipe::Steps& Recipe::steps() const {
-  std::call_once(made_steps_,
-                 [this] { steps_ = {whole_.Unfinished(), whole_.Joining(), whole_.Merging()}; });
-  return *steps_;
+const std::vector<Part>& Recipe::parts() const {
+  std::call_once(split_, [this] { parts_ = Part::Split(whole_, reductions_); });
+  return parts_;
+}
+
+Layout Recipe::LayoutOf(size_t result, Shape outputs, Order order) const {
+  Layout layout = {std::move(outputs)};
+  if (const std::optional<int64_t> extent = AddedExtent(reductions_[result]))
+    layout.shape.push_back(*extent);
+  if (order == Order::kColumnMajor) layout.strides = DenseStrides(layout.shape, order);
+  return layout;
 }
 
 absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Reduction> reductions,
@@ -103,6 +120,8 @@ absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Re
       nodes_ = 0;
     }
     nodes_ += recipe->whole().size();
+    for (const Reduction& reduction : reductions)
+      nodes_ += reduction.bins.value_or(0);  // As edges.
     recipes_.emplace(std::move(key), recipe);
   }
   return recipe;

@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -11,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/spec.h"
+#include "server/engine/part.h"
 #include "server/fold/fold.h"
 
 namespace warpfold {
@@ -18,18 +18,17 @@ namespace warpfold {
 // Safe to share between threads.
 class Recipe {
  public:
-  // The steps of a reduction that is spread over several kernels.
-  struct Steps {
-    fold::Fold accumulate;  // Elements to a state.
-    fold::Fold join;        // Two states to one.
-    fold::Fold finish;      // A state to results.
-  };
-
   Recipe(fold::Fold whole, std::span<const Reduction> reductions);
 
-  // Elements to results.
+  // Elements to results, unless there are tables. Then it only gives the results' types.
   const fold::Fold& whole() const { return whole_; }
-  const Steps& steps() const;
+  bool has_tables() const { return has_tables_; }
+
+  // For a reduction that is spread over several kernels.
+  const std::vector<Part>& parts() const;
+
+  // Of a result, given the shape of the outputs, which a table adds an axis to.
+  Layout LayoutOf(size_t result, Shape outputs, Order order) const;
 
   const std::vector<std::string>& labels() const { return labels_; }
 
@@ -41,8 +40,10 @@ class Recipe {
   const fold::Fold whole_;
   std::vector<std::string> labels_;
   std::string signature_;
-  mutable std::once_flag made_steps_;
-  mutable std::optional<Steps> steps_;
+  const std::vector<Reduction> reductions_;
+  const bool has_tables_;
+  mutable std::once_flag split_;
+  mutable std::vector<Part> parts_;
 };
 
 // Building a fold takes longer than running a small one. Safe to share between threads.

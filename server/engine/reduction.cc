@@ -61,7 +61,7 @@ class Call {
 
   // Whether one kernel can take each output's elements all the way to its result.
   bool one_step() const {
-    if (HasStates(request_)) return false;
+    if (HasStates(request_) || recipe().has_tables()) return false;
     if (!slabs_) return true;
     const std::vector<bool>& reduced = problem().reduced;
     const auto first_reduced = std::ranges::find(reduced, true) - reduced.begin();

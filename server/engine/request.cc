@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "server/engine/destination.h"
 #include "server/engine/operand.h"
+#include "server/engine/recipe.h"
 #include "server/fold/fusion.h"
 
 namespace warpfold {
@@ -130,6 +131,17 @@ absl::Status CheckLimits(const Problem& problem, const Tuning& tuning,
   return CheckElements(problem.shape, limits);
 }
 
+absl::Status CheckResultShapes(const Shape& shape, std::span<const Reduction> reductions) {
+  for (const Reduction& reduction : reductions) {
+    if (const std::optional<int64_t> extent = AddedExtent(reduction)) {
+      Shape longer = shape;
+      longer.push_back(*extent);
+      WF_RETURN_IF_ERROR(Within("the result of " + reduction.op, ElementCount(longer).status()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const ReduceSpec& spec,
                                 const EngineOptions& limits) {
   WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(inputs, spec));
@@ -144,11 +156,22 @@ absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const Reduce
     dtypes.push_back(input.dtype);
   }
   WF_ASSIGN_OR_RETURN(fold::Fold fold, fold::Fuse(spec.reductions, dtypes, problem.length == 0));
-  Plan plan = MakePlan(trimmed, problem, fold.uses_index());
+  WF_RETURN_IF_ERROR(CheckResultShapes(problem.result.shape, spec.reductions));
+  const Recipe recipe(std::move(fold), spec.reductions);
 
-  Request request = {{std::move(fold), std::move(plan), spec.tuning}, std::move(problem)};
-  for (const Reduction& reduction : spec.reductions)
-    request.labels.push_back(fold::LabelOf(reduction));
+  Request request = {{.fold = recipe.whole(), .tuning = spec.tuning}, std::move(problem)};
+  Task& task = request.task;
+  if (recipe.has_tables()) {
+    task.fold = recipe.parts().front().accumulate;
+    task.table = recipe.parts().front().table;
+    request.problem.result.strides.clear();
+  }
+  task.plan = MakePlan(trimmed, request.problem, task.fold.uses_index());
+  for (size_t k = 0; k < spec.reductions.size(); ++k) {
+    request.results.push_back({recipe.labels()[k],
+                               {recipe.whole().outputs()[k].dtype,
+                                recipe.LayoutOf(k, request.problem.result.shape, spec.order)}});
+  }
   return request;
 }
 

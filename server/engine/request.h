@@ -31,11 +31,14 @@ absl::Status CheckElements(const Shape& shape, const EngineOptions& limits);
 // The same, and the forced strategy.
 absl::Status CheckLimits(const Problem& problem, const Tuning& tuning, const EngineOptions& limits);
 
-// What would run on inputs that are sent inline.
+// Whether the axes that tables add to the outputs' `shape` leave results that can exist.
+absl::Status CheckResultShapes(const Shape& shape, std::span<const Reduction> reductions);
+
+// What would run first on inputs that are sent inline.
 struct Request {
   Task task;
   Problem problem;
-  std::vector<std::string> labels;
+  decltype(Explanation::results) results;
 };
 
 absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const ReduceSpec& spec,

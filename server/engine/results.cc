@@ -36,34 +36,33 @@ absl::Status Results::Reserve(const Description& description) {
 }
 
 absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& recipe) {
-  Layout layout = {header.shape};
+  std::vector<TensorType> types;
   if (request_.partial) {
     WF_ASSIGN_OR_RETURN(const int64_t size, PackedSize(header, recipe));
-    layout = {{size}};
-  } else if (request_.spec.order == Order::kColumnMajor) {
-    layout.strides = DenseStrides(layout.shape, Order::kColumnMajor);
+    types.push_back({DType::kU8, {{size}}});
   }
-  const auto type_of = [&](size_t k) {
-    return request_.partial ? DType::kU8 : recipe.whole().outputs()[k].dtype;
-  };
+  for (size_t k = types.size(); k < count(); ++k) {
+    types.push_back(
+        {recipe.whole().outputs()[k].dtype, recipe.LayoutOf(k, header.shape, request_.spec.order)});
+  }
 
-  int64_t returned_each = 0;
+  int64_t returned = 0;
   for (size_t k = 0; k < count(); ++k) {
-    if (DestinationOf(k).kind == Destination::kReturn) returned_each += SizeOf(type_of(k));
+    if (DestinationOf(k).kind != Destination::kReturn) continue;
+    const auto& [dtype, layout] = types[k];
+    const int64_t elements = *ElementCount(layout.shape);
+    if (elements > (setting_.returnable_bytes - returned) / SizeOf(dtype)) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "a result of shape ", ShapeToString(layout.shape), " takes ", SizeOf(dtype),
+          " bytes an element; the reply has room for ", setting_.returnable_bytes - returned,
+          " bytes (--max-message-bytes), and ReduceStream has no such limit"));
+    }
+    returned += elements * SizeOf(dtype);
   }
-  if (returned_each > 0 &&
-      *ElementCount(layout.shape) > setting_.returnable_bytes / returned_each) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("results of shape ", ShapeToString(layout.shape), " take ", returned_each,
-                     " bytes an element; the reply has room for ", setting_.returnable_bytes,
-                     " bytes (--max-message-bytes), and ReduceStream has no such limit"));
-  }
-  if (returned_each > 0 && setting_.reserve_reply) {
-    WF_RETURN_IF_ERROR(setting_.reserve_reply(*ElementCount(layout.shape) * returned_each));
-  }
+  if (returned > 0 && setting_.reserve_reply) WF_RETURN_IF_ERROR(setting_.reserve_reply(returned));
   for (size_t k = 0; k < count(); ++k) {
     WF_ASSIGN_OR_RETURN(Room room, MakeRoom(DestinationOf(k), sources_.claim(), resources_.stations,
-                                            sources_.station(), type_of(k), layout));
+                                            sources_.station(), types[k].dtype, types[k].layout));
     values_.push_back(std::move(room.value));
     homes_.push_back(std::move(room.home));
   }

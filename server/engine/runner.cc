@@ -69,7 +69,7 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, co
 }
 
 absl::StatusOr<Pass> Runner::Prepare(Job job) {
-  Pass pass = {.task = {.fold = job.fold, .tuning = job.tuning},
+  Pass pass = {.task = {.fold = job.fold, .tuning = job.tuning, .table = job.table},
                .station = job.outputs.front().base.station};
   if (job.problem.outputs == 0) return pass;
 

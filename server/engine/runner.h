@@ -22,7 +22,8 @@ struct Job {
   std::span<const Array> outputs;
   Problem problem;
   Tuning tuning;
-  std::optional<int64_t> count;  // `n`, if the elements are states.
+  std::optional<int64_t> count;      // `n`, if the elements are states.
+  std::optional<fold::Table> table;  // As in Task.
 };
 
 // A job that needs no more memory and no compiler.

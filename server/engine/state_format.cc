@@ -114,14 +114,16 @@ std::string StateHeader::Serialize() const {
 }
 
 absl::StatusOr<std::vector<int64_t>> FieldOffsets(int64_t header_bytes, const Shape& shape,
-                                                  std::span<const fold::Field> fields) {
+                                                  std::span<const Part> parts) {
   WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
-  if (outputs > kMostOutputs) {
-    return Invalid("a partial state of shape ", ShapeToString(shape), " would fit no memory");
-  }
   std::vector<int64_t> offsets = {header_bytes};
-  for (const fold::Field& field : fields) {
-    offsets.push_back(offsets.back() + Padded(outputs * SizeOf(field.type)));
+  for (const Part& part : parts) {
+    if (outputs > kMostOutputs / part.width()) {
+      return Invalid("a partial state of shape ", ShapeToString(shape), " would fit no memory");
+    }
+    for (const fold::Input& field : part.fields()) {
+      offsets.push_back(offsets.back() + Padded(outputs * part.width() * SizeOf(field.dtype)));
+    }
   }
   return offsets;
 }

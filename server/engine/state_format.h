@@ -6,8 +6,9 @@
 //   number of inputs and the name of each one's type in 8 bytes padded with zeros,
 //   rank and extents of the results, length and text of the recipe's signature.
 //
-// Then comes each field of the fold's state, as a dense row-major array with one element for each
-// output. The header and each field are padded with zeros to a multiple of 16 bytes.
+// Then comes each field of each Part's state, as a dense row-major array with one element for each
+// output, or for a table one row. The header and each field are padded with zeros to a multiple of
+// 16 bytes.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/layout.h"
-#include "server/fold/fold.h"
+#include "server/engine/part.h"
 
 namespace warpfold {
 
@@ -38,6 +39,6 @@ struct StateHeader {
 
 // Where each field starts, and then where the state ends.
 absl::StatusOr<std::vector<int64_t>> FieldOffsets(int64_t header_bytes, const Shape& shape,
-                                                  std::span<const fold::Field> fields);
+                                                  std::span<const Part> parts);
 
 }  // namespace warpfold

@@ -281,6 +281,29 @@ constexpr Source kArgExtreme = {
     .finish = "at == $1(at) ? -1 : at",
 };
 
+// The element of a Table::kSelection. $0 is ~ to put the smallest first. The tag is higher for a
+// lower index, and its last bit keeps the sign of a zero, which has no say in the key.
+constexpr Source kCandidate = {
+    .identity = "key = 0; tag = 0",
+    .take = R"(
+      key = $0rank(x);
+      tag = u64((0x2000000000000000 - index(position)) * 2 + (x == 0 && signbit(x))))",
+    .combine = R"(
+      ahead = a.key > b.key || a.key == b.key && a.tag > b.tag;
+      key = ahead ? a.key : b.key;
+      tag = ahead ? a.tag : b.tag)",
+    .finish = "$1",
+};
+constexpr const char* kCandidateIndex = "tag == 0 ? -1 : 0x2000000000000000 - i64(tag >> 1)";
+
+// The element of a Table::kHistogram.
+constexpr Source kSample = {
+    .identity = "value = 0; kept = false",
+    .take = "value = f64(x); kept = true",
+    .combine = "value = b.kept ? b.value : a.value; kept = a.kept || b.kept",
+    .finish = "i64(kept)",
+};
+
 }  // namespace
 
 Syntax ParseBuiltin(std::string_view text) { return Parse(text).value(); }
@@ -312,6 +335,12 @@ const std::vector<AccumulatorFamily>& AccumulatorFamilies() {
       {"last_least", WF_ALWAYS(kArgExtreme, "max", "lowest", "min", "highest")},
       {"first_greatest", WF_ALWAYS(kArgExtreme, "min", "highest", "max", "lowest")},
       {"last_greatest", WF_ALWAYS(kArgExtreme, "max", "lowest", "max", "lowest")},
+      {"top_values", WF_ALWAYS(kCandidate, "", "tag == 0 ? lowest(x) : unrank(key, tag & 1, x)")},
+      {"low_values",
+       WF_ALWAYS(kCandidate, "~", "tag == 0 ? highest(x) : unrank(~key, tag & 1, x)")},
+      {"top_indices", WF_ALWAYS(kCandidate, "", kCandidateIndex)},
+      {"low_indices", WF_ALWAYS(kCandidate, "~", kCandidateIndex)},
+      {"samples", WF_ALWAYS(kSample)},
   };
   return *kFamilies;
 }

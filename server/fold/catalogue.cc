@@ -82,6 +82,12 @@ std::vector<Operation> MakeOperations() {
     {"all_close", "whether every pair is within eps",
      formula("least(x == y || isfinite(gap(x, y)) && gap(x, y) <= eps * max(1, max(abs(wide(x)), abs(wide(y)))))"),
      kAsComputed},
+
+    {"topk", "the k greatest elements", formula("top_values(x)"), kAsComputed, kSelects},
+    {"topk", "", formula("low_values(x)"), kAsComputed, kSelects | kSmallest},
+    {"argtopk", "the indices of the k greatest elements", formula("top_indices(x)"), kAsComputed, kSelects},
+    {"argtopk", "", formula("low_indices(x)"), kAsComputed, kSelects | kSmallest},
+    {"histogram", "how many elements fall in each bin", formula("samples(x)"), kAsComputed, kCounts},
   };
   // clang-format on
 }
@@ -104,18 +110,29 @@ bool Operation::Takes(std::string_view option) const {
   if (option == "initial") return initial != nullptr;
   if (option == "ties") return Find(name, kLastTie) != nullptr;
   if (option == "reproducible") return Find(name, kReproducible) != nullptr;
+  if (option == "k" || option == "smallest") return Is(kSelects);
+  if (option == "edges" || option == "bins" || option == "range") return Is(kCounts);
   return Mentions(formula, option);
 }
 
 absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction) {
   const std::string& name = reduction.op;
   const unsigned stand_in = (reduction.ties == Ties::kLast ? Operation::kLastTie : 0U) |
-                            (reduction.reproducible ? Operation::kReproducible : 0U);
+                            (reduction.reproducible ? Operation::kReproducible : 0U) |
+                            (reduction.smallest ? Operation::kSmallest : 0U);
   if (const Operation* operation = Find(name, stand_in)) return operation;
   if (const Operation* operation = Find(name, 0)) return operation;
   const auto append_name = [](std::string* out, const OperationInfo& info) { *out += info.name; };
   return Invalid("unknown operation ", Quoted(name), "; the operations are ",
                  absl::StrJoin(DescribeOperations(), ", ", append_name));
+}
+
+std::optional<Table> TableOf(const Reduction& reduction) {
+  const std::optional<int64_t> width = AddedExtent(reduction);
+  if (!width) return std::nullopt;
+  return Table{
+      Find(reduction.op, 0)->Is(Operation::kSelects) ? Table::kSelection : Table::kHistogram,
+      *width};
 }
 
 std::vector<OperationInfo> DescribeOperations() {
@@ -124,7 +141,8 @@ std::vector<OperationInfo> DescribeOperations() {
     if (operation.Is(Operation::kStandIns)) continue;
     OperationInfo& info = all.emplace_back(
         OperationInfo{operation.name, operation.summary, Mentions(operation.formula, "y") ? 2 : 1});
-    for (const char* option : {"initial", "ddof", "p", "eps", "ties", "reproducible"}) {
+    for (const char* option : {"initial", "ddof", "p", "eps", "ties", "reproducible", "k",
+                               "smallest", "edges", "bins", "range"}) {
       if (operation.Takes(option)) info.options.emplace_back(option);
     }
     std::ranges::copy_if(kAllDTypes, std::back_inserter(info.dtypes), [&](DType type) {

@@ -1,6 +1,7 @@
 // The built-in operations. Each is a formula over the accumulators of accumulators.h.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "common/reply.h"
 #include "common/spec.h"
 #include "server/fold/syntax.h"
+#include "server/fold/table.h"
 
 namespace warpfold::fold {
 
@@ -24,10 +26,14 @@ struct Operation {
     kComplex = 1U << 0,        // Accepts complex inputs.
     kNeedsElements = 1U << 1,  // An empty axis is an error, unless there is an `initial`.
 
-    // These stand in for the entry of the same name, when `ties` is last or `reproducible` is set.
-    kLastTie = 1U << 2,
-    kReproducible = 1U << 3,
-    kStandIns = kLastTie | kReproducible,
+    kSelects = 1U << 2,  // Has a Table::kSelection.
+    kCounts = 1U << 3,   // Has a Table::kHistogram.
+
+    // These stand in for the entry of the same name, when `ties` is last or an option is set.
+    kLastTie = 1U << 4,
+    kReproducible = 1U << 5,
+    kSmallest = 1U << 6,
+    kStandIns = kLastTie | kReproducible | kSmallest,
   };
 
   const char* name;
@@ -45,6 +51,9 @@ struct Operation {
 };
 
 absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction);
+
+// Of a reduction that Fuse has accepted.
+std::optional<Table> TableOf(const Reduction& reduction);
 
 std::vector<OperationInfo> DescribeOperations();
 

@@ -134,6 +134,33 @@ Value PowerOfTwo(Graph& g, const Value& exponent) {
   return {kF64, g.Convert(Op::kBitcast, kF64, g.BinaryWith(Op::kShl, biased, 52))};
 }
 
+constexpr uint64_t kTopBit = uint64_t{1} << 63;
+
+Value Rank(Graph& g, const Value& x) {
+  if (!IsFloat(x.type)) {
+    const NodeId bits = g.Cast(kU64, x.node);
+    return {kU64, IsSigned(x.type) ? g.BinaryWith(Op::kXor, bits, kTopBit) : bits};
+  }
+  const NodeId wide = g.BinaryWith(Op::kAdd, Wide(g, x).node, 0);  // Makes +0 of -0.
+  const NodeId all = g.Literal(kU64, ~uint64_t{0});
+  const NodeId flips = g.Select(g.BinaryWith(Op::kLt, wide, 0), all, g.Literal(kU64, kTopBit));
+  const NodeId rank = g.Binary(Op::kXor, g.Convert(Op::kBitcast, kU64, wide), flips);
+  return {kU64, g.Select(g.IsNan(wide), all, rank)};
+}
+
+Value Unrank(Graph& g, Args args) {
+  const NodeId rank = args[0].node;
+  const DType type = args[2].type;
+  if (!IsFloat(type)) {
+    return Convert(g, {kU64, IsSigned(type) ? g.BinaryWith(Op::kXor, rank, kTopBit) : rank}, type);
+  }
+  const NodeId flips = g.Select(g.BinaryWith(Op::kLt, rank, kTopBit), g.Literal(kU64, ~uint64_t{0}),
+                                g.Literal(kU64, kTopBit));
+  const NodeId sign = g.BinaryWith(Op::kShl, g.Cast(kU64, args[1].node), 63);
+  const NodeId bits = g.Binary(Op::kOr, g.Binary(Op::kXor, rank, flips), sign);
+  return Convert(g, {kF64, g.Convert(Op::kBitcast, kF64, bits)}, type);
+}
+
 Function OfAny(Value (*apply)(Graph&, const Value&)) {
   return {1, true, [apply](Graph& g, Args args) { return apply(g, args[0]); }};
 }
@@ -214,6 +241,11 @@ const Functions& CatalogueFunctions() {
       {"bits", OfReal([](Graph& g, const Value& x) {
          return Value{kI64, g.Convert(Op::kBitcast, kI64, Wide(g, x).node)};
        })},
+      // A u64 that is in the order of the values, with the two zeros equal and NaN above all.
+      {"rank", OfReal(Rank)},
+      // unrank(rank(x), s, x) is x, given an s that is 1 for -0 and otherwise 0. Of its last
+      // argument it reads only the type.
+      {"unrank", {3, false, Unrank, false}},
       // Values of the argument's type.
       {"zero", OfReal(Imag)},
       {"lowest", OfReal([](Graph& g, const Value& x) { return Lowest(g, x.type); })},

@@ -43,13 +43,18 @@ absl::Status CheckConversion(DType from, DType to) {
 }
 
 absl::Status CheckOptions(const Reduction& reduction, const Operation* operation) {
-  const std::array<std::pair<const char*, bool>, 6> options = {{
+  const std::array<std::pair<const char*, bool>, 11> options = {{
       {"initial", reduction.initial.has_value()},
       {"ddof", reduction.ddof.has_value()},
       {"p", reduction.p.has_value()},
       {"eps", reduction.eps.has_value()},
       {"ties", reduction.ties.has_value()},
       {"reproducible", reduction.reproducible},
+      {"k", reduction.k.has_value()},
+      {"smallest", reduction.smallest},
+      {"edges", !reduction.edges.empty()},
+      {"bins", reduction.bins.has_value()},
+      {"range", !reduction.range.empty()},
   }};
   for (const auto& [option, given] : options) {
     if (given && (operation == nullptr || !operation->Takes(option))) {
@@ -201,6 +206,12 @@ class Fuser {
   absl::StatusOr<Finished> AddOperation(const Reduction& reduction, const Elements& elements) {
     WF_ASSIGN_OR_RETURN(const Operation* operation, FindOperation(reduction));
     WF_RETURN_IF_ERROR(CheckOptions(reduction, operation));
+    if (operation->Is(Operation::kSelects)) WF_RETURN_IF_ERROR(CheckSelection(reduction));
+    if (operation->Is(Operation::kCounts)) {
+      WF_RETURN_IF_ERROR(CheckHistogram(reduction));
+      bins_ += TableOf(reduction)->bins();
+      if (bins_ > kMaxBins) return TooMany("bins so far", bins_, kMaxBins);
+    }
     if (empty_axis_ && operation->Is(Operation::kNeedsElements) && !reduction.initial) {
       return Invalid(operation->name, " of an empty axis has no answer",
                      operation->Takes("initial") ? "; give initial" : "");
@@ -315,6 +326,7 @@ class Fuser {
   Scope inputs_;
   std::map<std::tuple<std::string, size_t, std::string>, Value> params_;
   int nodes_ = 0;
+  int64_t bins_ = 0;
 };
 
 }  // namespace

@@ -11,6 +11,9 @@ constexpr int kOperands = 5;
 constexpr int kIndex = 3;
 constexpr int kResult = 4;
 
+// The neighbouring elements that a block of a kernel for tables takes in one step.
+constexpr int kTableRun = 512;
+
 struct Loop {
   Word extent;
   Word strides[kOperands];
@@ -49,7 +52,8 @@ struct Call {
   Word count;     // `n` for finishing.
   Word partials;  // The address of room for each block's states, if blocks share batches.
   Word tickets;   // The address of a counter for each batch. They are 0 before and after.
-  Leg leg;        // Only a paced kernel reads it.
+  Leg leg;        // Only a paced kernel and those for tables read it.
+  Word table_width;
 };
 
 // Each list of loops starts with the innermost, and may have room to spare.

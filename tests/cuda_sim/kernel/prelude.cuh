@@ -55,6 +55,15 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
   return old;
 }
 
+// Counts as a read, so it races with a plain write and not with another of its kind.
+template <typename T>
+[[gnu::noinline, gnu::no_sanitize("thread")]] T atomicAdd(T* address, T value) {
+  WfSimRead(address, sizeof(T), nullptr);
+  const T old = *address;
+  *address = old + value;
+  return old;
+}
+
 // The compiler would expand its own memcpy after it has placed the hooks.
 inline void* WfSimCopy(void* target, const void* source, size_t size) {
   WfSimRead(source, size, nullptr);

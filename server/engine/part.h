@@ -1,0 +1,37 @@
+// Some of a request's reductions that share their state and their kernels: all those that are plain
+// folds, or those that read one table.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/spec.h"
+#include "server/fold/fold.h"
+#include "server/fold/table.h"
+
+namespace warpfold {
+
+struct Part {
+  // What Fuse gave for `reductions`, split up. The plain part comes first, and then the tables in
+  // the order of their first reductions. Stored states have their fields in that order.
+  static std::vector<Part> Split(const fold::Fold& whole, std::span<const Reduction> reductions);
+
+  // Elements that each field has for one output.
+  int64_t width() const { return table ? table->width : 1; }
+  bool selects() const { return table && table->kind == fold::Table::kSelection; }
+
+  // A field's array is one of these inputs.
+  std::span<const fold::Input> fields() const { return finish.inputs(); }
+
+  fold::Fold accumulate;  // Elements to a state, or to a table's entries.
+  fold::Fold join;        // Two states to one. For a selection, another's entries to entries.
+  fold::Fold finish;      // A state to results, element by element.
+
+  std::vector<size_t> results;  // The positions of its reductions in the request.
+  std::optional<fold::Table> table;
+  std::vector<double> edges;
+};
+
+}  // namespace warpfold

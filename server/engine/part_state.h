@@ -1,0 +1,52 @@
+// The state of one part of a recipe, in a device's memory.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "server/engine/part.h"
+#include "server/engine/runner.h"
+
+namespace warpfold {
+
+// The methods are those of Accumulator. The arguments must outlive it.
+class PartState {
+ public:
+  using Fields = std::vector<Array>;
+
+  PartState(Runner& runner, Station& station, const Part& part)
+      : runner_(runner), station_(station), part_(part) {}
+
+  absl::Status Reserve(int64_t outputs);
+  absl::Status Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
+                    const Tuning& tuning);
+  absl::Status Absorb(const Fields& others, int64_t outputs);
+  absl::Status Reset(int64_t outputs);
+
+  // `results` are those of the whole request.
+  absl::Status Finish(std::span<const Array> results, int64_t count);
+
+  const Part& part() const { return part_; }
+
+  // As far as they hold a state.
+  Fields fields() const;
+
+ private:
+  absl::StatusOr<Fields> Allocate(int64_t outputs) const;
+  absl::Status Clear(int64_t first, int64_t outputs);
+  absl::Status Collect(const fold::Fold& entries, std::span<const Array> inputs,
+                       const Problem& problem, int64_t first);
+  absl::Status Join(int64_t first, const Fields& others);
+
+  Runner& runner_;
+  Station& station_;
+  const Part& part_;
+  Fields fields_;
+  Fields scratch_;
+  std::optional<Array> edges_;
+  int64_t filled_ = 0;  // Outputs that have a state.
+};
+
+}  // namespace warpfold
