@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/spec.h"
+#include "common/status.h"
 #include "common/tensor.h"
 
 namespace warpfold {
@@ -90,6 +91,49 @@ struct ReduceRequest {
   std::vector<Operand> states;
   std::optional<Shard> shard;
   std::optional<RunningState> running;
+
+  // One of these gives the one reduced axis a result for each segment, or for each group.
+  std::optional<Operand> segments;  // n + 1 rising offsets.
+  std::optional<Operand> groups;    // An id below `num_groups` for each position.
+  int64_t num_groups = 0;
 };
+
+// Calls visit(operand, number) with each operand of a ReduceRequest and its number in a stream.
+template <typename Request, typename Visit>
+void ForEachOperand(Request& request, Visit visit) {
+  for (int number = 0; auto& input : request.inputs) visit(input, number++);
+  int number = kMaxInputs;
+  for (auto& state : request.states) visit(state, number++);
+  if (request.segments) visit(*request.segments, number);
+  if (request.groups) visit(*request.groups, number);
+}
+
+template <typename Predicate>
+bool AnyOperand(const ReduceRequest& request, Predicate predicate) {
+  bool found = false;
+  ForEachOperand(request,
+                 [&](const Operand& operand, int) { found = found || predicate(operand); });
+  return found;
+}
+
+// What errors call the operand with that number.
+inline std::string OperandName(const ReduceRequest& request, int number) {
+  if (number < kMaxInputs) return InputName(number);
+  const size_t state = number - kMaxInputs;
+  if (state < request.states.size()) return "states[" + std::to_string(state) + "]";
+  return request.segments ? "segments" : "groups";
+}
+
+// As ForEachOperand, up to the first error, which then names the operand.
+template <typename Request, typename Visit>
+absl::Status TryEachOperand(Request& request, Visit visit) {
+  absl::Status status;
+  ForEachOperand(request, [&](auto& operand, int number) {
+    if (!status.ok()) return;
+    status = visit(operand, number);
+    if (!status.ok()) status = Within(OperandName(request, number), status);
+  });
+  return status;
+}
 
 }  // namespace warpfold

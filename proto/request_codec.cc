@@ -259,7 +259,7 @@ absl::StatusOr<ReduceRequest> DecodeRequest(const v1::ReduceRequest& message, Li
   WF_RETURN_IF_ERROR(CheckCount("states", message.states_size(), kMaxStates));
   const auto decode = [&](const v1::Tensor& tensor) { return DecodeOperand(tensor, lists); };
 
-  ReduceRequest request = {.partial = message.partial()};
+  ReduceRequest request = {.partial = message.partial(), .num_groups = message.num_groups()};
   WF_ASSIGN_OR_RETURN(request.inputs, DecodeInputs<Operand>(message, decode));
   WF_ASSIGN_OR_RETURN(request.spec, DecodeSpec(message.spec()));
   request.destinations.resize(message.destinations_size());
@@ -270,6 +270,12 @@ absl::StatusOr<ReduceRequest> DecodeRequest(const v1::ReduceRequest& message, Li
   request.states.resize(message.states_size());
   for (int k = 0; k < message.states_size(); ++k) {
     WF_ASSIGN_OR_RETURN(request.states[k], WithinEntry("states", k, decode(message.states(k))));
+  }
+  if (message.has_segments()) {
+    WF_ASSIGN_OR_RETURN(request.segments, Within("segments", decode(message.segments())));
+  }
+  if (message.has_groups()) {
+    WF_ASSIGN_OR_RETURN(request.groups, Within("groups", decode(message.groups())));
   }
   if (message.has_shard()) {
     WF_ASSIGN_OR_RETURN(request.shard, Within("shard", DecodeShard(message.shard())));
@@ -299,6 +305,9 @@ absl::Status Encode(const ReduceRequest& request, v1::ReduceRequest& message) {
   for (const Operand& state : request.states) {
     WF_RETURN_IF_ERROR(Encode(state, *message.add_states()));
   }
+  if (request.segments) WF_RETURN_IF_ERROR(Encode(*request.segments, *message.mutable_segments()));
+  if (request.groups) WF_RETURN_IF_ERROR(Encode(*request.groups, *message.mutable_groups()));
+  message.set_num_groups(request.num_groups);
   if (request.shard) EncodeShard(*request.shard, *message.mutable_shard());
   if (request.running) return EncodeRunning(*request.running, *message.mutable_running());
   return absl::OkStatus();

@@ -48,7 +48,8 @@ class Client {
   // Also destinations, partial states, shards and running states.
   absl::StatusOr<Reply> Reduce(const ReduceRequest& request, CallOptions call = {}) const;
 
-  // There is one source for each Streamed operand, in order: inputs, then states.
+  // There is one source for each Streamed operand, in order: inputs, states, then segments or
+  // groups.
   absl::StatusOr<Reply> ReduceFrom(const ReduceRequest& request, const std::vector<Source>& sources,
                                    CallOptions call = {}) const;
 

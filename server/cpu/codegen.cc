@@ -42,10 +42,13 @@ class Generator : private ControlFlow {
       const Values identity = Emit(fold_.Identity());
       ForEachVector([&](Value* k) { StoreState(k, identity); });
     });
-    Define("accumulate", [&] {
-      ReadBlock();
-      variant_.form == Form::kRows ? AccumulateRows() : AccumulateColumns();
-    });
+    if (variant_.runs == Runs::kScattered) {
+      Variant scalar = variant_;
+      scalar.lanes = 1;
+      Generator(fold_, scalar, module_).DefineAccumulate();
+    } else {
+      DefineAccumulate();
+    }
     Define("merge", [&] { ForEachVector([&](Value* k) { JoinInto(k, LoadOther(k)); }); });
     Define("halve", [&] {
       if (variant_.form == Form::kRows) ForEachVector([&](Value* k) { Halve(k); });
@@ -54,12 +57,21 @@ class Generator : private ControlFlow {
   }
 
  private:
+  void DefineAccumulate() {
+    Define("accumulate", [&] {
+      ReadBlock();
+      if (variant_.runs) return variant_.runs == Runs::kScattered ? Scatter() : AccumulateRuns();
+      variant_.form == Form::kRows ? AccumulateRows() : AccumulateColumns();
+    });
+  }
+
   // Where a vector of a block starts. If `last` is set, later lanes repeat that lane's element.
   struct Place {
     Value* output;
     Value* depth;
     Value* last = nullptr;
     Value* gap = nullptr;  // For a tile of columns: the depth from each of its streams to the next.
+    Values depths;         // If there are any, each lane has its own, and `depth` is 0.
   };
 
   struct Strides {
@@ -68,6 +80,7 @@ class Generator : private ControlFlow {
   };
 
   Value* Splat(Value* value) { return b_.CreateVectorSplat(lanes_, value); }
+  Value* Min(Value* a, Value* b) { return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, a, b); }
   Value* RoundDown(Value* value, int to) {
     return b_.CreateSub(value, b_.CreateURem(value, Int(to)));
   }
@@ -262,10 +275,11 @@ class Generator : private ControlFlow {
                       row);
     }
     Value* first = ElementAddress(node, place);
-    if (access == Access::kContiguous && place.last == nullptr) {
+    const bool regular = place.last == nullptr && place.depths.empty();
+    if (access == Access::kContiguous && regular) {
       return parts == 1 ? load(first, 1) : EveryNth(load(first, parts), node.part, parts);
     }
-    if (access == Access::kAlternate && parts == 1 && place.last == nullptr) {
+    if (access == Access::kAlternate && parts == 1 && regular) {
       // The second vector starts an element early, so as to end with the last one that is wanted.
       std::vector<int> wanted(lanes_);
       for (int k = 0; k < lanes_; ++k) wanted[k] = 2 * k < lanes_ ? 2 * k : 2 * k + 1;
@@ -280,9 +294,8 @@ class Generator : private ControlFlow {
     if (access == Access::kBroadcast) return Splat(load_lane(Int(0)));
     Value* gathered = llvm::PoisonValue::get(emitter_.VectorType(node.type));
     for (int k = 0; k < lanes_; ++k) {
-      Value* lane = Int(k);
-      if (place.last != nullptr)
-        lane = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, lane, place.last);
+      Value* lane = place.depths.empty() ? Int(k) : place.depths[k];
+      if (place.last != nullptr) lane = Min(lane, place.last);
       gathered = b_.CreateInsertElement(gathered, load_lane(lane), k);
     }
     return gathered;
@@ -293,7 +306,10 @@ class Generator : private ControlFlow {
     Value* stride = strides_[kIndexOperand].along;
     Value* start = Splat(b_.CreateAdd(first_index_, b_.CreateMul(place.depth, stride)));
     if (variant_.form == Form::kRows) {
-      start = b_.CreateAdd(start, b_.CreateMul(LaneNumbers(), Splat(stride)));
+      Value* lanes = LaneNumbers();
+      for (size_t k = 0; k < place.depths.size(); ++k)
+        lanes = b_.CreateInsertElement(lanes, place.depths[k], k);
+      start = b_.CreateAdd(start, b_.CreateMul(lanes, Splat(stride)));
     } else if (variant_.form == Form::kThinColumns) {
       start = b_.CreateAdd(
           start,
@@ -405,16 +421,69 @@ class Generator : private ControlFlow {
     StoreState(
         slot,
         For(from, depth_, lanes_, LoadState(states_, slot), [&](Value* depth, const Values& state) {
-          Value* start = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, depth,
-                                                  b_.CreateSub(depth_, Int(lanes_)));
+          Value* start = Min(depth, b_.CreateSub(depth_, Int(lanes_)));
           Value* fresh = b_.CreateICmpSGE(LaneNumbers(), Splat(b_.CreateSub(depth, start)));
           return Where(fresh, Combine(state, Take(1, {output, start})), state);
         }));
   }
 
-  void PrefetchShortRows(const Node& node, const Place& place) {
+  Value* Entry(Value* array, Value* k, DType type = DType::kI64) {
+    Value* entry =
+        b_.CreateAlignedLoad(emitter_.ScalarType(type), Offset(array, k, SizeOf(type)), kUnaligned);
+    return b_.CreateZExt(entry, b_.getInt64Ty());
+  }
+
+  void Scatter() {
+    Value* ids = Pointer(offsetof(Frame, ids));
+    For(Int(0), depth_, 1, [&](Value* depth) {
+      JoinInto(Entry(ids, depth, variant_.id_type), Take(1, {Int(0), depth}));
+    });
+  }
+
+  // A run's last vector reads on into its neighbours, but not past the axis, and drops those lanes.
+  void AccumulateRuns() {
+    Value* offsets = Pointer(offsetof(Frame, offsets));
+    Value* order = Pointer(offsetof(Frame, order));
+    const int span = variant_.tile * lanes_;
+    For(Int(0), count_, 1, [&](Value* run) {
+      Value* slot = b_.CreateMul(run, Int(lanes_));
+      Value* rest = Entry(offsets, run);
+      Value* end = Entry(offsets, b_.CreateAdd(run, Int(1)));
+      if (variant_.tile > 1) {
+        Value* begin =
+            std::exchange(rest, b_.CreateAdd(rest, RoundDown(b_.CreateSub(end, rest), span)));
+        For(begin, rest, span, [&](Value* depth) {
+          const Place place = {Int(0), depth};
+          JoinInto(slot, Take(variant_.tile, place,
+                              [&](const Node& node) { PrefetchAhead(node, place); }));
+        });
+      }
+      For(rest, end, lanes_, [&](Value* depth) {
+        Place place = {Int(0), Int(0)};
+        Value* start = depth;
+        if (variant_.runs == Runs::kSegments) {
+          start = place.depth = Min(depth, b_.CreateSub(depth_, Int(lanes_)));
+        }
+        for (int k = 0; k < lanes_ && variant_.runs == Runs::kSorted; ++k) {
+          place.depths.push_back(
+              Entry(order, Min(b_.CreateAdd(depth, Int(k)), b_.CreateSub(end, Int(1)))));
+        }
+        const Values before = LoadState(states_, slot);
+        StoreState(slot, Where(LanesBetween(b_.CreateSub(depth, start), b_.CreateSub(end, start)),
+                               Combine(before, Take(1, place)), before));
+      });
+    });
+  }
+
+  Value* LanesBetween(Value* first, Value* end) {
+    Value* lanes = b_.CreateTrunc(LaneNumbers(), emitter_.VectorType(DType::kI32));
+    const auto all = [&](Value* lane) { return Splat(b_.CreateTrunc(lane, b_.getInt32Ty())); };
+    return b_.CreateAnd(b_.CreateICmpSGE(lanes, all(first)), b_.CreateICmpSLT(lanes, all(end)));
+  }
+
+  // For a tile that is in one piece, in a single stream.
+  void PrefetchAhead(const Node& node, const Place& place) {
     constexpr int kAheadBytes = 2048;
-    if (variant_.access[fold_.inputs()[node.slot].operand] != Access::kInterleaved) return;
     ForEachLineOf(node, [&](int line) {
       Prefetch(TileAddress(node.slot, place), kAheadBytes + line * kLineBytes);
     });
@@ -426,8 +495,10 @@ class Generator : private ControlFlow {
     const auto sweep = [&](int tile, Value* depth, Value* gap) {
       For(Int(0), vectors_end, lanes_, [&](Value* output) {
         const Place place = {.output = output, .depth = depth, .gap = gap};
-        JoinInto(output,
-                 Take(tile, place, [&](const Node& node) { PrefetchShortRows(node, place); }));
+        JoinInto(output, Take(tile, place, [&](const Node& node) {
+                   if (variant_.access[fold_.inputs()[node.slot].operand] == Access::kInterleaved)
+                     PrefetchAhead(node, place);
+                 }));
       });
     };
     Value* tiles_end = RoundDown(depth_, variant_.tile);

@@ -72,13 +72,13 @@ class CpuDevice : public Device {
   }
   bool reads_host_memory() const override { return true; }
 
-  // Scratch is set aside for every stream, so a task asks for none.
+  // Scratch is set aside for every stream, so few tasks ask for any.
   Cost Estimate(const Task& task) const override {
     constexpr double kVectorsPerSecond = 1e10;  // Two a cycle at 5 GHz.
     // A sprawling fold is compiled without optimisation, in narrow vectors that live in memory.
     const double lanes = task.fold.sprawling() ? 2 : 8;
-    return {task.operations() /
-            (kVectorsPerSecond * lanes * static_cast<double>(info_.processors))};
+    return {task.operations() / (kVectorsPerSecond * lanes * static_cast<double>(info_.processors)),
+            cpu::ExtraScratchBytes(task, info_.processors)};
   }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {

@@ -30,6 +30,7 @@ class Driver {
       : steps_(steps),
         task_(task),
         s_(MakeSchedule(task)),
+        cut_(inputs.subspan(task.fold.inputs().size())),
         outputs_(outputs),
         stop_(std::move(stop)) {
     const int64_t capacity = s_.block_outputs * s_.copies + int64_t{2} * s_.variant.lanes;
@@ -51,7 +52,7 @@ class Driver {
   }
 
   void Run(tbb::task_arena& arena) const {
-    const int64_t strip_elements = s_.block_outputs * std::max<int64_t>(task_.plan.length, 1);
+    const int64_t strip_elements = s_.block_outputs * std::max<int64_t>(s_.length, 1);
     if (s_.slices == 1) {
       Spread(arena, s_.strips, strip_elements, [&](int64_t begin, int64_t end) {
         const Scratch states(state_bytes_);
@@ -168,7 +169,7 @@ class Driver {
     for (int64_t step = begin; step < end && !stop_.stop_requested(); ++step) {
       frame.origin = origin;
       Advance(s_.step_loops, step, frame.origin);
-      AddBlock(frame, outputs, s_.DepthAt(step));
+      task_.runs ? AddRuns(frame, strip, step) : AddBlock(frame, outputs, s_.DepthAt(step));
     }
 
     for (int64_t copies = s_.copies / 2; copies >= 1; copies /= 2) {
@@ -194,6 +195,34 @@ class Driver {
     steps_.accumulate(&frame);
   }
 
+  void AddRuns(Frame frame, int64_t strip, int64_t step) const {
+    static constexpr std::array<int64_t, 16> kInOrder = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                         8, 9, 10, 11, 12, 13, 14, 15};
+    const Runs& runs = *task_.runs;
+    frame.count = s_.OutputsAt(strip);
+    frame.depth = s_.DepthAt(step);
+    if (runs.kind == Runs::kScattered) {
+      frame.ids =
+          std::bit_cast<const std::byte*>(cut_[0]) + step * s_.block_depth * SizeOf(runs.id_type);
+      return steps_.accumulate(&frame);
+    }
+    frame.offsets = std::bit_cast<const int64_t*>(cut_[0]) + s_.FirstRun(strip);
+    frame.order =
+        runs.kind == Runs::kSorted ? std::bit_cast<const int64_t*>(cut_[1]) : kInOrder.data();
+    if (s_.variant.runs) return steps_.accumulate(&frame);
+
+    // The kernel is that of plain columns, and the strip has one run.
+    const Positions origin = frame.origin;
+    const auto add_rows = [&](int64_t first, int64_t count) {
+      for (int k = 0; k < kOperands; ++k) frame.origin[k] = origin[k] + first * frame.along[k];
+      frame.depth = count;
+      steps_.accumulate(&frame);
+    };
+    if (runs.kind == Runs::kSegments)
+      return add_rows(frame.offsets[0], frame.offsets[1] - frame.offsets[0]);
+    for (int64_t at = frame.offsets[0]; at < frame.offsets[1]; ++at) add_rows(frame.order[at], 1);
+  }
+
   void Merge(std::byte* states, const std::byte* others, int64_t first, int64_t count) const {
     Frame frame = base_;
     frame.states = states;
@@ -206,6 +235,7 @@ class Driver {
   const Steps& steps_;
   const Task& task_;
   const Schedule s_;
+  const std::span<const Address> cut_;  // The arrays that describe the runs.
   const std::span<const Address> outputs_;
   const std::stop_token stop_;
   std::vector<uint64_t> params_;
@@ -215,6 +245,14 @@ class Driver {
 };
 
 }  // namespace
+
+int64_t ExtraScratchBytes(const Task& task, int64_t threads) {
+  if (!task.runs || task.runs->kind != Runs::kScattered) return 0;
+  // A table for each slice, a second for each that is under way, and two for the Finisher's buffer.
+  const int64_t slices = MakeSchedule(task).slices;
+  return (slices + std::min(slices, threads) + 2) * FieldPitch(task.runs->count) *
+         std::ssize(task.fold.fields());
+}
 
 void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
            std::span<const Address> inputs, std::span<const Address> outputs,

@@ -16,4 +16,7 @@ namespace warpfold::cpu {
 void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
            std::span<const Address> inputs, std::span<const Address> outputs, std::stop_token stop);
 
+// What a task needs beyond the few MiB that any may.
+int64_t ExtraScratchBytes(const Task& task, int64_t threads);
+
 }  // namespace warpfold::cpu

@@ -26,6 +26,11 @@ struct Frame {
   Positions along = {};
   const int64_t* index_offsets = nullptr;  // Thin columns: what each output adds to its indices.
 
+  // For runs, which are the outputs of rows whose `depth` is the whole axis. Runs explains these.
+  const int64_t* offsets = nullptr;
+  const int64_t* order = nullptr;
+  const std::byte* ids = nullptr;  // Of the block's first position on.
+
   // For `merge` and `finish`: the states to read, from number `first` on.
   const std::byte* others = nullptr;
   int64_t first = 0;

@@ -49,6 +49,8 @@ class Chooser {
     tile_ = fold_.AffordableTile(narrowest <= 2 ? 16 : 8);
   }
 
+  int lanes() const { return lanes_; }
+
   // Tries each form on each pair of the few innermost loops. The first of equals wins.
   Choice Cheapest() const {
     constexpr size_t kCandidates = 3;
@@ -218,6 +220,7 @@ void CutLoops(Schedule& s, const Choice& choice) {
 Schedule ScheduleOf(const Plan& plan, const Choice& choice) {
   return {.across = plan.kept[choice.across],
           .along = plan.reduced[choice.along],
+          .length = plan.length,
           .strip_loops = plan.kept,
           .step_loops = plan.reduced};
 }
@@ -248,11 +251,64 @@ Schedule TableSchedule(const Task& task) {
   return s;
 }
 
+// All the groups are one strip, so each slice of the axis has a whole table of states to itself.
+void ScheduleScatter(Schedule& s, const Task& task) {
+  s.strategy = "scatter";
+  s.variant.tile = 1;
+  s.variant.id_type = task.runs->id_type;
+  s.block_outputs = s.across.extent;
+  s.block_depth = kBlockElements;
+  CutLoops(s, {});
+  const int64_t tables = kPartialFields / (s.block_outputs * std::ssize(task.fold.fields()));
+  s.slices = std::min({PowerOfTwoIn(tables, 2, kWantedTasks), s.steps, s.length});
+  s.steps_per_run = kLongestChain / kBlockElements;
+}
+
+Schedule RunsSchedule(const Task& task) {
+  const Runs& runs = *task.runs;
+  Plan plan = task.plan;
+  plan.kept.insert(plan.kept.begin(), Loop{runs.count})->strides[kResultOperand] =
+      runs.result_stride;
+  const Chooser chooser(task);
+  const Loop& inner = plan.kept.back();
+  const bool wide = inner.strides[plan.primary] == 1 && inner.extent >= chooser.lanes();
+  const Choice choice = wide ? Choice{Form::kColumns, plan.kept.size() - 1} : Choice{Form::kRows};
+
+  Schedule s = ScheduleOf(plan, choice);
+  s.variant = chooser.VariantOf(choice.form, s.across, s.along);
+  s.strategy = runs.kind == Runs::kSegments ? "segments" : "sorted_groups";
+  s.length = CeilDiv(runs.covered, runs.count);
+  s.block_outputs = std::min(s.across.extent, kStripStates);
+  s.block_depth = s.along.extent;
+  if (!wide) {
+    // An axis with less than a vector is gathered like a sorted one, so nothing past it is read.
+    const bool tiny = runs.kind == Runs::kSegments && s.along.extent < chooser.lanes();
+    s.variant.runs = tiny ? Runs::kSorted : runs.kind;
+    s.variant.streams = 1;
+    s.variant.rows_in_step = false;
+    if (runs.kind == Runs::kScattered) {
+      ScheduleScatter(s, task);
+      return s;
+    }
+    if (s.variant.runs == Runs::kSorted) s.variant.tile = 1;
+    s.copies = chooser.lanes();
+    s.block_outputs = std::min(
+        runs.count, PowerOfTwoIn(kBlockElements / (s.length + 1), 1, kStripStates / s.copies));
+  }
+  CutLoops(s, choice);
+  return s;
+}
+
 int64_t BlockExtent(int64_t extent, int64_t block, int64_t iteration) {
   return std::min(block, extent - iteration % CeilDiv(extent, block) * block);
 }
 
 }  // namespace
+
+int64_t Schedule::FirstRun(int64_t strip) const {
+  const int64_t block = strip / (strips / strip_loops.front().extent);
+  return variant.runs ? block * block_outputs : block;
+}
 
 int64_t Schedule::FirstStep(int64_t slice) const {
   return steps / slices * slice + std::min(slice, steps % slices);
@@ -269,6 +325,7 @@ int64_t Schedule::DepthAt(int64_t step) const {
 Schedule MakeSchedule(const Task& task) {
   constexpr std::array kStrategies = {"rows", "columns", "short_rows", "thin_columns"};
   if (task.table) return TableSchedule(task);
+  if (task.runs) return RunsSchedule(task);
   const Plan& plan = task.plan;
   const Chooser chooser(task);
   const Choice choice = chooser.Cheapest();

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,11 @@ struct Variant {
 
   bool rows_in_step = false;  // kRows: each stream has a row of its own, and not a part of one.
   std::array<Access, kMaxInputs> access = {};
+
+  // kRows only. Scattered elements are taken one at a time, into states that are not spread in
+  // lanes.
+  std::optional<Runs::Kind> runs;
+  DType id_type = DType::kI64;
 };
 
 struct Schedule {
@@ -45,6 +51,7 @@ struct Schedule {
   Loop along;
   int64_t block_outputs = 0;
   int64_t block_depth = 0;
+  int64_t length = 0;  // Elements for each output, on average.
   int64_t copies = 1;  // States that each output has in a block.
 
   // The plan's loops, with `across` and `along` stepping by blocks. An iteration of the first is a
@@ -63,6 +70,9 @@ struct Schedule {
 
   // A task starts a fresh state after this many steps, so that no chain of roundings grows long.
   int64_t steps_per_run = 1;
+
+  // If there are runs, theirs is the first of the strip loops.
+  int64_t FirstRun(int64_t strip) const;
 
   int64_t FirstStep(int64_t slice) const;
 

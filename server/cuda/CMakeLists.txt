@@ -1,6 +1,6 @@
 # The kernel templates are compiled at run time, from copies held in the library.
 set(KERNEL_HEADERS "")
-foreach(name arguments intrinsics load operations reduce table team)
+foreach(name arguments intrinsics load operations reduce runs table team)
   set(path ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cuh)
   file(READ ${path} text)
   string(APPEND KERNEL_HEADERS "{\"${name}.cuh\", R\"cuh(${text})cuh\"},\n")

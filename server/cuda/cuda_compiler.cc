@@ -35,8 +35,8 @@ std::string CudaCompiler::arch() const { return absl::StrCat("sm_", target_.arch
 Outline CudaCompiler::Describe(const Task& task) const {
   const cuda::Launch launch = LaunchOf(task);
   return {Name(launch.strategy), launch.blocks, launch.config.threads, launch.geometry.splits,
-          absl::StrCat(arch(), launch.config.family, cuda::ConfigSource(launch.config),
-                       task.fold.key())};
+          absl::StrCat(arch(), static_cast<int>(launch.config.family),
+                       cuda::ConfigSource(launch.config), task.fold.key())};
 }
 
 std::vector<Explanation::Argument> CudaCompiler::Arguments(const Task& task) const {

@@ -58,6 +58,13 @@ std::vector<uint64_t> Parameters(const Task& task, const cuda::Launch& launch,
   return words;
 }
 
+kernel::Cut CutOf(const Task& task, std::span<const Address> arrays) {
+  return {.offsets = static_cast<kernel::Word>(arrays[0]),
+          .order = static_cast<kernel::Word>(task.runs->kind == Runs::kSorted ? arrays[1] : 0),
+          .result_stride = task.runs->result_stride,
+          .outputs = task.plan.outputs};
+}
+
 // Waits for the launch, and gives its seconds.
 absl::StatusOr<double> RunLeg(const CudaKernel& kernel, const cuda::Launch& launch, Stream& stream,
                               std::vector<uint64_t> words) {
@@ -165,6 +172,7 @@ class CudaDevice : public Device {
       seconds.queue = stopwatch.Lap();
       kernel::Call call = {task.plan.origin[kIndexOperand], task.plan.count};
       if (task.table) call.table_width = task.table->width;
+      if (task.runs) call.cut = CutOf(task, inputs.subspan(task.fold.inputs().size()));
       WF_ASSIGN_OR_RETURN(const Context::Memory partials, Scratch(launch.partial_bytes, stream));
       WF_ASSIGN_OR_RETURN(const Context::Memory carried, Scratch(launch.carried_bytes, stream));
       call.partials = static_cast<kernel::Word>(cuda::AddressOf(partials));

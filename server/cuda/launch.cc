@@ -60,6 +60,7 @@ class Chooser {
 
   Launch Choose() {
     if (task_.table) return ChooseForTable(*task_.table);
+    if (task_.runs) return ChooseForRuns(*task_.runs);
     const Strategy forced = task_.tuning.strategy;
     const bool free = forced == Strategy::kAuto || forced == Strategy::kSplit;
     const bool column = free ? KeptLoopIsInnermost() : forced == Strategy::kColumn;
@@ -91,7 +92,7 @@ class Chooser {
     constexpr int64_t kBlocksPerMultiprocessor = 4;  // Each takes 32 KiB of shared memory.
     constexpr int64_t kEntryBytes = 16;
     const bool selects = table.kind == fold::Table::kSelection;
-    config_.family = selects ? "Selector" : "Counter";
+    config_.family = selects ? Family::kSelector : Family::kCounter;
     config_.threads = kThreads;
     config_.unroll = kernel::kTableRun / kThreads;
     config_.access.fill(Access::kStrided);
@@ -112,7 +113,27 @@ class Chooser {
     launch_.blocks = std::min<int64_t>(plan_.outputs * geometry_.splits, resident_blocks_);
 
     // Between legs a state is in its table, so nothing is carried.
-    Pace(CeilDiv(plan_.length, geometry_.splits * kernel::kTableRun));
+    Pace(CeilDiv(plan_.length, geometry_.splits * kernel::kTableRun), Chunk());
+    return launch_;
+  }
+
+  // A team is large enough for the usual run to keep its loads side by side, unless the outputs do.
+  Launch ChooseForRuns(const Runs& runs) {
+    const int64_t usual = CeilDiv(runs.covered, runs.count);
+    const bool across = KeptLoopIsInnermost() && plan_.outputs >= kWarpSize;
+    config_.family = Family::kRunReducer;
+    config_.team = Team::kWarp;
+    config_.wide_index = true;
+    config_.unroll = task_.fold.AffordableTile(4);
+    config_.access.fill(Access::kStrided);
+    geometry_.team = across ? 1 : PowerOfTwoIn(usual / 2, 1, kWarpSize);
+    geometry_.slots = config_.threads / geometry_.team;
+    geometry_.packs = plan_.outputs * runs.count;
+    geometry_.batches = CeilDiv(geometry_.packs, geometry_.slots);
+    geometry_.splits = 1;
+    launch_.strategy = geometry_.team == 1 ? Strategy::kThread : Strategy::kWarp;
+    launch_.blocks = std::min<int64_t>(geometry_.batches, table_.most_waves * resident_blocks_);
+    Pace(1, usual / geometry_.team + 1);
     return launch_;
   }
 
@@ -270,10 +291,9 @@ class Chooser {
   }
 
   // A short task keeps a kernel that knows nothing of legs.
-  void Pace(int64_t steps) {
+  void Pace(int64_t steps, int64_t step_elements) {
     const int64_t waves = CeilDiv(geometry_.batches * geometry_.splits, resident_blocks_);
-    const int64_t step_nodes =
-        Chunk() * config_.across * (static_cast<int64_t>(task_.fold.loop_size()) + 1);
+    const int64_t step_nodes = step_elements * (static_cast<int64_t>(task_.fold.loop_size()) + 1);
     const int64_t most_steps = std::max<int64_t>(target_.longest_launch / step_nodes, 1);
     if (steps <= most_steps / waves) return;
     config_.paced = true;
@@ -283,7 +303,8 @@ class Chooser {
 
   void PaceReduction() {
     const int64_t groups = geometry_.team / geometry_.width * geometry_.splits;
-    Pace(std::max<int64_t>(CeilDiv(geometry_.rows * geometry_.chunks, groups), 1));
+    Pace(std::max<int64_t>(CeilDiv(geometry_.rows * geometry_.chunks, groups), 1),
+         Chunk() * config_.across);
     if (!config_.paced) return;
     const int64_t block_bytes = StateBytes(task_.fold) * config_.threads * config_.across;
     launch_.blocks = std::min(

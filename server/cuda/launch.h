@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <string>
 
-#include "absl/strings/string_view.h"
 #include "server/cuda/kernels/arguments.cuh"
 #include "server/cuda/tuning.h"
 #include "server/device/device.h"
@@ -23,14 +22,16 @@ struct Target {
   int64_t longest_launch = int64_t{1} << 23;
 };
 
+// The class in kernels/ that runs a task.
+enum class Family { kReducer, kRunReducer, kSelector, kCounter };
+
 // These two mirror the enums of the same names in kernels/.
 enum class Team { kThread, kWarp, kBlock, kColumn };
 enum class Access { kPacked, kShifted, kBroadcast, kStrided };
 
 // All that is compiled into a kernel, besides its fold. kernels/reduce.cuh shows what each does.
 struct Config {
-  absl::string_view family =
-      "Reducer";  // The class that runs it: this, or one in kernels/table.cuh.
+  Family family = Family::kReducer;
   Team team = Team::kThread;
   bool split = false;
   bool paced = false;

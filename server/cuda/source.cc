@@ -285,6 +285,9 @@ std::string ConfigSource(const Config& config) {
 }
 
 std::string KernelSource(const fold::Fold& fold, const Config& config, const std::string& name) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> kFamilies = {
+      {{"Reducer", "reduce"}, {"RunReducer", "runs"}, {"Selector", "table"}, {"Counter", "table"}}};
+  const auto [family, header] = kFamilies[static_cast<size_t>(config.family)];
   const std::string body =
       StrCat(Types(fold), Helpers(fold), LoadFunction(fold),
              StateFunction("Identity(const Arguments& args)", fold, fold.Identity()),
@@ -313,8 +316,7 @@ $5(const __grid_constant__ Arguments args) {
 )",
                     ConfigSource(config), fold.inputs().size(), fold.outputs().size(),
                     fold.params().size(), body, name,
-                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "", config.family,
-                    config.family == Config().family ? "reduce" : "table");
+                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "", family, header);
 }
 
 }  // namespace warpfold::cuda

@@ -23,6 +23,28 @@
 
 namespace warpfold {
 
+// A cut of the plan's one reduced loop into runs, each with an output of its own. The arrays that
+// describe it follow the fold's inputs.
+struct Runs {
+  enum Kind {
+    kSegments,  // i64 offsets: run k is the positions from offsets[k] up to offsets[k + 1].
+    kSorted,    // The same, but those are places in a second i64 array, which has the positions.
+
+    // The run of each position, as an `id_type`. Only for a device that reads host memory, and a
+    // plan with one output.
+    kScattered,
+  };
+
+  // No run of the first two kinds is longer, so one small team can take any.
+  static constexpr int64_t kLongest = 4096;
+
+  Kind kind = kSegments;
+  int64_t count = 0;
+  int64_t covered = 0;  // The positions in all runs together.
+  int64_t result_stride = 0;
+  DType id_type = DType::kI64;
+};
+
 // One fold over one set of loops: all that a kernel is chosen, compiled and launched from.
 struct Task {
   fold::Fold fold;
@@ -34,10 +56,12 @@ struct Task {
   // histogram. The plan's results are dense from position 0, and count in whole tables.
   std::optional<fold::Table> table;
 
+  std::optional<Runs> runs;
+
   // Whether one core is done with it in about the time that it takes to wake another.
   bool brief() const {
-    const int64_t elements =
-        plan.outputs * (std::max<int64_t>(plan.length, 1) + (table ? table->width : 0));
+    const int64_t each = table ? table->width : runs ? runs->count : 0;
+    const int64_t elements = plan.outputs * (std::max<int64_t>(plan.length, 1) + each);
     return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
   }
 

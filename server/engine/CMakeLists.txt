@@ -9,6 +9,7 @@ add_library(
   engine.cc
   estimate.cc
   explain.cc
+  grouping.cc
   host.cc
   intake.cc
   operand.cc
@@ -20,6 +21,7 @@ add_library(
   request.cc
   results.cc
   runner.cc
+  runs.cc
   slabs.cc
   sources.cc
   state_format.cc

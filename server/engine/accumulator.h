@@ -47,6 +47,14 @@ class Accumulator {
   absl::Status Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
                     const Tuning& tuning);
 
+  // The same for segments or groups, whose results have `shape`. `block` starts at `origin`, and
+  // blocks come in row-major order.
+  absl::Status TakeGrouped(std::span<const Array> inputs, const Problem& block,
+                           std::span<const int64_t> origin, const Shape& shape,
+                           Grouping& grouping) {
+    return states_.front().TakeGrouped(inputs, block, origin, shape, grouping);
+  }
+
   // Joins a state, for all the outputs, to this one.
   absl::Status Absorb(const PackedState& packed);
 

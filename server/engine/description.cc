@@ -22,7 +22,8 @@ absl::Status Description::Update() {
   states_.clear();
   for (size_t k = 0; k < sources_.states.size(); ++k) {
     if (sources_.awaiting() && IsStreamed(request_.states[k])) continue;
-    WF_RETURN_IF_ERROR(Within(StateName(k), Adopt(sources_.states[k])));
+    WF_RETURN_IF_ERROR(
+        Within(OperandName(request_, kMaxInputs + static_cast<int>(k)), Adopt(sources_.states[k])));
   }
   if (request_.running) WF_RETURN_IF_ERROR(DescribeRunningState());
   return complete() ? CheckResultShapes(header_.shape, request_.spec.reductions) : absl::OkStatus();
@@ -40,7 +41,22 @@ absl::Status Description::DescribeInputs() {
   WF_RETURN_IF_ERROR(CheckLimits(problem_, request_.spec.tuning, resources_.options));
   header_.shape = problem_.result.shape;
   header_.count = problem_.length;
-  return ChooseRecipe();
+  if (sources_.keys) WF_RETURN_IF_ERROR(DescribeGroups(*sources_.keys));
+  return ChooseRecipe(sources_.keys.has_value());
+}
+
+absl::Status Description::DescribeGroups(const Array& keys) {
+  if (const int64_t axes = std::ranges::count(problem_.reduced, true); axes != 1) {
+    return Invalid("segments and groups need one reduced axis, and the request has ", axes);
+  }
+  header_.shape = problem_.shape;
+  WF_ASSIGN_OR_RETURN(header_.shape[first_reduced()],
+                      GroupCount(request_, {keys.dtype, keys.layout}));
+  return Within("the results", ElementCount(header_.shape).status());
+}
+
+size_t Description::first_reduced() const {
+  return std::ranges::find(problem_.reduced, true) - problem_.reduced.begin();
 }
 
 absl::Status Description::DescribeRunningState() {
@@ -64,7 +80,7 @@ absl::Status Description::Adopt(const Array& bytes) {
   if (recipe_ == nullptr) {
     header_.inputs = state.header.inputs;
     header_.shape = state.header.shape;
-    WF_RETURN_IF_ERROR(ChooseRecipe());
+    WF_RETURN_IF_ERROR(ChooseRecipe(state.header.signature.starts_with(Recipe::kGrouped)));
   }
   if (!shape_known()) header_.shape = state.header.shape;
   WF_ASSIGN_OR_RETURN(PackedState packed, state.Check(header_, *recipe_));
@@ -75,9 +91,10 @@ absl::Status Description::Adopt(const Array& bytes) {
 }
 
 // A result takes the type of the tensor that it goes into, straight from the wide state.
-absl::Status Description::ChooseRecipe() {
+absl::Status Description::ChooseRecipe(bool grouped) {
   if (recipe_ != nullptr) return absl::OkStatus();
-  WF_ASSIGN_OR_RETURN(recipe_, resources_.recipes.Get(request_.spec.reductions, header_.inputs));
+  WF_ASSIGN_OR_RETURN(recipe_,
+                      resources_.recipes.Get(request_.spec.reductions, header_.inputs, grouped));
   if (HasStates(request_)) header_.signature = recipe_->signature();
 
   std::vector<Reduction> converted;
@@ -92,7 +109,7 @@ absl::Status Description::ChooseRecipe() {
     converted[k].out_dtype = wanted;
   }
   if (!converted.empty()) {
-    WF_ASSIGN_OR_RETURN(recipe_, resources_.recipes.Get(converted, header_.inputs));
+    WF_ASSIGN_OR_RETURN(recipe_, resources_.recipes.Get(converted, header_.inputs, grouped));
   }
   return absl::OkStatus();
 }

@@ -23,6 +23,9 @@ class Description {
   // Of the inputs, if there are any. An extent that is not known yet is 0.
   const Problem& problem() const { return problem_; }
 
+  // The rank if no axis is reduced.
+  size_t first_reduced() const;
+
   // Of the inputs and all the states together.
   const StateHeader& header() const { return header_; }
 
@@ -37,9 +40,10 @@ class Description {
 
  private:
   absl::Status DescribeInputs();
+  absl::Status DescribeGroups(const Array& keys);
   absl::Status DescribeRunningState();
   absl::Status Adopt(const Array& bytes);
-  absl::Status ChooseRecipe();
+  absl::Status ChooseRecipe(bool grouped);
 
   bool open_ended() const;
   bool shape_known() const { return !open_ended() || problem_.reduced[0]; }

@@ -54,12 +54,10 @@ std::vector<size_t> LastUses(std::span<const absl::StatusOr<ReduceRequest>> step
     const size_t user = last.size();
     last.push_back(user);
     if (!step.ok()) continue;
-    for (const std::vector<Operand>* operands : {&step->inputs, &step->states}) {
-      for (const Operand& operand : *operands) {
-        const auto* used = std::get_if<StepResult>(&operand);
-        if (used != nullptr && static_cast<size_t>(used->step) < user) last[used->step] = user;
-      }
-    }
+    ForEachOperand(*step, [&](const Operand& operand, int) {
+      const auto* used = std::get_if<StepResult>(&operand);
+      if (used != nullptr && static_cast<size_t>(used->step) < user) last[used->step] = user;
+    });
   }
   return last;
 }
@@ -110,7 +108,8 @@ absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
 std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& request) {
   const auto on_host = [](const Station& station) { return station.device().reads_host_memory(); };
   if (!std::ranges::all_of(resources_->stations, on_host) || !request.destinations.empty() ||
-      request.partial || !request.states.empty() || request.running) {
+      request.partial || !request.states.empty() || request.running || request.segments ||
+      request.groups) {
     return std::nullopt;
   }
   Setting setting = {.returnable_bytes = options().max_result_bytes};

@@ -21,7 +21,7 @@ bool ShareState(const Reduction& a, const Reduction& b) {
 }
 
 Part PlainPart(const fold::Fold& fold) {
-  return {fold.Unfinished(), fold.Joining(), fold.Merging()};
+  return {fold.Unfinished(), fold.Joining(), fold.Merging().Unfinished(), fold.Merging()};
 }
 
 // The fold of a whole request is within the limits, so these smaller ones cannot fail.
@@ -29,9 +29,10 @@ Part MakePart(std::span<const Reduction> reductions, std::span<const DType> inpu
   const Reduction& first = reductions.front();
   const fold::Fold fold = fold::Fuse(reductions, inputs).value();
   const std::optional<fold::Table> table = fold::TableOf(first);
-  if (!table) return PlainPart(fold);
-  if (table->kind == fold::Table::kSelection) {
-    return {fold.Unfinished(), fold.Merging().Unfinished(), fold.Merging(), {}, table};
+  if (!table || table->kind == fold::Table::kSelection) {
+    Part part = PlainPart(fold);
+    part.table = table;
+    return part;
   }
 
   // Counts join and finish as sums do, and a maximum has the type of the mapped elements.
@@ -63,7 +64,9 @@ std::vector<Part> Part::Split(const fold::Fold& whole, std::span<const Reduction
   for (std::vector<size_t>& group : groups) {
     std::vector<Reduction> members(group.size());
     std::ranges::transform(group, members.begin(), [&](size_t k) { return reductions[k]; });
-    parts.emplace_back(MakePart(members, inputs)).results = std::move(group);
+    const bool all_plain = groups.size() == 1 && !AddedExtent(members.front());
+    parts.emplace_back(all_plain ? PlainPart(whole) : MakePart(members, inputs)).results =
+        std::move(group);
   }
   return parts;
 }

@@ -26,7 +26,8 @@ struct Part {
   std::span<const fold::Input> fields() const { return finish.inputs(); }
 
   fold::Fold accumulate;  // Elements to a state, or to a table's entries.
-  fold::Fold join;        // Two states to one. For a selection, another's entries to entries.
+  fold::Fold join;        // Two states to one, element by element.
+  fold::Fold merge;       // States to a state. For a selection, the entries of another to entries.
   fold::Fold finish;      // A state to results, element by element.
 
   std::vector<size_t> results;  // The positions of its reductions in the request.

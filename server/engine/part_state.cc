@@ -48,18 +48,50 @@ absl::Status PartState::Take(std::span<const Array> inputs, const Problem& probl
     return runner_.Run(
         {part_.accumulate, inputs, Viewed(into, {problem.result.shape, {}, at}), problem, tuning});
   };
+  if (part_.table) {
+    if (first == filled_) WF_RETURN_IF_ERROR(Extend(first + problem.outputs));
+    return Collect(part_.accumulate, inputs, problem, first);
+  }
   if (first == filled_) {
     WF_RETURN_IF_ERROR(Reserve(first + problem.outputs));
     filled_ += problem.outputs;
-    if (!part_.table) return accumulate(fields_, first);
-    WF_RETURN_IF_ERROR(Clear(first, problem.outputs));
+    return accumulate(fields_, first);
   }
-  if (part_.table) return Collect(part_.accumulate, inputs, problem, first);
-  if (problem.outputs > CapacityOf(scratch_)) {
-    WF_ASSIGN_OR_RETURN(scratch_, Allocate(problem.outputs));
-  }
+  WF_RETURN_IF_ERROR(ReserveScratch(problem.outputs));
   WF_RETURN_IF_ERROR(accumulate(scratch_, 0));
-  return Join(first, Viewed(scratch_, {{problem.outputs}}));
+  return Join({{problem.outputs}, {}, first}, Viewed(scratch_, {{problem.outputs}}));
+}
+
+absl::Status PartState::ReserveScratch(int64_t outputs) {
+  if (outputs <= CapacityOf(scratch_)) return absl::OkStatus();
+  WF_ASSIGN_OR_RETURN(scratch_, Allocate(outputs));
+  return absl::OkStatus();
+}
+
+absl::Status PartState::TakeGrouped(std::span<const Array> inputs, const Problem& block,
+                                    std::span<const int64_t> origin, Shape shape,
+                                    Grouping& grouping) {
+  const size_t axis = grouping.axis();
+  if (axis > 0) shape[0] = origin[0] + block.shape[0];  // A stream's rows so far.
+  WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
+  if (outputs == 0 || block.length == 0) return Extend(outputs);
+  WF_ASSIGN_OR_RETURN(const Cut cut, grouping.CutAt(origin[axis], block.length, block.outputs));
+  if (cut.count == 0) return Extend(outputs);
+
+  Layout reached = {block.shape, DenseStrides(shape)};
+  reached.shape[axis] = cut.count;
+  for (size_t k = 0; k < shape.size(); ++k)
+    reached.offset += (k == axis ? cut.first : origin[k]) * reached.strides[k];
+  if (filled_ == 0 && block.outputs * cut.count == outputs) {
+    WF_RETURN_IF_ERROR(Reserve(outputs));
+    filled_ = outputs;
+    return FoldRuns(runner_, part_, inputs, block, axis, cut, Viewed(fields_, reached));
+  }
+  WF_RETURN_IF_ERROR(Extend(outputs));
+  WF_RETURN_IF_ERROR(ReserveScratch(block.outputs * cut.count));
+  const Fields fresh = Viewed(scratch_, {reached.shape});
+  WF_RETURN_IF_ERROR(FoldRuns(runner_, part_, inputs, block, axis, cut, fresh));
+  return Join(reached, fresh);
 }
 
 // Adds to the tables of the outputs from `first` on.
@@ -83,8 +115,7 @@ absl::Status PartState::Collect(const fold::Fold& entries, std::span<const Array
                       .table = part_.table});
 }
 
-absl::Status PartState::Join(int64_t first, const Fields& others) {
-  const Layout layout = {others.front().layout.shape, {}, first};
+absl::Status PartState::Join(const Layout& layout, const Fields& others) {
   const Fields ours = Viewed(fields_, layout);
   Fields both = ours;
   both.insert(both.end(), others.begin(), others.end());
@@ -99,19 +130,22 @@ absl::Status PartState::Absorb(const Fields& others, int64_t outputs) {
       WF_RETURN_IF_ERROR(runner_.Copy(others[k], fields_[k]));
     return absl::OkStatus();
   }
-  if (!part_.selects()) return Join(0, others);
+  if (!part_.selects()) return Join(others.front().layout, others);
 
   if (filled_ == 0) WF_RETURN_IF_ERROR(Reset(outputs));
   const Layout rows = {{outputs, part_.width()}};
   WF_ASSIGN_OR_RETURN(const Problem problem,
                       MakeProblem(std::vector{TensorType{DType::kU64, rows}}, {.axes = {{1}}}));
-  return Collect(part_.join, Viewed(others, rows), problem, 0);
+  return Collect(part_.merge, Viewed(others, rows), problem, 0);
 }
 
-// The identity is what a fold gives for no elements.
-absl::Status PartState::Clear(int64_t first, int64_t outputs) {
-  const fold::Fold& fold = part_.table ? part_.join : part_.accumulate;
-  const Layout layout = {{outputs * part_.width()}, {}, first * part_.width()};
+// Gives the outputs that have no state yet the identity, which is what a fold gives for no
+// elements.
+absl::Status PartState::Extend(int64_t outputs) {
+  WF_RETURN_IF_ERROR(Reserve(outputs));
+  const int64_t first = std::exchange(filled_, outputs);
+  const fold::Fold& fold = part_.table ? part_.merge : part_.accumulate;
+  const Layout layout = {{(outputs - first) * part_.width()}, {}, first * part_.width()};
   Fields nothing;
   for (const fold::Input& input : fold.inputs()) {
     nothing.push_back({input.dtype, {{layout.shape[0], 0}}, {&station_}});
@@ -123,9 +157,7 @@ absl::Status PartState::Clear(int64_t first, int64_t outputs) {
 
 absl::Status PartState::Reset(int64_t outputs) {
   filled_ = 0;
-  WF_RETURN_IF_ERROR(Reserve(outputs));
-  filled_ = outputs;
-  return Clear(0, outputs);
+  return Extend(outputs);
 }
 
 absl::Status PartState::Finish(std::span<const Array> results, int64_t count) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "server/engine/grouping.h"
 #include "server/engine/part.h"
 #include "server/engine/runner.h"
 
@@ -22,6 +23,8 @@ class PartState {
   absl::Status Reserve(int64_t outputs);
   absl::Status Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
                     const Tuning& tuning);
+  absl::Status TakeGrouped(std::span<const Array> inputs, const Problem& block,
+                           std::span<const int64_t> origin, Shape shape, Grouping& grouping);
   absl::Status Absorb(const Fields& others, int64_t outputs);
   absl::Status Reset(int64_t outputs);
 
@@ -35,10 +38,11 @@ class PartState {
 
  private:
   absl::StatusOr<Fields> Allocate(int64_t outputs) const;
-  absl::Status Clear(int64_t first, int64_t outputs);
+  absl::Status ReserveScratch(int64_t outputs);
+  absl::Status Extend(int64_t outputs);
   absl::Status Collect(const fold::Fold& entries, std::span<const Array> inputs,
                        const Problem& problem, int64_t first);
-  absl::Status Join(int64_t first, const Fields& others);
+  absl::Status Join(const Layout& layout, const Fields& others);
 
   Runner& runner_;
   Station& station_;

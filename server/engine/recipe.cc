@@ -79,8 +79,9 @@ std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> 
 
 }  // namespace
 
-Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions)
+Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool grouped)
     : whole_(std::move(whole)),
+      signature_(grouped ? kGrouped : ""),
       reductions_(reductions.begin(), reductions.end()),
       has_tables_(std::ranges::any_of(
           reductions, [](const Reduction& r) { return AddedExtent(r).has_value(); })) {
@@ -104,14 +105,17 @@ Layout Recipe::LayoutOf(size_t result, Shape outputs, Order order) const {
 }
 
 absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Reduction> reductions,
-                                                              std::span<const DType> inputs) {
+                                                              std::span<const DType> inputs,
+                                                              bool grouped) {
   std::string key = KeyOf(reductions, inputs);
+  if (grouped) key += Recipe::kGrouped;
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = recipes_.find(key); found != recipes_.end()) return found->second;
   }
-  WF_ASSIGN_OR_RETURN(fold::Fold whole, fold::Fuse(reductions, inputs));
-  auto recipe = std::make_shared<const Recipe>(std::move(whole), reductions);
+  WF_ASSIGN_OR_RETURN(fold::Fold whole,
+                      fold::Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
+  auto recipe = std::make_shared<const Recipe>(std::move(whole), reductions, grouped);
   if (key.size() <= kLongestKey) {
     const std::lock_guard lock(mutex_);
     // A recipe that is in demand is soon back, and costs far less than its kernel.

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -18,10 +19,14 @@ namespace warpfold {
 // Safe to share between threads.
 class Recipe {
  public:
-  Recipe(fold::Fold whole, std::span<const Reduction> reductions);
+  // How the signature of a recipe for segments or groups starts.
+  static constexpr std::string_view kGrouped = "grouped;";
+
+  Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool grouped = false);
 
   // Elements to results, unless there are tables. Then it only gives the results' types.
   const fold::Fold& whole() const { return whole_; }
+  bool grouped() const { return signature_.starts_with(kGrouped); }
   bool has_tables() const { return has_tables_; }
 
   // For a reduction that is spread over several kernels.
@@ -50,7 +55,8 @@ class Recipe {
 class RecipeBook {
  public:
   absl::StatusOr<std::shared_ptr<const Recipe>> Get(std::span<const Reduction> reductions,
-                                                    std::span<const DType> inputs);
+                                                    std::span<const DType> inputs,
+                                                    bool grouped = false);
 
  private:
   std::mutex mutex_;  // Guards all that follows.

@@ -61,17 +61,16 @@ class Call {
 
   // Whether one kernel can take each output's elements all the way to its result.
   bool one_step() const {
-    if (HasStates(request_) || recipe().has_tables()) return false;
+    if (HasStates(request_) || recipe().has_tables() || recipe().grouped()) return false;
     if (!slabs_) return true;
-    const std::vector<bool>& reduced = problem().reduced;
-    const auto first_reduced = std::ranges::find(reduced, true) - reduced.begin();
-    return std::cmp_greater(first_reduced, slabs_->axis()) && !open_ended_ &&
+    return description_.first_reduced() > slabs_->axis() && !open_ended_ &&
            request_.spec.order == Order::kRowMajor;
   }
 
   absl::Status CheckNotTooEmpty() const {
     const StateHeader& header = description_.header();
-    if (header.count > 0 || request_.partial || !results_.wanted()) return absl::OkStatus();
+    if (header.count > 0 || recipe().grouped() || request_.partial || !results_.wanted())
+      return absl::OkStatus();
     return fold::Fuse(request_.spec.reductions, header.inputs, /*empty_axis=*/true).status();
   }
 
@@ -103,30 +102,24 @@ class Call {
     WF_RETURN_IF_ERROR(Reserve());
 
     Intake intake(runner_);
-    const auto prepare = [&](int tensor, std::string name, const Operand& operand, Array& array) {
+    WF_RETURN_IF_ERROR(TryEachOperand(request_, [&](const Operand& operand, int number) {
+      Array& array = sources_.operand(number);
       if (!IsStreamed(operand)) {
         WF_ASSIGN_OR_RETURN(array, runner_.Bring(sources_.station(), array));
         array.block = Pin(std::move(array.block));
-      } else if (!slabs_ || !slabs_->Flows(tensor)) {
-        WF_ASSIGN_OR_RETURN(array, Within(name, Array::Allocate(sources_.station(), Pool::kWorking,
-                                                                array.dtype, array.layout)));
-        intake.Gather(tensor, std::move(name), array);
+      } else if (!slabs_ || !slabs_->Flows(number)) {
+        WF_ASSIGN_OR_RETURN(
+            array, Array::Allocate(sources_.station(), Pool::kWorking, array.dtype, array.layout));
+        intake.Gather(number, OperandName(request_, number), array);
       }
       return absl::OkStatus();
-    };
-    std::vector<Array>& inputs = sources_.inputs;
-    std::vector<Array>& states = sources_.states;
-    for (int k = 0; k < std::ssize(inputs); ++k) {
-      WF_RETURN_IF_ERROR(prepare(k, InputName(k), request_.inputs[k], inputs[k]));
-    }
-    for (int k = 0; k < std::ssize(states); ++k) {
-      WF_RETURN_IF_ERROR(prepare(kMaxInputs + k, StateName(k), request_.states[k], states[k]));
-    }
+    }));
 
     description_.TakeStates();  // They are opened again afterwards.
     sources_.BeginStream();
     WF_RETURN_IF_ERROR(intake.Receive(*inflow_, slabs_ ? &*slabs_ : nullptr,
                                       [this](const Slab& slab) { return TakeSlab(slab); }));
+    std::vector<Array>& inputs = sources_.inputs;
     for (size_t k = 0; k < inputs.size(); ++k) {
       if (IsOpenEnded(request_.inputs[k])) inputs[k].layout.shape[0] = slabs_->shape()[0];
     }
@@ -152,11 +145,31 @@ class Call {
     }
     const Problem block = BlockOf(problem(), slab.origin, slab.shape);
     WF_RETURN_IF_ERROR(CheckLimits(block, tuning(), options_));
+    if (sources_.keys) return TakeGrouped(parts, block, slab.origin);
     if (accumulator_) return accumulator_->Take(parts, block, first_output, tuning());
 
     std::vector<Array> results = results_.values();
     for (Array& result : results) result.layout = {block.result.shape, {}, first_output};
     return runner_.Run({recipe().whole(), parts, results, block, tuning()});
+  }
+
+  // Once the keys are here, and before the first element is reduced if the axis is known by then.
+  absl::Status OpenGrouping() {
+    const size_t axis = description_.first_reduced();
+    if (!grouping_) {
+      WF_ASSIGN_OR_RETURN(Grouping opened, Grouping::Open(runner_, sources_.station(), request_,
+                                                          *sources_.keys, axis));
+      grouping_.emplace(std::move(opened));
+    }
+    if (axis == 0 && open_ended_ && sources_.awaiting()) return absl::OkStatus();
+    return grouping_->CheckExtent(problem().shape[axis]);
+  }
+
+  absl::Status TakeGrouped(std::span<const Array> inputs, const Problem& block,
+                           std::span<const int64_t> origin) {
+    WF_RETURN_IF_ERROR(OpenGrouping());
+    return accumulator_->TakeGrouped(inputs, block, origin, description_.header().shape,
+                                     *grouping_);
   }
 
   // Slabs have been numbered on from the count that a running state had when the stream began.
@@ -182,8 +195,13 @@ class Call {
     StateHeader header = description_.header();
     const int64_t outputs = *ElementCount(header.shape);
     if (slabs_ && problem().length == 0) WF_RETURN_IF_ERROR(accumulator_->Reset(outputs));
-    if (!slabs_ && !inputs.empty())
-      WF_RETURN_IF_ERROR(accumulator_->Take(inputs, problem(), 0, tuning()));
+    if (slabs_ && sources_.keys) WF_RETURN_IF_ERROR(OpenGrouping());
+    if (!slabs_ && !inputs.empty()) {
+      WF_RETURN_IF_ERROR(sources_.keys
+                             ? TakeGrouped(inputs, problem(), Shape(problem().shape.size()))
+                             : accumulator_->Take(inputs, problem(), 0, tuning()));
+    }
+    grouping_.reset();  // Its pin would make the call copy a tensor that it writes to.
     for (const PackedState& state : description_.TakeStates()) {
       WF_RETURN_IF_ERROR(accumulator_->Absorb(state));
     }
@@ -219,6 +237,7 @@ class Call {
   Results results_;
   bool reserved_ = false;
   std::optional<Slabs> slabs_;
+  std::optional<Grouping> grouping_;
   std::optional<Accumulator> accumulator_;
 };
 

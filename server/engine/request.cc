@@ -37,6 +37,21 @@ absl::Status CheckTuning(const Tuning& tuning, int64_t outputs) {
   return absl::OkStatus();
 }
 
+absl::Status CheckGrouping(const ReduceRequest& request) {
+  if (request.num_groups != 0 && !request.groups) return Invalid("num_groups needs groups");
+  if (!request.segments && !request.groups) return absl::OkStatus();
+  if (request.segments && request.groups) return Invalid("give segments or groups, and not both");
+  if (request.inputs.empty())
+    return Invalid("segments and groups need x; states have theirs already");
+  if (IsOpenEnded(request.segments ? *request.segments : *request.groups)) {
+    return Invalid("streamed segments or groups need their length");
+  }
+  if (request.groups && request.num_groups < 1) {
+    return Invalid("num_groups is ", request.num_groups, "; groups need 1 or more");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckRequest(const ReduceRequest& request) {
@@ -55,6 +70,7 @@ absl::Status CheckRequest(const ReduceRequest& request) {
   if (std::ranges::any_of(request.states, IsOpenEnded)) {
     return Invalid("states: a streamed state needs its length");
   }
+  WF_RETURN_IF_ERROR(CheckGrouping(request));
 
   const std::vector<Destination>& destinations = request.destinations;
   const size_t results = request.partial ? 1 : request.spec.reductions.size();
@@ -110,10 +126,8 @@ absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_ope
   if (request.running) {
     needs[request.running->name] = WritesRunningState(request) ? Use::kReplace : Use::kRead;
   }
-  if (with_operands) {
-    for (const Operand& input : request.inputs) AddNeed(input, needs);
-    for (const Operand& state : request.states) AddNeed(state, needs);
-  }
+  if (with_operands)
+    ForEachOperand(request, [&](const Operand& operand, int) { AddNeed(operand, needs); });
   return needs;
 }
 

@@ -69,14 +69,17 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, co
 }
 
 absl::StatusOr<Pass> Runner::Prepare(Job job) {
-  Pass pass = {.task = {.fold = job.fold, .tuning = job.tuning, .table = job.table},
-               .station = job.outputs.front().base.station};
+  Pass pass = {
+      .task = {.fold = job.fold, .tuning = job.tuning, .table = job.table, .runs = job.runs},
+      .station = job.outputs.front().base.station};
   if (job.problem.outputs == 0) return pass;
 
   std::vector<TensorType> operands;
   for (size_t k = 0; k < job.inputs.size(); ++k) {
     WF_ASSIGN_OR_RETURN(Array input, Bring(*pass.station, job.inputs[k]));
-    if (job.fold.inputs()[k].operand == std::ssize(operands)) {
+    if (k >= job.fold.inputs().size()) {
+      input.base = input.first();
+    } else if (job.fold.inputs()[k].operand == std::ssize(operands)) {
       operands.push_back({input.dtype, std::move(input.layout)});
     }
     pass.inputs.push_back(input.base.address);
@@ -87,7 +90,8 @@ absl::StatusOr<Pass> Runner::Prepare(Job job) {
     pass.blocks.push_back(output.block);
   }
   job.problem.result = job.outputs.front().layout;
-  pass.task.plan = MakePlan(operands, job.problem, job.fold.uses_index());
+  // Runs are ranges of the index, so their loop must not be turned round.
+  pass.task.plan = MakePlan(operands, job.problem, job.fold.uses_index() || job.runs);
   pass.task.plan.count = job.count.value_or(job.problem.length);
 
   Cost cost;
@@ -165,6 +169,13 @@ absl::StatusOr<Pass> Runner::PrepareAdd(const Array& from, const Array& to) {
   WF_ASSIGN_OR_RETURN(const auto recipe,
                       resources_.recipes.Get(sum, std::array{to.dtype, to.dtype}));
   return Prepare({recipe->whole(), std::array{to, from}, {&to, 1}, Elementwise(to.layout)});
+}
+
+absl::Status Runner::Apply(const Reduction& reduction, const Array& x, const ReduceSpec& how,
+                           const Array& result) {
+  WF_ASSIGN_OR_RETURN(const auto recipe, resources_.recipes.Get({&reduction, 1}, {&x.dtype, 1}));
+  WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(std::array{TensorType{x.dtype, x.layout}}, how));
+  return Run({recipe->whole(), {&x, 1}, {&result, 1}, std::move(problem)});
 }
 
 absl::Status Runner::Copy(const Array& from, const Array& to) {

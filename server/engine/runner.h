@@ -22,8 +22,11 @@ struct Job {
   std::span<const Array> outputs;
   Problem problem;
   Tuning tuning;
-  std::optional<int64_t> count;      // `n`, if the elements are states.
-  std::optional<fold::Table> table;  // As in Task.
+  std::optional<int64_t> count;  // `n`, if the elements are states.
+
+  // As in Task.
+  std::optional<fold::Table> table;
+  std::optional<Runs> runs;
 };
 
 // A job that needs no more memory and no compiler.
@@ -63,6 +66,10 @@ class Runner {
   // `to` = `from`, bit for bit, and `to` += `from`. They have one type; `from` is broadcast.
   absl::StatusOr<Pass> PrepareAssign(const Array& from, const Array& to);
   absl::StatusOr<Pass> PrepareAdd(const Array& from, const Array& to);
+
+  // Reduces `x` over the axes of `how` into `result`, whose type is that of the reduction.
+  absl::Status Apply(const Reduction& reduction, const Array& x, const ReduceSpec& how,
+                     const Array& result);
 
   // Copies any array into a dense one of its type and shape, on any device.
   absl::Status Copy(const Array& from, const Array& to);

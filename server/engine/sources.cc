@@ -9,14 +9,11 @@
 
 namespace warpfold {
 
-std::string StateName(size_t position) { return absl::StrCat("states[", position, "]"); }
-
 Sources::Sources(Resources& resources, const ReduceRequest& request, const EarlierSteps* steps)
     : resources_(resources),
       request_(request),
       resolver_(resources.regions, steps),
-      awaiting_(std::ranges::any_of(request.inputs, IsStreamed) ||
-                std::ranges::any_of(request.states, IsStreamed)) {}
+      awaiting_(AnyOperand(request, IsStreamed)) {}
 
 Sources::~Sources() {
   if (station_ != nullptr) --station_->requests;
@@ -24,19 +21,21 @@ Sources::~Sources() {
 
 absl::Status Sources::Locate(const std::stop_token& stop) {
   WF_RETURN_IF_ERROR(Claim(/*with_operands=*/true, stop));
-  for (const Operand& input : request_.inputs) {
-    WF_ASSIGN_OR_RETURN(Array array,
-                        Within(InputName(inputs.size()), resolver_.Resolve(input, claim_)));
-    inputs.push_back(std::move(array));
-  }
-  for (const Operand& state : request_.states) {
-    WF_ASSIGN_OR_RETURN(Array array,
-                        Within(StateName(states.size()), resolver_.Resolve(state, claim_)));
-    states.push_back(std::move(array));
-  }
+  inputs.resize(request_.inputs.size());
+  states.resize(request_.states.size());
+  if (request_.segments || request_.groups) keys.emplace();
+  WF_RETURN_IF_ERROR(TryEachOperand(request_, [&](const Operand& given, int number) {
+    WF_ASSIGN_OR_RETURN(operand(number), resolver_.Resolve(given, claim_));
+    return absl::OkStatus();
+  }));
   WF_ASSIGN_OR_RETURN(station_, ChooseStation());
   ++station_->requests;
   return absl::OkStatus();
+}
+
+Array& Sources::operand(int number) {
+  if (number < kMaxInputs) return inputs[number];
+  return number - kMaxInputs < std::ssize(states) ? states[number - kMaxInputs] : *keys;
 }
 
 absl::Status Sources::EndStream(const std::stop_token& stop) {
@@ -47,6 +46,7 @@ absl::Status Sources::EndStream(const std::stop_token& stop) {
 absl::Status Sources::EndReading() {
   inputs.clear();
   states.clear();
+  keys.reset();
   return resolver_.CheckRegions();
 }
 

@@ -1,9 +1,8 @@
 // What a reduction holds while it runs: its names, its operands, and its place at a station.
 #pragma once
 
-#include <cstddef>
+#include <optional>
 #include <stop_token>
-#include <string>
 #include <vector>
 
 #include "common/request.h"
@@ -11,9 +10,6 @@
 #include "server/engine/resources.h"
 
 namespace warpfold {
-
-// What errors call a request's states.
-std::string StateName(size_t position);
 
 // For one thread at a time. The arguments must outlive it.
 class Sources {
@@ -45,6 +41,10 @@ class Sources {
 
   std::vector<Array> inputs;
   std::vector<Array> states;
+  std::optional<Array> keys;  // The offsets of segments, or the ids of groups.
+
+  // One of the above, by its number in a stream.
+  Array& operand(int number);
 
  private:
   absl::Status Claim(bool with_operands, const std::stop_token& stop);

@@ -91,7 +91,8 @@ DType ResultType(ResultRule rule, DType inputs, DType computed) {
 
 class Fuser {
  public:
-  Fuser(std::span<const DType> inputs, bool empty_axis) : empty_axis_(empty_axis) {
+  Fuser(std::span<const DType> inputs, bool empty_axis, bool grouped)
+      : empty_axis_(empty_axis), grouped_(grouped) {
     for (int k = 0; k < std::ssize(inputs); ++k) {
       draft_.inputs.push_back({inputs[k], k});
       inputs_.values[InputName(k)] = Load(graph_, k, inputs[k]);
@@ -195,7 +196,7 @@ class Fuser {
   // The count `n`. Its accumulator is dropped again if nothing reads it.
   Value Count(NodeId keep) {
     static const auto* const kFormula = new Syntax(ParseBuiltin("sum(true)"));
-    const bool filtered = keep != graph_.Literal(DType::kBool, 1);
+    const bool filtered = grouped_ || keep != graph_.Literal(DType::kBool, 1);
     if (filtered || draft_.groups.empty()) {
       const Value counted = state_.Evaluate(*kFormula, {}, keep, DType::kBool);
       if (filtered) return counted;
@@ -206,6 +207,9 @@ class Fuser {
   absl::StatusOr<Finished> AddOperation(const Reduction& reduction, const Elements& elements) {
     WF_ASSIGN_OR_RETURN(const Operation* operation, FindOperation(reduction));
     WF_RETURN_IF_ERROR(CheckOptions(reduction, operation));
+    if (grouped_ && (operation->Is(Operation::kSelects) || operation->Is(Operation::kCounts))) {
+      return Invalid(operation->name, " does not take segments or groups");
+    }
     if (operation->Is(Operation::kSelects)) WF_RETURN_IF_ERROR(CheckSelection(reduction));
     if (operation->Is(Operation::kCounts)) {
       WF_RETURN_IF_ERROR(CheckHistogram(reduction));
@@ -320,6 +324,7 @@ class Fuser {
   }
 
   bool empty_axis_;
+  bool grouped_;
   Graph graph_;
   Draft draft_;
   StateBuilder state_{graph_, draft_};
@@ -332,12 +337,12 @@ class Fuser {
 }  // namespace
 
 absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
-                          bool empty_axis) {
+                          bool empty_axis, bool grouped) {
   if (reductions.empty()) return Invalid("reductions is empty; ask for at least one");
   if (reductions.size() > kMaxReductions)
     return TooMany("reductions", reductions.size(), kMaxReductions);
 
-  Fuser fuser(inputs, empty_axis);
+  Fuser fuser(inputs, empty_axis, grouped);
   for (size_t k = 0; k < reductions.size(); ++k) {
     const absl::Status status = fuser.Add(reductions[k]);
     if (!status.ok()) {

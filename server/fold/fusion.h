@@ -23,9 +23,9 @@ inline constexpr int kMaxInstructions = 8192;
 
 // The fold has one output for each reduction, reads each input once, and shares equal
 // subexpressions and accumulators. `empty_axis` says that a reduced axis has no elements, for
-// which some operations have no answer.
+// which some operations have no answer. `grouped` says that outputs differ in how many they have.
 absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
-                          bool empty_axis = false);
+                          bool empty_axis = false, bool grouped = false);
 
 std::string LabelOf(const Reduction& reduction);
 

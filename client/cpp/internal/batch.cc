@@ -35,6 +35,8 @@ void Renumber(v1::ReduceRequest& step, int first) {
   if (step.has_x()) renumber(*step.mutable_x());
   if (step.has_y()) renumber(*step.mutable_y());
   if (step.has_z()) renumber(*step.mutable_z());
+  if (step.has_segments()) renumber(*step.mutable_segments());
+  if (step.has_groups()) renumber(*step.mutable_groups());
   for (v1::Tensor& state : *step.mutable_states()) renumber(state);
 }
 
@@ -44,13 +46,10 @@ class Sender {
   explicit Sender(std::span<const ReduceRequest> steps) : steps_(steps), tied_(steps.size() + 1) {
     int earliest_used = size();
     for (int k = size() - 1; k > 0; --k) {
-      for (const auto* operands : {&steps[k].inputs, &steps[k].states}) {
-        for (const Operand& operand : *operands) {
-          const auto* used = std::get_if<StepResult>(&operand);
-          if (used != nullptr && used->step >= 0)
-            earliest_used = std::min(earliest_used, used->step);
-        }
-      }
+      ForEachOperand(steps[k], [&](const Operand& operand, int) {
+        const auto* used = std::get_if<StepResult>(&operand);
+        if (used != nullptr && used->step >= 0) earliest_used = std::min(earliest_used, used->step);
+      });
       tied_[k] = earliest_used < k;
     }
     replies_.reserve(steps.size());

@@ -18,19 +18,6 @@
 namespace warpfold::internal {
 namespace {
 
-// Calls `visit` with each operand and its number, as in Chunk. An error names the operand.
-template <typename Request, typename Visit>
-absl::Status ForEachOperand(Request& request, Visit visit) {
-  for (int k = 0; k < std::min<int64_t>(std::ssize(request.inputs), kMaxInputs); ++k) {
-    WF_RETURN_IF_ERROR(Within(InputName(k), visit(request.inputs[k], k)));
-  }
-  for (int k = 0; k < std::ssize(request.states); ++k) {
-    const absl::Status status = visit(request.states[k], kMaxInputs + k);
-    if (!status.ok()) return Within(absl::StrCat("states[", k, "]"), status);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status Trim(Operand& operand) {
   if (auto* view = std::get_if<TensorView>(&operand)) {
     WF_ASSIGN_OR_RETURN(*view, codec::TrimToFootprint(*view));
@@ -119,7 +106,7 @@ absl::Status PlanStream(const ReduceRequest& request, std::span<const Source> so
                         int64_t limit, Upload& upload, v1::ReduceRequest& message) {
   ReduceRequest plan = request;
   int64_t used = 0;
-  WF_RETURN_IF_ERROR(ForEachOperand(plan, [&](Operand& operand, int number) -> absl::Status {
+  WF_RETURN_IF_ERROR(TryEachOperand(plan, [&](Operand& operand, int number) -> absl::Status {
     WF_RETURN_IF_ERROR(Trim(operand));
     if (const auto* view = std::get_if<TensorView>(&operand)) {
       const int64_t room = Repeats(*view) ? limit / 2 : std::min(limit / 2, kInlineBytes);
@@ -224,7 +211,7 @@ Task<absl::Status> Download(Call& call, Server& server, const ResidentView& tens
 
 absl::Status EncodeTrimmed(const ReduceRequest& request, v1::ReduceRequest& message) {
   bool tight = true;
-  WF_RETURN_IF_ERROR(ForEachOperand(request, [&](const Operand& operand, int) -> absl::Status {
+  WF_RETURN_IF_ERROR(TryEachOperand(request, [&](const Operand& operand, int) -> absl::Status {
     if (const auto* view = std::get_if<TensorView>(&operand)) {
       const size_t size = view->bytes.size();
       WF_ASSIGN_OR_RETURN(const Footprint span, CheckBounds(view->dtype, view->layout, size));
@@ -235,7 +222,7 @@ absl::Status EncodeTrimmed(const ReduceRequest& request, v1::ReduceRequest& mess
   // The usual case, in which a step of a batch is not copied.
   if (tight) return codec::Encode(request, message);
   ReduceRequest trimmed = request;
-  WF_RETURN_IF_ERROR(ForEachOperand(trimmed, [](Operand& operand, int) { return Trim(operand); }));
+  WF_RETURN_IF_ERROR(TryEachOperand(trimmed, [](Operand& operand, int) { return Trim(operand); }));
   return codec::Encode(trimmed, message);
 }
 

@@ -46,8 +46,7 @@ Effect EffectOf(const Destination& destination) {
 
 Effect EffectOf(const ReduceRequest& request) {
   Effect effect = request.running ? EffectOnRunningState(request) : Effect::kNone;
-  if (std::ranges::any_of(request.inputs, IsHeldByServer) ||
-      std::ranges::any_of(request.states, IsHeldByServer)) {
+  if (AnyOperand(request, IsHeldByServer)) {
     effect = std::max(effect, Effect::kReads);
   }
   for (const Destination& destination : request.destinations) {

@@ -50,6 +50,13 @@ double ElementsPerResult(const ReduceRequest& request) {
   return elements;
 }
 
+// 1 without either, or if only the server knows.
+int64_t SegmentsOrGroups(const ReduceRequest& request) {
+  const Shape* offsets = request.segments ? ShapeOf(*request.segments) : nullptr;
+  return offsets != nullptr && !offsets->empty() ? offsets->front()
+                                                 : std::max<int64_t>(request.num_groups, 1);
+}
+
 }  // namespace
 
 int64_t InlineBytes(const TensorView& view) {
@@ -73,11 +80,9 @@ int64_t InlineBytes(const TensorView& view) {
 
 int64_t InlineBytes(const ReduceRequest& request) {
   int64_t bytes = 0;
-  for (const auto* operands : {&request.inputs, &request.states}) {
-    for (const Operand& operand : *operands) {
-      if (const auto* view = std::get_if<TensorView>(&operand)) bytes += InlineBytes(*view);
-    }
-  }
+  ForEachOperand(request, [&](const Operand& operand, int) {
+    if (const auto* view = std::get_if<TensorView>(&operand)) bytes += InlineBytes(*view);
+  });
   return bytes;
 }
 
@@ -86,14 +91,17 @@ int64_t ReplyBytes(const ReduceRequest& request) {
   constexpr double kResultBytes = 64;
   constexpr double kInfoBytes = 384;
   // Only the server knows a result's type, and what a state holds.
-  const double data = ElementsPerResult(request) * (request.partial ? 32 : 8);
+  const double data = ElementsPerResult(request) * static_cast<double>(SegmentsOrGroups(request)) *
+                      (request.partial ? 32 : 8);
   double bytes = kReportBytes + (request.running ? kInfoBytes : 0);
   for (size_t k = 0; k < request.spec.reductions.size(); ++k) {
     const size_t result = request.partial ? 0 : k;
     const bool returned = result >= request.destinations.size() ||
                           request.destinations[result].kind == Destination::kReturn;
-    bytes += kResultBytes + static_cast<double>(request.spec.reductions[k].label.size()) +
-             (returned ? data : kInfoBytes);
+    const Reduction& reduction = request.spec.reductions[k];
+    const auto width = static_cast<double>(AddedExtent(reduction).value_or(1));
+    bytes += kResultBytes + static_cast<double>(reduction.label.size()) +
+             (returned ? data * width : kInfoBytes);
   }
   return Capped(bytes);
 }
@@ -103,8 +111,7 @@ bool FitsOneMessage(const ReduceRequest& request, int64_t room) {
     return std::holds_alternative<Streamed>(operand);
   };
   return InlineBytes(request) <= room && ReplyBytes(request) <= room &&
-         std::ranges::none_of(request.inputs, streamed) &&
-         std::ranges::none_of(request.states, streamed);
+         !AnyOperand(request, streamed);
 }
 
 }  // namespace warpfold::internal

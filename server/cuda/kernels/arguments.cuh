@@ -46,14 +46,23 @@ struct Leg {
   Word carried;   // The address of room for each thread's states.
 };
 
+// The runs that the reduced loop is cut into, if it is.
+struct Cut {
+  Word offsets;  // An address.
+  Word order;    // An address, or 0 if the positions are in order.
+  Word result_stride;
+  Word outputs;  // Of each run.
+};
+
 // What changes from launch to launch, besides the data.
 struct Call {
   Word first_index;
   Word count;     // `n` for finishing.
   Word partials;  // The address of room for each block's states, if blocks share batches.
   Word tickets;   // The address of a counter for each batch. They are 0 before and after.
-  Leg leg;        // Only a paced kernel and those for tables read it.
+  Leg leg;        // A Reducer reads it only if it is paced.
   Word table_width;
+  Cut cut;
 };
 
 // Each list of loops starts with the innermost, and may have room to spare.

@@ -1,0 +1,165 @@
+#include "server/engine/grouping.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+#include <variant>
+
+#include "common/status.h"
+
+namespace warpfold {
+namespace {
+
+// With more groups, the CPU's private tables cost more to clear and merge than a sort.
+constexpr int64_t kMostScatteredGroups = int64_t{1} << 21;
+
+// Positions between two looks at the stop token.
+constexpr int64_t kStride = int64_t{1} << 20;
+
+Array Slice(Array vector, int64_t start, int64_t extent) {
+  vector.layout = {{extent}, {}, vector.layout.offset + start};
+  return vector;
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> GroupCount(const ReduceRequest& request, const TensorType& keys) {
+  const char* name = request.segments ? "segments" : "groups";
+  const Shape& shape = keys.layout.shape;
+  if (shape.size() != 1 || !IsInteger(keys.dtype)) {
+    return Invalid(name, " is ", Name(keys.dtype), " of shape ", ShapeToString(shape),
+                   "; it must be integers along one axis");
+  }
+  if (request.groups) return request.num_groups;
+  if (shape[0] < 1) return Invalid("segments is empty; n segments need n + 1 offsets");
+  return shape[0] - 1;
+}
+
+absl::StatusOr<Grouping> Grouping::Open(Runner& runner, Station& station,
+                                        const ReduceRequest& request, const Array& keys,
+                                        size_t axis) {
+  Grouping grouping(runner, station, request, axis);
+  WF_RETURN_IF_ERROR(request.segments ? Within("segments", grouping.OpenSegments(keys))
+                                      : Within("groups", grouping.OpenGroups(keys)));
+  return grouping;
+}
+
+// A u64 that i64 cannot hold becomes negative, and is refused as that.
+absl::StatusOr<Array> Grouping::Widened(const Array& keys) {
+  WF_ASSIGN_OR_RETURN(const Array wide,
+                      Array::Allocate(station_, Pool::kWorking, DType::kI64, {keys.layout.shape}));
+  WF_RETURN_IF_ERROR(runner_.Apply({.op = "max", .map = "i64(x)"}, keys, {.axes = Shape()}, wide));
+  return wide;
+}
+
+absl::Status Grouping::OpenSegments(const Array& offsets) {
+  WF_ASSIGN_OR_RETURN(const Array wide, Widened(offsets));
+  WF_ASSIGN_OR_RETURN(offsets_, Words::Of(runner_, station_, wide));
+  const std::span<const int64_t> all = offsets_.span();
+  if (all[0] < 0) return Invalid("offset 0 is ", all[0], "; it must not be negative");
+  const auto fall = std::ranges::is_sorted_until(all);
+  if (fall == all.end()) return absl::OkStatus();
+  return Invalid("offset ", fall - all.begin(), " is ", *fall, ", after ", fall[-1],
+                 "; offsets must not fall");
+}
+
+absl::Status Grouping::OpenGroups(const Array& ids) {
+  const bool usable = ids.dense() && (ids.dtype == DType::kI32 || ids.dtype == DType::kI64) &&
+                      !std::holds_alternative<SharedView>(*request_.groups);
+  WF_ASSIGN_OR_RETURN(ids_, usable ? runner_.Bring(station_, ids) : Widened(ids));
+
+  WF_ASSIGN_OR_RETURN(const Array found,
+                      Array::Allocate(station_, Pool::kWorking, DType::kI64, {}));
+  const Reduction stray = {.op = "first_index",
+                           .map = "x < 0 || x >= count",
+                           .params = {{"count", request_.num_groups}}};
+  WF_RETURN_IF_ERROR(runner_.Apply(stray, ids_, {}, found));
+  int64_t position = 0;
+  WF_RETURN_IF_ERROR(runner_.Move(found.base, Place::OnHost(&position), sizeof(position)));
+  if (position < 0) return absl::OkStatus();
+
+  std::array<std::byte, sizeof(int64_t)> id;
+  WF_RETURN_IF_ERROR(
+      runner_.Move(Slice(ids_, position, 1).first(), Place::OnHost(id.data()), SizeOf(ids_.dtype)));
+  return Invalid("id ", position, " is ", ToString(ReadElement(ids_.dtype, id.data())),
+                 "; it must be at least 0 and less than num_groups, which is ",
+                 request_.num_groups);
+}
+
+absl::Status Grouping::CheckExtent(int64_t extent) const {
+  if (request_.groups) {
+    if (ids_.layout.shape[0] == extent) return absl::OkStatus();
+    return Invalid("groups has ", ids_.layout.shape[0], " ids, but axis ", axis_, " has ", extent,
+                   " positions");
+  }
+  if (request_.shard) {
+    const Shape& whole = request_.shard->whole_shape;
+    extent = whole.empty() ? kMaxElements : whole[axis_];
+  }
+  if (offsets_.span().back() <= extent) return absl::OkStatus();
+  return Invalid("segments ends at ", offsets_.span().back(), ", but axis ", axis_, " has ", extent,
+                 " positions");
+}
+
+absl::StatusOr<Cut> Grouping::CutAt(int64_t start, int64_t extent, int64_t outputs) {
+  if (request_.segments) {
+    return ClipSegments(start + (request_.shard ? request_.shard->origin[axis_] : 0), extent);
+  }
+  if (start + extent > ids_.layout.shape[0]) {
+    return Invalid("groups has ", ids_.layout.shape[0], " ids, but axis ", axis_,
+                   " has more positions");
+  }
+  const Array ids = Slice(ids_, start, extent);
+  if (station_.device().reads_host_memory() && outputs == 1 &&
+      request_.num_groups <= kMostScatteredGroups) {
+    return Cut{.count = request_.num_groups, .ids = ids};
+  }
+  return SortGroups(ids);
+}
+
+absl::StatusOr<Cut> Grouping::ClipSegments(int64_t start, int64_t extent) const {
+  const std::span<const int64_t> all = offsets_.span();
+  const int64_t count = std::ssize(all) - 1;
+  if (start == 0 && all.back() <= extent) return Cut{.count = count, .offsets = offsets_};
+
+  const int64_t first =
+      std::max<int64_t>(std::ranges::upper_bound(all, start) - all.begin() - 1, 0);
+  const int64_t end = std::clamp<int64_t>(
+      std::ranges::lower_bound(all, start + extent) - all.begin(), first, count);
+  Cut cut = {.first = first, .count = end - first};
+  WF_ASSIGN_OR_RETURN(cut.offsets, Words::Allocate(station_, cut.count + 1));
+  std::ranges::transform(
+      all.subspan(first, cut.count + 1), cut.offsets.span().begin(),
+      [&](int64_t offset) { return std::clamp<int64_t>(offset - start, 0, extent); });
+  return cut;
+}
+
+// A counting sort, which keeps each group's positions in order.
+absl::StatusOr<Cut> Grouping::SortGroups(const Array& ids) {
+  WF_ASSIGN_OR_RETURN(const Array wide, Widened(ids));
+  WF_ASSIGN_OR_RETURN(const Words words, Words::Of(runner_, station_, wide));
+  const std::span<const int64_t> group_of = words.span();
+  Cut cut = {.count = request_.num_groups};
+  WF_ASSIGN_OR_RETURN(cut.offsets, Words::Allocate(station_, cut.count + 1));
+  WF_ASSIGN_OR_RETURN(cut.order, Words::Allocate(station_, std::ssize(group_of)));
+  const std::span<int64_t> offsets = cut.offsets.span();
+  const std::span<int64_t> order = cut.order->span();
+
+  const auto from_the_last = [&](const auto& visit) {
+    for (int64_t k = std::ssize(group_of); k-- > 0;) {
+      if (k % kStride == 0 && runner_.stop().stop_requested()) {
+        return absl::CancelledError("the call ended while its groups were sorted");
+      }
+      visit(k);
+    }
+    return absl::OkStatus();
+  };
+  std::ranges::fill(offsets, 0);
+  WF_RETURN_IF_ERROR(from_the_last([&](int64_t k) { ++offsets[group_of[k]]; }));
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  WF_RETURN_IF_ERROR(from_the_last([&](int64_t k) { order[--offsets[group_of[k]]] = k; }));
+  return cut;
+}
+
+}  // namespace warpfold

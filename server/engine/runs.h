@@ -1,0 +1,51 @@
+// Folds each run of an axis into a state of its own, with the work spread evenly however long they
+// are.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "server/engine/part.h"
+#include "server/engine/runner.h"
+
+namespace warpfold {
+
+// i64 numbers that the host can read and write, within a budget. Copies share them.
+class Words {
+ public:
+  Words() = default;
+  static absl::StatusOr<Words> Allocate(Station& station, int64_t count);
+
+  // Those of a new, dense i64 array on the station.
+  static absl::StatusOr<Words> Of(Runner& runner, Station& station, const Array& array);
+
+  std::span<int64_t> span() const { return words_; }
+  Array array() const {
+    return {DType::kI64, {{std::ssize(words_)}}, Place::OnHost(words_.data())};
+  }
+
+ private:
+  explicit Words(const Array& on_host);
+
+  std::span<int64_t> words_;
+  std::shared_ptr<void> owner_;
+};
+
+// Segments or groups number `first` on, within one block. Runs explains the arrays.
+struct Cut {
+  int64_t first = 0;
+  int64_t count = 0;
+  Words offsets;
+  std::optional<Words> order;
+  std::optional<Array> ids;  // In place of the other two.
+};
+
+// `block` has elements, and reduces `axis` alone. `states` has a view for each field, in the
+// block's shape but with `cut.count`, which is not 0, along that axis.
+absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+                      const Problem& block, size_t axis, const Cut& cut,
+                      std::span<const Array> states);
+
+}  // namespace warpfold
