@@ -68,6 +68,7 @@ absl::Status Grouping::OpenGroups(const Array& ids) {
   const bool usable = ids.dense() && (ids.dtype == DType::kI32 || ids.dtype == DType::kI64) &&
                       !std::holds_alternative<SharedView>(*request_.groups);
   WF_ASSIGN_OR_RETURN(ids_, usable ? runner_.Bring(station_, ids) : Widened(ids));
+  if (ids_.bytes() == 0) return absl::OkStatus();
 
   WF_ASSIGN_OR_RETURN(const Array found,
                       Array::Allocate(station_, Pool::kWorking, DType::kI64, {}));

@@ -1,6 +1,6 @@
 # Apart from the tests, so that the loops that make and check data are optimised.
 add_library(device_fixture STATIC data_fixture.cc fixture.cc random.cc random_expression.cc random_request.cc
-                                  request.cc routes.cc)
+                                  request.cc roads.cc routes.cc)
 target_link_libraries(device_fixture PUBLIC warpfold_reference warpfold_engine warpfold_metrics
                                             warpfold_cpu)
 if(WARPFOLD_HAVE_CUDA)
@@ -10,8 +10,8 @@ endif()
 find_package(TBB REQUIRED)
 warpfold_test(
   device_test UNREGISTERED
-  SOURCES agreement_test.cc edge_cases_test.cc operations_test.cc options_test.cc programs_test.cc
-          reproducible_test.cc resident_test.cc states_test.cc streams_test.cc
+  SOURCES agreement_test.cc edge_cases_test.cc groups_test.cc operations_test.cc options_test.cc programs_test.cc
+          reproducible_test.cc resident_test.cc states_test.cc streams_test.cc tables_test.cc
   LIBRARIES device_fixture fold_interpreter TBB::tbb)
 
 # The suites about where data lives run apart from the others, which shortens the longest test.

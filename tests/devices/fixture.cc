@@ -60,8 +60,28 @@ absl::Status WithRequest(const absl::Status& status, const Request& request) {
   return {status.code(), absl::StrCat(status.message(), Describe(request))};
 }
 
+std::optional<reference::Members> MembersOf(const Request& request) {
+  if (!request.segments && !request.groups) return std::nullopt;
+  const Tensor& keys = request.segments ? *request.segments : *request.groups;
+  const auto key = [&](int64_t k) {
+    return static_cast<int64_t>(
+        reference::Load(keys.dtype, &keys.view().bytes[k * SizeOf(keys.dtype)]).real());
+  };
+  const int64_t count = keys.layout.shape[0];
+  reference::Members members(request.groups ? request.num_groups : count - 1);
+  for (int64_t k = 0; k < count; ++k) {
+    if (request.groups) {
+      members[key(k)].push_back(k);
+    } else if (k > 0) {
+      for (int64_t position = key(k - 1); position < key(k); ++position)
+        members[k - 1].push_back(position);
+    }
+  }
+  return members;
+}
+
 absl::Status CompareWithReference(const absl::StatusOr<Reply>& reply, const Request& request) {
-  const auto expected = reference::Reduce(request.inputs, request.spec);
+  const auto expected = reference::Reduce(request.inputs, request.spec, MembersOf(request));
   if (reply.status().code() != expected.status().code()) {
     return absl::UnknownError(
         absl::StrCat("got ", reply.status().ToString(), ", wanted ", expected.status().ToString()));
@@ -165,7 +185,9 @@ absl::StatusOr<Reply> Ask(const Request& request, Engine& engine) {
     }
     views.push_back(std::move(view));
   }
-  WF_ASSIGN_OR_RETURN(Reply reply, engine.Reduce(views, request.spec));
+  ReduceRequest sent = Borrowed(request);
+  sent.inputs.assign(views.begin(), views.end());
+  WF_ASSIGN_OR_RETURN(Reply reply, engine.Reduce(sent));
   if (!request.strategy.empty() && reply.execution.strategy != request.strategy) {
     return absl::UnknownError(
         absl::StrCat("ran as ", reply.execution.strategy, ", not as ", request.strategy));

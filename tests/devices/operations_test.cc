@@ -13,6 +13,7 @@
 #include "tests/devices/routes.h"
 #include "tests/reference/expressions.h"
 #include "tests/reference/operations.h"
+#include "tests/reference/tables.h"
 #include "tests/support/status.h"
 
 namespace warpfold::test {
@@ -23,7 +24,9 @@ using enum DType;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 TEST(Catalogue, ListsTheOperationsOptionsAndTypesOfTheReference) {
-  const std::vector<OperationInfo> catalogue = Engine::Operations();
+  std::vector<OperationInfo> catalogue = Engine::Operations();
+  const auto is_table = [](const OperationInfo& info) { return reference::HasTable({info.name}); };
+  EXPECT_EQ(std::erase_if(catalogue, is_table), 3);
   EXPECT_EQ(catalogue.size(), reference::Operations().size());
   const std::set<std::string> reproducible = {"sum", "mean", "dot", "sum_squares", "norm1"};
   for (const OperationInfo& info : catalogue) {

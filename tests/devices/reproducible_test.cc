@@ -66,7 +66,7 @@ TEST(Reproducible, EachOperationIsWithinItsBound) {
     std::vector reductions = {Reproducible("sum"), Reproducible("mean"), Reproducible("dot")};
     reductions[0].initial = 3;
     if (!IsComplex(type)) {
-      reductions[1].where = "y > 0";
+      reductions[1].where = "x > 0";
       reductions.insert(reductions.end(), {Reproducible("sum_squares"), Reproducible("norm1")});
     }
     for (const Flavor flavor : kAllFlavors) {

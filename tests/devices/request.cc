@@ -52,6 +52,8 @@ std::string DescribeReduction(const Reduction& reduction) {
   if (!reduction.where.empty()) add("where='", reduction.where, "'");
   if (reduction.skip_nan) add("skip_nan");
   if (reduction.reproducible) add("reproducible");
+  if (reduction.k) add("k=", *reduction.k, reduction.smallest ? " smallest" : "");
+  if (reduction.bins) add("bins=", *reduction.bins);
   for (const auto& [name, value] : reduction.params) add(name, "=", ToString(value));
   if (reduction.initial) add("initial=", ToString(*reduction.initial));
   if (reduction.out_dtype) add("out_dtype=", Name(*reduction.out_dtype));
@@ -91,6 +93,14 @@ Tensor ComplexVector(DType type, const std::vector<Complex>& values) {
 Request MakeRequest(std::vector<Tensor> inputs, std::vector<Reduction> reductions,
                     std::optional<std::vector<int64_t>> axes) {
   return {std::move(inputs), {std::move(reductions), std::move(axes)}};
+}
+
+ReduceRequest Borrowed(const Request& request) {
+  ReduceRequest borrowed = {.spec = request.spec, .num_groups = request.num_groups};
+  for (const Tensor& input : request.inputs) borrowed.inputs.emplace_back(input.view());
+  if (request.segments) borrowed.segments = request.segments->view();
+  if (request.groups) borrowed.groups = request.groups->view();
+  return borrowed;
 }
 
 std::vector<Reduction> Ops(const std::vector<std::string>& names) {

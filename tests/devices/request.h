@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/spec.h"
+#include "common/request.h"
 #include "common/tensor.h"
 #include "tests/reference/numbers.h"
 
@@ -23,6 +23,11 @@ struct Request {
   ReduceSpec spec;
   std::string strategy;  // Unless empty, the request fails if another one runs.
   int misalignment = 0;  // Bytes by which each input's buffer misses a 16-byte boundary.
+
+  // Dense vectors.
+  std::optional<Tensor> segments;
+  std::optional<Tensor> groups;
+  int64_t num_groups = 0;
 };
 
 // A tensor whose k-th element in row-major order is value(k). The rest of its buffer is poison:
@@ -35,6 +40,9 @@ Tensor ComplexVector(DType type, const std::vector<Complex>& values);
 
 Request MakeRequest(std::vector<Tensor> inputs, std::vector<Reduction> reductions,
                     std::optional<std::vector<int64_t>> axes = std::nullopt);
+
+// The same request, with views of its tensors.
+ReduceRequest Borrowed(const Request& request);
 
 // The named operations, with no options.
 std::vector<Reduction> Ops(const std::vector<std::string>& names);

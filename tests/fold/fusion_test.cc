@@ -98,6 +98,8 @@ TEST(CatalogueTest, TilesAgreeWithOneElementAtATime) {
       const std::vector views = {inputs[0].view(), inputs[1].view()};
       Reduction all = {.op = operation.name, .out_dtype = kF64};
       if (operation.name == "norm_p") all.p = 3;
+      if (operation.name.ends_with("topk")) all.k = 1;
+      if (operation.name == "histogram") all.edges = {0, 1};
       Reduction some = all;
       some.where = "i > 17 && y > 40";
       ASSERT_OK_AND_ASSIGN(const Fold fold, FuseAll({all, some}, {type, type}));

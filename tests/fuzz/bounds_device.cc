@@ -91,20 +91,46 @@ class BoundsDevice : public Device {
                                  std::stop_token /*stop*/) override {
     const fold::Fold& fold = task.fold;
     const Plan& plan = task.plan;
-    Require(inputs.size() == fold.inputs().size() && outputs.size() == fold.outputs().size(),
+    Require(inputs.size() >= fold.inputs().size() && outputs.size() == fold.outputs().size(),
             "there is an address for each input and output");
     Require(Iterations(plan.kept) == plan.outputs && Iterations(plan.reduced) == plan.length,
             "the loops visit every element once");
-    for (size_t k = 0; k < inputs.size() && plan.length > 0; ++k) {
+    for (size_t k = 0; k < fold.inputs().size() && plan.length > 0; ++k) {
       CheckOperand(plan, fold.inputs()[k].operand, fold.inputs()[k].dtype, inputs[k]);
     }
+    if (task.table) {
+      CheckTable(*task.table, plan.outputs, outputs);
+      return StageTimes{};
+    }
+    Plan written = plan;
+    if (task.runs) {
+      CheckRuns(*task.runs, plan.length, inputs.subspan(fold.inputs().size()));
+      written.kept.emplace_back(Loop{task.runs->count}).strides[kResultOperand] =
+          task.runs->result_stride;
+    }
     for (size_t k = 0; k < outputs.size(); ++k) {
-      CheckOperand(plan, kResultOperand, fold.outputs()[k].dtype, outputs[k]);
+      CheckOperand(written, kResultOperand, fold.outputs()[k].dtype, outputs[k]);
     }
     return StageTimes{};
   }
 
  private:
+  void CheckTable(const fold::Table& table, int64_t count, std::span<const Address> arrays) const {
+    const Wide entries = Wide{count} * table.width;
+    Reach(arrays[0], 0, 8 * entries);
+    Reach(arrays[1], 0, 8 * (table.kind == fold::Table::kSelection ? entries : table.bins() + 1));
+  }
+
+  // No kernel runs here, so every group is refused for what its check seems to find.
+  void CheckRuns(const Runs& runs, int64_t length, std::span<const Address> arrays) const {
+    Require(runs.kind == Runs::kSegments && arrays.size() == 1, "runs are segments");
+    const std::span offsets(
+        reinterpret_cast<const int64_t*>(Reach(arrays[0], 0, 8 * Wide{runs.count + 1})),
+        runs.count + 1);
+    Require(offsets.front() >= 0 && offsets.back() <= length && std::ranges::is_sorted(offsets),
+            "runs stay within their axis");
+  }
+
   // Positions are linear in the loop counters, so every one lies between these two.
   void CheckOperand(const Plan& plan, int operand, DType type, Address base) const {
     Wide lowest = plan.origin[operand];

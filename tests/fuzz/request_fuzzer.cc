@@ -109,8 +109,7 @@ bool Share(Operand& operand) {
 
 bool Share(ReduceRequest& request) {
   bool inside = true;
-  for (Operand& input : request.inputs) inside &= Share(input);
-  for (Operand& state : request.states) inside &= Share(state);
+  ForEachOperand(request, [&](Operand& operand, int) { inside &= Share(operand); });
   return inside;
 }
 
@@ -134,8 +133,8 @@ absl::Status ReduceStream(Engine& engine, const v1::ReduceRequest& message) {
   WF_ASSIGN_OR_RETURN(codec::ReduceCall call, codec::Decode(message));
   const bool inside = Share(call.request);
   Zeros zeros;
-  for (int k = 0; const Operand& input : call.request.inputs) zeros.Add(k++, input);
-  for (int k = kMaxInputs; const Operand& state : call.request.states) zeros.Add(k++, state);
+  ForEachOperand(call.request,
+                 [&](const Operand& operand, int number) { zeros.Add(number, operand); });
   WF_ASSIGN_OR_RETURN(const StreamedReply reply, engine.ReduceStream(call.request, zeros));
   Require(inside, "a view stays within its region");
   for (const Outflow& result : reply.results) WF_RETURN_IF_ERROR(ReadEnd(result));

@@ -41,6 +41,14 @@ inline constexpr auto kRequestSeeds = std::to_array<RequestSeed>({
     {kReduce, R"(x { dtype: DTYPE_I64 shape: [1, 2] int_values: [1, -2] }
                  spec { reductions { op: "std" } axes { list: 0 } }
                  running { name: "new" reset: true })"},
+    {kReduce, R"(x { resident { name: "t" } }
+                 spec { reductions { op: "argtopk" k: 3 smallest: true }
+                        reductions { op: "histogram" bins: 4 range: [0, 1] }
+                        reductions { op: "histogram" edges: [0, 1, 5] }
+                        reductions { op: "sum" reproducible: true } axes { list: 1 } })"},
+    {kReduceStream, R"(x { dtype: DTYPE_F32 shape: [-1, 3, 6] streamed {} }
+                       segments { dtype: DTYPE_I32 shape: 3 streamed {} }
+                       spec { reductions { op: "mean" } axes { list: 1 } })"},
     {kReduceStream, R"(x { dtype: DTYPE_F32 shape: [-1, 6] streamed {} }
                        y { dtype: DTYPE_F16 shape: 6 streamed {} }
                        spec { reductions { op: "dot" } axes { list: 1 } })"},

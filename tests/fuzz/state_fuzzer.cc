@@ -29,6 +29,10 @@ const std::vector<Case> kCases = {
     {{DType::kU64, DType::kBF16}, {{.op = "cosine_similarity"}, {.op = "any"}}},
     {{DType::kI32},
      {{.fold = FoldSpec{{{"s", DType::kI64, "1", "x", "a.s / b.s + a.s % b.s"}}, "s / n"}}}},
+    {{DType::kF32},
+     {{.op = "topk", .k = 3},
+      {.op = "histogram", .edges = {0, 1}},
+      {.op = "sum", .reproducible = true}}},
 };
 
 Engine MakeEngine(std::unique_ptr<Device> device) {

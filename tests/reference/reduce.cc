@@ -4,11 +4,13 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "common/status.h"
 #include "tests/reference/expressions.h"
 #include "tests/reference/operations.h"
+#include "tests/reference/tables.h"
 
 namespace warpfold::reference {
 namespace {
@@ -26,7 +28,10 @@ const std::byte* Address(const Tensor& tensor, int64_t position) {
 class Reducer {
  public:
   static absl::StatusOr<Reducer> Make(const Reduction& reduction, std::span<const DType> types) {
-    const Operation* operation = FindOperation(reduction.op);
+    // A table's result has the type of a maximum or of a count.
+    const Operation* operation = FindOperation(!HasTable(reduction)     ? reduction.op
+                                               : reduction.op == "topk" ? "max"
+                                                                        : "count");
     const Expression* map = FindExpression(reduction.map);
     const Expression* where = FindExpression(reduction.where);
     if (operation == nullptr || (map == nullptr && !reduction.map.empty()) ||
@@ -37,24 +42,38 @@ class Reducer {
   }
 
   DType result_type() const { return reduction_.out_dtype.value_or(natural_type_); }
-  bool NeedsAnElement() const { return operation_.NeedsAnElement() && !reduction_.initial; }
+  bool NeedsAnElement() const {
+    return operation_.NeedsAnElement() && !reduction_.initial && !HasTable(reduction_);
+  }
 
-  ComplexRange Reduce(std::span<const Inputs> positions) {
+  // The extent of the last axis that a table adds.
+  int64_t TableWidth() const { return std::ssize(TableOf({slice_.type, reduction_})); }
+
+  // Appends the result for the elements at `members` of the positions.
+  void Reduce(std::span<const Inputs> positions, std::span<const int64_t> members,
+              std::vector<ComplexRange>& values) {
     slice_.elements.clear();
-    for (size_t index = 0; index < positions.size(); ++index) {
+    for (const int64_t index : members) {
       const Inputs& inputs = positions[index];
       if (where_ != nullptr && Evaluate(*where_, where_scope_, inputs) == 0) continue;
       const Complex x = map_ != nullptr ? Evaluate(*map_, map_scope_, inputs) : inputs[0];
       const Complex y = inputs[1];
       if (reduction_.skip_nan && (IsNaN(x) || ReadsNaN(inputs))) continue;
-      slice_.elements.push_back({Promoted(x.real()), Promoted(y.real()), x.imag(), y.imag(),
-                                 static_cast<int64_t>(index)});
+      slice_.elements.push_back(
+          {Promoted(x.real()), Promoted(y.real()), x.imag(), y.imag(), index});
     }
-    const ComplexRange wide =
-        IsComplex(slice_.type) ? operation_.complex(slice_) : ComplexRange{operation_.real(slice_)};
     const DType part = PartOf(result_type());
-    return {IsInteger(natural_type_) ? wide.real.WrappedTo(part) : wide.real.ConvertedTo(part),
-            wide.imag.ConvertedTo(part)};
+    const auto append = [&](const ComplexRange& wide) {
+      values.push_back(
+          {IsInteger(natural_type_) ? wide.real.WrappedTo(part) : wide.real.ConvertedTo(part),
+           wide.imag.ConvertedTo(part)});
+    };
+    if (HasTable(reduction_)) {
+      for (const Real value : TableOf(slice_)) append({Range::Exactly(value)});
+    } else {
+      append(IsComplex(slice_.type) ? operation_.complex(slice_)
+                                    : ComplexRange{operation_.real(slice_)});
+    }
   }
 
  private:
@@ -143,6 +162,17 @@ Shape ResultShape(const Shape& shape, const std::vector<bool>& reduced, bool kee
   return result;
 }
 
+// Reorders values that were listed as if `axis` came last.
+void MoveLastAxis(Expected& result, int64_t axis) {
+  Shape listed = result.shape;
+  std::rotate(listed.begin() + axis, listed.begin() + axis + 1, listed.end());
+  std::vector<int64_t> strides = DenseStrides(listed);
+  std::rotate(strides.begin() + axis, strides.end() - 1, strides.end());
+  std::vector<ComplexRange> values;
+  for (const int64_t k : Positions({result.shape, strides})) values.push_back(result.values[k]);
+  result.values = std::move(values);
+}
+
 uint64_t CanonicalNaN(DType type) {
   if (type == DType::kF64) return 0x7ff8'0000'0000'0000;
   if (type == DType::kF32) return 0x7fc0'0000;
@@ -205,8 +235,8 @@ std::vector<int64_t> Positions(const Layout& layout) {
   return positions;
 }
 
-absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs,
-                                             const ReduceSpec& spec) {
+absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs, const ReduceSpec& spec,
+                                             const std::optional<Members>& members) {
   Shape shape;
   std::vector<DType> types;
   for (const Tensor& input : inputs) {
@@ -218,16 +248,23 @@ absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs,
   for (const Tensor& input : inputs) walks.push_back(WalkOf(input.layout, shape, reduced));
   std::vector<Inputs> slice(walks[0].slice.size());
 
+  Members everything(1, std::vector<int64_t>(slice.size()));
+  std::iota(everything[0].begin(), everything[0].end(), 0);
+  const Members& groups = members ? *members : everything;
+  Shape result_shape = ResultShape(shape, reduced, spec.keepdims || members);
+  const int64_t axis = std::ranges::find(reduced, true) - reduced.begin();
+  if (members) result_shape[axis] = std::ssize(groups);
+
   std::vector<Reducer> reducers;
   std::vector<Expected> results;
   for (const Reduction& reduction : spec.reductions) {
     WF_ASSIGN_OR_RETURN(Reducer reducer, Reducer::Make(reduction, types));
-    if (slice.empty() && reducer.NeedsAnElement()) {
+    if (slice.empty() && !members && reducer.NeedsAnElement()) {
       return Invalid(reduction.op, " of an empty axis has no answer");
     }
     results.push_back({reduction.label.empty() ? reduction.op : reduction.label,
-                       reducer.result_type(), ResultShape(shape, reduced, spec.keepdims),
-                       spec.order});
+                       reducer.result_type(), result_shape, spec.order});
+    if (HasTable(reduction)) results.back().shape.push_back(reducer.TableWidth());
     reducers.push_back(std::move(reducer));
   }
 
@@ -239,8 +276,11 @@ absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs,
       }
     }
     for (size_t k = 0; k < reducers.size(); ++k) {
-      results[k].values.push_back(reducers[k].Reduce(slice));
+      for (const auto& group : groups) reducers[k].Reduce(slice, group, results[k].values);
     }
+  }
+  if (members) {
+    for (Expected& result : results) MoveLastAxis(result, axis);
   }
   return results;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,10 +26,13 @@ struct Expected {
 // Where each element of `layout` lies in its buffer, in row-major order.
 std::vector<int64_t> Positions(const Layout& layout);
 
+// The positions in each segment or group, rising.
+using Members = std::vector<std::vector<int64_t>>;
+
 // The request must be well formed, and must use built-in operations and expressions from the phrase
 // book. Fails with INVALID_ARGUMENT where an empty axis leaves an operation with no answer.
-absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs,
-                                             const ReduceSpec& spec);
+absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs, const ReduceSpec& spec,
+                                             const std::optional<Members>& members = std::nullopt);
 
 // Names the first difference in label, type, layout or value. NaN must be the canonical one, and a
 // bool must be the byte 0 or 1.

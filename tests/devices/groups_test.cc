@@ -1,0 +1,159 @@
+// Segments and groups.
+
+#include <algorithm>
+
+#include "tests/devices/data_fixture.h"
+#include "tests/devices/random_request.h"
+#include "tests/devices/roads.h"
+#include "tests/support/status.h"
+
+namespace warpfold::test {
+namespace {
+
+using enum DType;
+
+Request Segmented(Request request, const std::vector<Real>& offsets, DType type = kI64) {
+  request.segments = Vector(type, offsets);
+  return request;
+}
+
+Request Grouped(Request request, const std::vector<Real>& ids, int64_t count, DType type = kI64) {
+  request.groups = Vector(type, ids);
+  request.num_groups = count;
+  return request;
+}
+
+TEST(Groups, AnEmptyOneIsAsASliceThatAFilterEmpties) {
+  const Request request =
+      MakeRequest({Vector(kF32, {9, 1, 5, 2, 7})},
+                  {{.op = "mean"}, {.op = "max"}, {.op = "min", .initial = 4}, {.op = "argmax"}});
+  EXPECT_OK(BothGive(
+      Segmented(request, {1, 3, 3, 5}),
+      {{kF32, {3, kNaN, 4.5}}, {kF32, {5, -kInf, 7}}, {kF32, {1, 4, 2}}, {kI64, {2, -1, 4}}}));
+  EXPECT_OK(BothGive(
+      Grouped(request, {2, 0, 2, 0, 2}, 3),
+      {{kF32, {1.5, kNaN, 7}}, {kF32, {2, -kInf, 9}}, {kF32, {1, 4, 4}}, {kI64, {3, -1, 0}}}));
+}
+
+TEST(Groups, ACallersFoldSeesTheAxissIndicesAndItsOwnCount) {
+  const FoldSpec fold = {{{"s", kI64, "0", "x * i", "a.s + b.s"}}, "10 * s + n"};
+  const Request request = MakeRequest({Vector(kI32, {1, 2, 3, 4})}, {{.fold = fold}});
+  EXPECT_OK(Gives(Segmented(request, {0, 1, 4}), {{kI64, {1, 203}}}));
+  EXPECT_OK(Gives(Grouped(request, {1, 0, 0, 1}, 2, kU8), {{kI64, {82, 122}}}));
+}
+
+// Short runs beside some that are cut into pieces, alone and across narrow and wide rows.
+TEST(Groups, SkewedOnesAgreeAndRepeatToTheBit) {
+  const int64_t length = OnSimulator() ? 9001 : 140'001;
+  Random random(Seed());
+  std::vector<Real> offsets = {0, 4096, 4096};
+  while (offsets.size() < 300) offsets.push_back(offsets.back() + random.Between(0, 3));
+  offsets.push_back(static_cast<Real>(length));
+  std::vector<Real> ids;
+  for (size_t k = 1; k < offsets.size(); ++k) ids.resize(static_cast<size_t>(offsets[k]), k - 1);
+  random.Shuffle(ids);
+
+  TestEngine one_thread(1);
+  for (const int64_t width : {1, 3, OnSimulator() ? 0 : 9}) {
+    const Tensor x = MakeTensor(kF32, {{length, width}}, [&](int64_t) {
+      return random.Element(kF32, Flavor::kSmooth, length);
+    });
+    const Request request = MakeRequest(
+        {x}, {{.op = "sum", .out_dtype = kF64}, {.op = "var"}, {.op = "argmin"}}, Shape{0});
+    for (const Request& cut : {Segmented(request, offsets), Grouped(request, ids, 300, kI32)}) {
+      const absl::StatusOr<Reply> reply = Ask(cut);
+      ASSERT_OK(Judge(reply, cut));
+      if (OnSimulator()) continue;
+      EXPECT_EQ(reply->results[0].tensor.bytes,
+                Ask(cut, one_thread.engine)->results[0].tensor.bytes);
+    }
+  }
+}
+
+// Its pieces' states are so many that they are cut into pieces in turn.
+TEST(Groups, AVeryLongSegmentIsCountedExactly) {
+  if (OnSimulator()) GTEST_SKIP() << "too many elements";
+  constexpr int64_t kLength = 4096 * 4096 + 5000;
+  Tensor ones = Vector(kU8, {1});
+  ones.layout = {{kLength}, {0}};
+  EXPECT_OK(Gives(Segmented(MakeRequest({ones}, Ops({"sum", "last_index"})), {0, 2, kLength}),
+                  {{kU64, {2, kLength - 2}}, {kI64, {1, kLength - 1}}}));
+}
+
+TEST(DataGroups, BadKeysAreRefusedInlineResidentAndStreamed) {
+  DataEngine& data = SharedDataEngine();
+  const Request sum = MakeRequest({Vector(kF32, {1, 2, 3, 4})}, Ops({"sum"}));
+  Request rows = MakeRequest({Dense(kF32, {2, 2}, {1, 2, 3, 4})}, Ops({"sum"}));
+  const std::vector<std::pair<Request, const char*>> cases = {
+      {Segmented(sum, {0, 3, 1, 4}), "offset 2 is 1, after 3"},
+      {Segmented(sum, {-1, 2}), "offset 0 is -1"},
+      {Segmented(sum, {0, 5}), "segments ends at 5, but axis 0 has 4"},
+      {Segmented(sum, {}), "n + 1 offsets"},
+      {Segmented(sum, {0, 4}, kF32), "it must be integers"},
+      {Segmented(rows, {0, 2}), "need one reduced axis, and the request has 2"},
+      {Segmented(MakeRequest(sum.inputs, {{.op = "topk", .k = 1}}), {0, 4}),
+       "topk does not take segments"},
+      {Grouped(sum, {0, 1, 2, 0}, 2), "id 2 is 2"},
+      {Grouped(sum, {0, -1, 0, 0}, 2), "id 1 is -1"},
+      {Grouped(sum, {0, 0, 0, 0x1p63L}, 2, kU64), "id 3 is"},
+      {Grouped(sum, {0, 1, 0}, 2), "groups has 3 ids, but axis 0 has"},
+      {Grouped(sum, {0, 1, 0, 0, 0}, 2), "groups has 5 ids, but axis 0 has 4"},
+      {Grouped(sum, {0, 0, 0, 0}, 0), "num_groups is 0"},
+      {Segmented(Grouped(sum, {0, 0, 0, 0}, 1), {0, 4}), "not both"},
+  };
+  for (const auto& [request, words] : cases) {
+    ReduceRequest sent = Borrowed(request);
+    EXPECT_TRUE(IsInvalid(data.engine.Reduce(sent), words));
+
+    data.Store("keys", request.segments ? *request.segments : *request.groups);
+    (request.segments ? sent.segments : sent.groups) = ResidentView{"keys"};
+    EXPECT_TRUE(IsInvalid(data.engine.Reduce(sent), words));
+
+    Streamed rows_to_come = {kF32, request.inputs[0].layout.shape};
+    rows_to_come.shape[0] = kUnknownExtent;
+    sent.inputs = {rows_to_come};
+    Feed feed(request.inputs[0]);
+    EXPECT_TRUE(IsInvalid(data.Stream(sent, feed), words));
+  }
+}
+
+TEST(DataGroups, TheirStatesDoNotMergeWithPlainOnesOfTheSameShape) {
+  Engine& engine = SharedDataEngine().engine;
+  const Request plain = MakeRequest({Dense(kF32, {2, 1}, {1, 2})}, Ops({"sum"}), Shape{1});
+  ReduceRequest first = Borrowed(plain);
+  first.partial = true;
+  ASSERT_OK_AND_ASSIGN(const Reply state, engine.Reduce(first));
+  const Request cut = Segmented(MakeRequest({Vector(kF32, {1, 2})}, Ops({"sum"})), {0, 1, 2});
+  ReduceRequest second = Borrowed(cut);
+  second.states = {state.results[0].tensor.view()};
+  EXPECT_TRUE(IsInvalid(engine.Reduce(second), "of another fold"));
+}
+
+TEST(DataGroups, RandomRequestsAgreeWithTheReferenceOnEveryRoad) {
+  const int rounds = RandomCases() / (OnSimulator() ? 13 : 4);
+  for (uint64_t seed = Seed(); seed < Seed() + rounds; ++seed) {
+    Random random(seed);
+    Request request = RandomRequest(random);
+    while (ShapeOf(request).empty() ||
+           *ElementCount(ShapeOf(request)) > (OnSimulator() ? 300 : 20'000)) {
+      request = RandomRequest(random);
+    }
+    const Shape shape = ShapeOf(request);
+    const int64_t axis = random.Between(0, std::ssize(shape) - 1);
+    request.spec.axes = {{axis}};
+    request.spec.tuning = {};
+
+    const int64_t count =
+        random.Between(1, std::min<int64_t>(2 * shape[axis] + 1, random.Pick({3, 100})));
+    const DType type = random.Pick({kI64, kI32, kU16, kU64});
+    std::vector<Real> keys(seed % 2 == 0 ? count + 1 : shape[axis]);
+    for (Real& key : keys) key = random.Between(0, seed % 2 == 0 ? shape[axis] : count - 1);
+    if (seed % 2 == 0) std::ranges::sort(keys);
+    request = seed % 2 == 0 ? Segmented(request, keys, type) : Grouped(request, keys, count, type);
+    Refill(random, random.Pick(kAllFlavors), request);
+    ASSERT_OK(AgreesOnEveryRoad(random, request)) << "WARPFOLD_TEST_SEED=" << seed;
+  }
+}
+
+}  // namespace
+}  // namespace warpfold::test

@@ -1,0 +1,165 @@
+// topk, argtopk and histogram.
+
+#include <algorithm>
+#include <cmath>
+
+#include "server/device/device.h"
+#include "tests/devices/data_fixture.h"
+#include "tests/devices/random_request.h"
+#include "tests/devices/roads.h"
+#include "tests/support/status.h"
+
+namespace warpfold::test {
+namespace {
+
+using enum DType;
+using testing::ElementsAre;
+
+std::vector<Reduction> Selections(int64_t k, bool smallest = false) {
+  return {{.op = "topk", .k = k, .smallest = smallest},
+          {.op = "argtopk", .k = k, .smallest = smallest}};
+}
+
+TEST(Selection, TiesGoToTheLowestIndexAndNanIsAboveEveryNumber) {
+  const Tensor x = Vector(kF32, {3, -0.0, kNaN, 8, 0, 8, kInf});
+  EXPECT_OK(BothGive(MakeRequest({x}, Selections(9)),
+                     {{kF32, {kNaN, kInf, 8, 8, 3, -0.0, 0, -kInf, -kInf}},
+                      {kI64, {2, 6, 3, 5, 0, 1, 4, -1, -1}}}));
+  EXPECT_OK(
+      BothGive(MakeRequest({x}, Selections(8, /*smallest=*/true)),
+               {{kF32, {-0.0, 0, 3, 8, 8, kInf, kNaN, kInf}}, {kI64, {1, 4, 0, 3, 5, 6, 2, -1}}}));
+}
+
+TEST(Selection, TheLowestValueIsNotMistakenForPadding) {
+  EXPECT_OK(BothGive(MakeRequest({Vector(kU64, {0, 0x1p64L - 1, 0x1p64L - 2})}, Selections(4)),
+                     {{kU64, {0x1p64L - 1, 0x1p64L - 2, 0, 0}}, {kI64, {1, 2, 0, -1}}}));
+}
+
+// In rising data every element beats all before it, and in constant data all are tied.
+TEST(Selection, LongRowsAgreeInAnyOrder) {
+  constexpr int64_t kLength = 140'001;
+  Random random(Seed());
+  const std::vector<std::function<Complex(int64_t)>> orders = {
+      [](int64_t k) { return k; }, [](int64_t) { return 7; },
+      [&](int64_t) { return random.Between(0, 9999); }};
+  for (const auto& order : orders) {
+    const Tensor x = MakeTensor(kF32, {{OnSimulator() ? kLength / 8 : kLength}}, order);
+    for (const int64_t k : {10, 1024}) EXPECT_OK(Agrees(MakeRequest({x}, Selections(k))));
+  }
+}
+
+TEST(Histogram, BinsHoldTheirLowerEdgeAndTheLastItsUpperToo) {
+  const Tensor x = Vector(kF32, {-1, 0, 0.5, 1, 1, 2, 4, 4.5, kInf, kNaN, 0.1F});
+  EXPECT_OK(Table({x}, {{{.op = "histogram", .edges = {0, 1, 1, 4}}, {kI64, {3, 0, 4, 1, 2, 1}}},
+                        {{.op = "histogram", .edges = {-INFINITY, 0, INFINITY}}, {kI64, {1, 9, 0, 0, 1}}},
+                        {{.op = "histogram", .skip_nan = true, .bins = 2, .range = {0, 4}},
+                         {kI64, {5, 2, 1, 2, 0}}}}));
+}
+
+// f32(0.7) is below 0.7, and yet NumPy counts it from that edge on.
+TEST(Histogram, EvenEdgesAreRoundedToTheElementsType) {
+  const Reduction even = {.op = "histogram", .bins = 1, .range = {0.7, 1}};
+  EXPECT_OK(Table({Vector(kF32, {0.7F})},
+                  {{even, {kI64, {1, 0, 0, 0}}},
+                   {{.op = "histogram", .edges = {0.7, 1}}, {kI64, {0, 1, 0, 0}}}}));
+  const Reduction point = {.op = "histogram", .bins = 2, .range = {3, 3}};
+  EXPECT_OK(Gives(MakeRequest({Vector(kF32, {2.5, 3, 4})}, {point}), {{kI64, {1, 1, 0, 1, 0}}}));
+}
+
+TEST(Histogram, LongRowsAndManyBinsAgree) {
+  Random random(Seed());
+  const Tensor x = MakeTensor(kF32, {{OnSimulator() ? 9001 : 140'001}},
+                              [&](int64_t) { return random.Uniform(-1, 1); });
+  EXPECT_OK(Agrees(MakeRequest({x}, {{.op = "histogram", .bins = 7, .range = {-0.9, 0.8}}})));
+  const Tensor few = MakeTensor(kF32, {{600}}, [&](int64_t) { return random.Uniform(-1, 1); });
+  EXPECT_OK(Agrees(MakeRequest({few}, {{.op = "histogram", .bins = 9000, .range = {-1, 1}}})));
+}
+
+TEST(Tables, LegsOfAPacedKernelChangeNothing) {
+  if (!OnCuda()) GTEST_SKIP() << "only a GPU runs a task in legs";
+  Metrics metrics;
+  Engine paced(OpenGpuThatPacesEverything(), metrics);
+  Random random(Seed());
+  const Tensor x = MakeTensor(kF32, {{2, 9001}}, [&](int64_t) { return random.Between(0, 999); });
+  const Request request = MakeRequest(
+      {x}, {{.op = "argtopk", .k = 5}, {.op = "histogram", .bins = 9, .range = {0, 900}}},
+      Shape{1});
+  EXPECT_OK(Judge(Ask(request, paced), request));
+}
+
+TEST(Tables, RefusalsNameTheOption) {
+  const auto ask = [](Reduction reduction, const Shape& shape = {2}) {
+    return Ask(MakeRequest({MakeTensor(kF32, {shape}, [](int64_t) { return 1; })},
+                           {std::move(reduction)}, Shape()));
+  };
+  EXPECT_TRUE(IsInvalid(ask({.op = "topk"}), "topk needs k"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "argtopk", .k = 1025}), "k is 1025"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "topk", .k = 0}), "k is 0"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "topk", .k = 1}, Shape(32, 1)), "rank 33"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "max", .smallest = true}), "max does not take smallest"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "topk", .k = 1, .bins = 2}), "topk does not take bins"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .bins = 2}), "either edges, or bins and range"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .edges = {0, 1}, .bins = 2}), "either edges"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .edges = {1}}), "a bin needs two"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .edges = {0, 2, 1}}), "edges[2] is 1"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .edges = {0, NAN}}), "edges[1] is nan"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .bins = 0, .range = {0, 1}}), "bins is 0"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .bins = 1, .range = {0, INFINITY}}), "finite"));
+  EXPECT_EQ(ask({.op = "histogram", .bins = INT64_MAX, .range = {0, 1}}).status().code(),
+            absl::StatusCode::kResourceExhausted);
+}
+
+// Keeps the options that every reduction takes.
+Reduction AsTable(Random& random, const Reduction& plain) {
+  Reduction table = {.op = random.Pick({"topk", "argtopk", "histogram"}),
+                     .map = plain.map,
+                     .where = plain.where,
+                     .skip_nan = plain.skip_nan,
+                     .params = plain.params};
+  if (random.OneIn(5)) table.out_dtype = kF64;
+  if (table.op != "histogram") {
+    table.k = random.Pick({1, 2, 5, 17});
+    table.smallest = random.OneIn(2);
+  } else if (random.OneIn(2)) {
+    table.bins = random.Between(1, 12);
+    table.range = {-1.1, static_cast<double>(random.Between(1, 40))};
+  } else {
+    table.edges = {-3, -0.5, 0, 0, 1, 2, 100};
+  }
+  return table;
+}
+
+TEST(DataTables, RandomRequestsAgreeWithTheReferenceOnEveryRoad) {
+  const int rounds = RandomCases() / (OnSimulator() ? 13 : 4);
+  for (uint64_t seed = Seed(); seed < Seed() + rounds; ++seed) {
+    Random random(seed);
+    Request request = RandomRequest(random);
+    while (std::ranges::any_of(request.inputs, IsComplex, &Tensor::dtype) ||
+           *ElementCount(ShapeOf(request)) > (OnSimulator() ? 300 : 20'000)) {
+      request = RandomRequest(random);
+    }
+    request.spec.tuning = {};
+    for (size_t k = 0; Reduction & reduction : request.spec.reductions) {
+      if (k++ != 1) reduction = AsTable(random, reduction);
+    }
+    Refill(random, random.Pick(kAllFlavors), request);
+    ASSERT_OK(AgreesOnEveryRoad(random, request)) << "WARPFOLD_TEST_SEED=" << seed;
+  }
+}
+
+TEST(DataTables, ARunningStateKeepsTheBestAndTheCountsOfAllItsBatches) {
+  Engine& engine = SharedDataEngine().engine;
+  const ReduceSpec spec = {
+      {{.op = "argtopk", .k = 2}, {.op = "histogram", .edges = {0, 5, 10}}, {.op = "sum"}}};
+  const auto add = [&](const std::vector<Real>& values, bool reset) {
+    const Tensor x = Vector(kF32, values);
+    return Numbers(
+        engine.Reduce({.inputs = {x.view()}, .spec = spec, .running = {{"best", reset}}}));
+  };
+  EXPECT_THAT(add({4}, false), ElementsAre(0, -1, 1, 0, 0, 0, 0, 4));
+  EXPECT_THAT(add({1, 11, 4}, true), ElementsAre(2, 0, 3, 0, 0, 1, 0, 20));
+  EXPECT_THAT(add({6}, false), ElementsAre(0, -1, 0, 1, 0, 0, 0, 6));
+}
+
+}  // namespace
+}  // namespace warpfold::test
