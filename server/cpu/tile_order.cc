@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <numeric>
 #include <tuple>
 
@@ -30,11 +31,27 @@ std::vector<Progress> ProgressOf(const fold::Program& program, int tile) {
   return all;
 }
 
+// Work on one element waits for the first pass that needs it, so that its value need not.
+void PutOff(const fold::Program& program, std::vector<Progress>& progress) {
+  constexpr int kUnused = std::numeric_limits<int>::max();
+  std::vector<int> needed(progress.size(), kUnused);
+  for (size_t id = progress.size(); id-- > 0;) {
+    Progress& own = progress[id];
+    if (std::has_single_bit(own.elements) && needed[id] != kUnused) own.passes = needed[id];
+    // The node that ends a pass is counted in the next.
+    const int pass = own.elements == 0 ? std::max(own.passes - 1, 0) : own.passes;
+    for (const fold::NodeId operand : program.nodes[id].operands()) {
+      needed[operand] = std::min(needed[operand], std::max(pass, progress[operand].passes));
+    }
+  }
+}
+
 }  // namespace
 
 fold::Program InElementOrder(const fold::Program& program, int tile) {
   const int abreast = std::ranges::count_if(program.nodes, fold::IsLong) >= tile ? 4 : 1;
-  const std::vector<Progress> progress = ProgressOf(program, tile);
+  std::vector<Progress> progress = ProgressOf(program, tile);
+  PutOff(program, progress);
   std::vector<fold::NodeId> order(program.nodes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](fold::NodeId id) {

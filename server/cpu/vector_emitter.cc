@@ -100,6 +100,25 @@ class ExtremeTrees {
   std::map<fold::NodeId, Tree> trees_;
 };
 
+// LLVM broadcasts a constant anew for each use once registers are short, which in a chain of fused
+// multiply-adds doubles the instructions. One that it cannot see through is an operand in memory.
+llvm::Value* Hoisted(llvm::IRBuilder<>& b, llvm::Value* value) {
+  auto* constant = llvm::dyn_cast<llvm::Constant>(value);
+  if (constant == nullptr || constant->isNullValue()) return value;
+  llvm::BasicBlock& entry = b.GetInsertBlock()->getParent()->getEntryBlock();
+  for (llvm::Instruction& instruction : entry) {
+    auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
+    auto* source =
+        load != nullptr ? llvm::dyn_cast<llvm::GlobalVariable>(load->getPointerOperand()) : nullptr;
+    if (source != nullptr && source->getInitializer() == constant) return load;
+  }
+  auto* source =
+      new llvm::GlobalVariable(*entry.getModule(), constant->getType(), /*isConstant=*/true,
+                               llvm::GlobalValue::PrivateLinkage, constant);
+  return llvm::IRBuilder<>(&entry, entry.begin())
+      .CreateLoad(constant->getType(), source, /*isVolatile=*/true);
+}
+
 // exp(x) = 2^n exp(r), with |r| <= ln(2) / 2 and exp(r) from its Taylor series, within one unit in
 // the last place. A call to libmvec would cost several times as much, since it saves no register.
 // It takes several vectors through the series together, so that their latencies overlap.
@@ -116,7 +135,9 @@ Values Exponentials(llvm::IRBuilder<>& b, const Values& arguments) {
   const Format& format = arguments[0]->getType()->getScalarType()->isFloatTy() ? kF32 : kF64;
 
   auto* floats = llvm::cast<llvm::VectorType>(arguments[0]->getType());
-  const auto number = [&](double value) { return llvm::ConstantFP::get(floats, value); };
+  const auto number = [&](double value) {
+    return Hoisted(b, llvm::ConstantFP::get(floats, value));
+  };
   const auto fma = [&](llvm::Value* p, llvm::Value* q, llvm::Value* r) {
     return b.CreateIntrinsic(llvm::Intrinsic::fma, {floats}, {p, q, r});
   };
@@ -230,6 +251,7 @@ llvm::Value* VectorEmitter::Instruction(const fold::Node& node, DType from,
     case Op::kAdd:
       return binary(Instruction::FAdd, Instruction::Add, Instruction::Add);
     case Op::kSub:
+      if (IsFloat(from)) x[0] = Hoisted(b_, x[0]);
       return binary(Instruction::FSub, Instruction::Sub, Instruction::Sub);
     case Op::kMul:
       return binary(Instruction::FMul, Instruction::Mul, Instruction::Mul);
@@ -306,6 +328,7 @@ llvm::Value* VectorEmitter::FloatMinimum(llvm::Value* x, llvm::Value* y) {
 
 llvm::Value* VectorEmitter::Math(const fold::Node& node, std::span<llvm::Value*> x) {
   const char* name = fold::MathFunctions()[node.slot].name;
+  for (llvm::Value*& operand : x) operand = Hoisted(b_, operand);
   for (const auto& [known, id] : kIntrinsics) {
     if (known == name) return b_.CreateIntrinsic(id, {x[0]->getType()}, {x.data(), x.size()});
   }
