@@ -62,6 +62,12 @@ absl::Status EncodeReduction(const Reduction& reduction, v1::Reduction& message)
   if (reduction.p) message.set_p(*reduction.p);
   if (reduction.eps) message.set_eps(*reduction.eps);
   if (reduction.ties) message.set_ties(Encode(*reduction.ties));
+  message.set_reproducible(reduction.reproducible);
+  if (reduction.k) message.set_k(*reduction.k);
+  message.set_smallest(reduction.smallest);
+  message.mutable_edges()->Add(reduction.edges.begin(), reduction.edges.end());
+  if (reduction.bins) message.set_bins(*reduction.bins);
+  message.mutable_range()->Add(reduction.range.begin(), reduction.range.end());
   return absl::OkStatus();
 }
 
@@ -70,7 +76,9 @@ absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
                          .label = message.label(),
                          .map = message.map(),
                          .where = message.where(),
-                         .skip_nan = message.skip_nan()};
+                         .skip_nan = message.skip_nan(),
+                         .reproducible = message.reproducible(),
+                         .smallest = message.smallest()};
   if (message.has_fold()) {
     WF_ASSIGN_OR_RETURN(reduction.fold, Within("fold", DecodeFold(message.fold())));
   }
@@ -92,6 +100,12 @@ absl::StatusOr<Reduction> DecodeReduction(const v1::Reduction& message) {
   if (message.ties() != v1::TIES_UNSPECIFIED) {
     WF_ASSIGN_OR_RETURN(reduction.ties, Within("ties", Decode(message.ties())));
   }
+  if (message.has_k()) reduction.k = message.k();
+  if (message.has_bins()) reduction.bins = message.bins();
+  WF_RETURN_IF_ERROR(CheckCount("edges", message.edges_size(), kMaxBins + 1));
+  WF_RETURN_IF_ERROR(CheckCount("range", message.range_size(), kMaxEntries));
+  reduction.edges.assign(message.edges().begin(), message.edges().end());
+  reduction.range.assign(message.range().begin(), message.range().end());
   return reduction;
 }
 
@@ -245,7 +259,7 @@ absl::StatusOr<ReduceRequest> DecodeRequest(const v1::ReduceRequest& message, Li
   WF_RETURN_IF_ERROR(CheckCount("states", message.states_size(), kMaxStates));
   const auto decode = [&](const v1::Tensor& tensor) { return DecodeOperand(tensor, lists); };
 
-  ReduceRequest request = {.partial = message.partial()};
+  ReduceRequest request = {.partial = message.partial(), .num_groups = message.num_groups()};
   WF_ASSIGN_OR_RETURN(request.inputs, DecodeInputs<Operand>(message, decode));
   WF_ASSIGN_OR_RETURN(request.spec, DecodeSpec(message.spec()));
   request.destinations.resize(message.destinations_size());
@@ -256,6 +270,12 @@ absl::StatusOr<ReduceRequest> DecodeRequest(const v1::ReduceRequest& message, Li
   request.states.resize(message.states_size());
   for (int k = 0; k < message.states_size(); ++k) {
     WF_ASSIGN_OR_RETURN(request.states[k], WithinEntry("states", k, decode(message.states(k))));
+  }
+  if (message.has_segments()) {
+    WF_ASSIGN_OR_RETURN(request.segments, Within("segments", decode(message.segments())));
+  }
+  if (message.has_groups()) {
+    WF_ASSIGN_OR_RETURN(request.groups, Within("groups", decode(message.groups())));
   }
   if (message.has_shard()) {
     WF_ASSIGN_OR_RETURN(request.shard, Within("shard", DecodeShard(message.shard())));
@@ -285,6 +305,9 @@ absl::Status Encode(const ReduceRequest& request, v1::ReduceRequest& message) {
   for (const Operand& state : request.states) {
     WF_RETURN_IF_ERROR(Encode(state, *message.add_states()));
   }
+  if (request.segments) WF_RETURN_IF_ERROR(Encode(*request.segments, *message.mutable_segments()));
+  if (request.groups) WF_RETURN_IF_ERROR(Encode(*request.groups, *message.mutable_groups()));
+  message.set_num_groups(request.num_groups);
   if (request.shard) EncodeShard(*request.shard, *message.mutable_shard());
   if (request.running) return EncodeRunning(*request.running, *message.mutable_running());
   return absl::OkStatus();

@@ -1,40 +1,16 @@
 #include "server/cpu/driver.h"
 
-#include <oneapi/tbb/blocked_range.h>
-#include <oneapi/tbb/parallel_for.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <memory>
 #include <vector>
 
 #include "server/cpu/schedule.h"
+#include "server/cpu/table_driver.h"
+#include "server/cpu/workers.h"
 
 namespace warpfold::cpu {
 namespace {
-
-// Less work than this is done sooner than another thread wakes.
-constexpr int64_t kGrainElements = 1 << 16;
-
-// Nor do a few grains repay it: a woken thread then spins, and takes a core from the network.
-constexpr int64_t kFewGrains = 4;
-constexpr int64_t kCacheLine = 64;
-
-struct alignas(kCacheLine) Line {
-  std::array<std::byte, kCacheLine> bytes;
-};
-
-// Uninitialised memory that starts on a cache line.
-class Scratch {
- public:
-  explicit Scratch(int64_t bytes)
-      : lines_(std::make_unique_for_overwrite<Line[]>(CeilDiv(bytes, kCacheLine))) {}
-  std::byte* data() const { return reinterpret_cast<std::byte*>(lines_.get()); }
-
- private:
-  std::unique_ptr<Line[]> lines_;
-};
 
 template <int kBytes>
 void Scatter(const std::byte* from, std::byte* to, int64_t count, int64_t stride) {
@@ -54,13 +30,13 @@ class Driver {
       : steps_(steps),
         task_(task),
         s_(MakeSchedule(task)),
+        cut_(inputs.subspan(task.fold.inputs().size())),
         outputs_(outputs),
         stop_(std::move(stop)) {
     const int64_t capacity = s_.block_outputs * s_.copies + int64_t{2} * s_.variant.lanes;
     for (const fold::Constant& param : task.fold.params()) params_.push_back(param.bits);
     base_ = {.params = params_.data(),
-             // An odd number of lines keeps the fields out of each other's cache sets.
-             .pitch = (CeilDiv(capacity * 8, kCacheLine) | 1) * kCacheLine,
+             .pitch = FieldPitch(capacity),
              .inputs = inputs.data(),
              .across = s_.across.strides,
              .along = s_.along.strides,
@@ -76,7 +52,7 @@ class Driver {
   }
 
   void Run(tbb::task_arena& arena) const {
-    const int64_t strip_elements = s_.block_outputs * std::max<int64_t>(task_.plan.length, 1);
+    const int64_t strip_elements = s_.block_outputs * std::max<int64_t>(s_.length, 1);
     if (s_.slices == 1) {
       Spread(arena, s_.strips, strip_elements, [&](int64_t begin, int64_t end) {
         const Scratch states(state_bytes_);
@@ -161,17 +137,6 @@ class Driver {
     std::vector<Address> addresses_;
   };
 
-  // Calls body(begin, end) on ranges that cover `items` items of about `elements` elements each.
-  template <typename Body>
-  static void Spread(tbb::task_arena& arena, int64_t items, int64_t elements, const Body& body) {
-    const int64_t grain = CeilDiv(kGrainElements, std::max<int64_t>(elements, 1));
-    if (items <= grain || items * elements <= kFewGrains * kGrainElements) return body(0, items);
-    arena.execute([&] {
-      tbb::parallel_for(tbb::blocked_range<int64_t>(0, items, grain),
-                        [&](const auto& range) { body(range.begin(), range.end()); });
-    });
-  }
-
   Positions OriginOf(int64_t strip) const {
     Positions origin = task_.plan.origin;
     Advance(s_.strip_loops, strip, origin);
@@ -180,11 +145,8 @@ class Driver {
 
   // Leaves in `states` one state for each output of the strip, over the slice's share of the steps.
   void Accumulate(int64_t strip, int64_t slice, std::byte* states) const {
-    const auto first_step = [&](int64_t k) {
-      return s_.steps / s_.slices * k + std::min(k, s_.steps % s_.slices);
-    };
-    const int64_t begin = first_step(slice);
-    const int64_t end = first_step(slice + 1);
+    const int64_t begin = s_.FirstStep(slice);
+    const int64_t end = s_.FirstStep(slice + 1);
     AccumulateRun(strip, begin, end, states);
     for (int64_t run = begin + s_.steps_per_run; run < end && !stop_.stop_requested();
          run += s_.steps_per_run) {
@@ -207,7 +169,7 @@ class Driver {
     for (int64_t step = begin; step < end && !stop_.stop_requested(); ++step) {
       frame.origin = origin;
       Advance(s_.step_loops, step, frame.origin);
-      AddBlock(frame, outputs, s_.DepthAt(step));
+      task_.runs ? AddRuns(frame, strip, step) : AddBlock(frame, outputs, s_.DepthAt(step));
     }
 
     for (int64_t copies = s_.copies / 2; copies >= 1; copies /= 2) {
@@ -233,6 +195,34 @@ class Driver {
     steps_.accumulate(&frame);
   }
 
+  void AddRuns(Frame frame, int64_t strip, int64_t step) const {
+    static constexpr std::array<int64_t, 16> kInOrder = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                         8, 9, 10, 11, 12, 13, 14, 15};
+    const Runs& runs = *task_.runs;
+    frame.count = s_.OutputsAt(strip);
+    frame.depth = s_.DepthAt(step);
+    if (runs.kind == Runs::kScattered) {
+      frame.ids =
+          std::bit_cast<const std::byte*>(cut_[0]) + step * s_.block_depth * SizeOf(runs.id_type);
+      return steps_.accumulate(&frame);
+    }
+    frame.offsets = std::bit_cast<const int64_t*>(cut_[0]) + s_.FirstRun(strip);
+    frame.order =
+        runs.kind == Runs::kSorted ? std::bit_cast<const int64_t*>(cut_[1]) : kInOrder.data();
+    if (s_.variant.runs) return steps_.accumulate(&frame);
+
+    // The kernel is that of plain columns, and the strip has one run.
+    const Positions origin = frame.origin;
+    const auto add_rows = [&](int64_t first, int64_t count) {
+      for (int k = 0; k < kOperands; ++k) frame.origin[k] = origin[k] + first * frame.along[k];
+      frame.depth = count;
+      steps_.accumulate(&frame);
+    };
+    if (runs.kind == Runs::kSegments)
+      return add_rows(frame.offsets[0], frame.offsets[1] - frame.offsets[0]);
+    for (int64_t at = frame.offsets[0]; at < frame.offsets[1]; ++at) add_rows(frame.order[at], 1);
+  }
+
   void Merge(std::byte* states, const std::byte* others, int64_t first, int64_t count) const {
     Frame frame = base_;
     frame.states = states;
@@ -245,6 +235,7 @@ class Driver {
   const Steps& steps_;
   const Task& task_;
   const Schedule s_;
+  const std::span<const Address> cut_;  // The arrays that describe the runs.
   const std::span<const Address> outputs_;
   const std::stop_token stop_;
   std::vector<uint64_t> params_;
@@ -255,9 +246,18 @@ class Driver {
 
 }  // namespace
 
+int64_t ExtraScratchBytes(const Task& task, int64_t threads) {
+  if (!task.runs || task.runs->kind != Runs::kScattered) return 0;
+  // A table for each slice, a second for each that is under way, and two for the Finisher's buffer.
+  const int64_t slices = MakeSchedule(task).slices;
+  return (slices + std::min(slices, threads) + 2) * FieldPitch(task.runs->count) *
+         std::ssize(task.fold.fields());
+}
+
 void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
            std::span<const Address> inputs, std::span<const Address> outputs,
            std::stop_token stop) {
+  if (task.table) return DriveTable(arena, steps, task, inputs, outputs, stop);
   Driver(steps, task, inputs, outputs, std::move(stop)).Run(arena);
 }
 

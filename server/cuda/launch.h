@@ -22,12 +22,16 @@ struct Target {
   int64_t longest_launch = int64_t{1} << 23;
 };
 
+// The class in kernels/ that runs a task.
+enum class Family { kReducer, kRunReducer, kSelector, kCounter };
+
 // These two mirror the enums of the same names in kernels/.
 enum class Team { kThread, kWarp, kBlock, kColumn };
 enum class Access { kPacked, kShifted, kBroadcast, kStrided };
 
 // All that is compiled into a kernel, besides its fold. kernels/reduce.cuh shows what each does.
 struct Config {
+  Family family = Family::kReducer;
   Team team = Team::kThread;
   bool split = false;
   bool paced = false;

@@ -285,6 +285,9 @@ std::string ConfigSource(const Config& config) {
 }
 
 std::string KernelSource(const fold::Fold& fold, const Config& config, const std::string& name) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> kFamilies = {
+      {{"Reducer", "reduce"}, {"RunReducer", "runs"}, {"Selector", "table"}, {"Counter", "table"}}};
+  const auto [family, header] = kFamilies[static_cast<size_t>(config.family)];
   const std::string body =
       StrCat(Types(fold), Helpers(fold), LoadFunction(fold),
              StateFunction("Identity(const Arguments& args)", fold, fold.Identity()),
@@ -292,7 +295,7 @@ std::string KernelSource(const fold::Fold& fold, const Config& config, const std
              StateFunction("Combine(const Arguments& args, const State& a, const State& b)", fold,
                            fold.Combine()),
              FinishFunction(fold));
-  return Substitute(R"($6#include "reduce.cuh"
+  return Substitute(R"($6#include "$8.cuh"
 
 namespace warpfold::kernel {
 
@@ -308,12 +311,12 @@ using namespace warpfold::kernel;
 
 extern "C" __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
 $5(const __grid_constant__ Arguments args) {
-  Reducer<Config, Fold, Arguments>(args).Run();
+  $7<Config, Fold, Arguments>(args).Run();
 }
 )",
                     ConfigSource(config), fold.inputs().size(), fold.outputs().size(),
                     fold.params().size(), body, name,
-                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "");
+                    fold.sprawling() ? "#define WF_SPRAWLING\n" : "", family, header);
 }
 
 }  // namespace warpfold::cuda

@@ -9,15 +9,19 @@ add_library(
   engine.cc
   estimate.cc
   explain.cc
+  grouping.cc
   host.cc
   intake.cc
   operand.cc
+  part.cc
+  part_state.cc
   recipe.cc
   reduction.cc
   regions.cc
   request.cc
   results.cc
   runner.cc
+  runs.cc
   slabs.cc
   sources.cc
   state_format.cc

@@ -1,5 +1,6 @@
 #include "server/engine/recipe.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -28,7 +29,7 @@ void Append(std::string& out, const char* name, const std::optional<Scalar>& num
 // Left out of both, it would make requests that differ share a recipe and merge their states.
 void AppendMeaning(std::string& out, const Reduction& reduction) {
   const auto& [op, fold, label, map, where, skip_nan, params, initial, out_dtype, ddof, p, eps,
-               ties] = reduction;
+               ties, reproducible, k, smallest, edges, bins, range] = reduction;
   Append(out, "op=", op);
   if (fold) {
     const auto& [state, finish] = *fold;
@@ -52,6 +53,12 @@ void AppendMeaning(std::string& out, const Reduction& reduction) {
   Append(out, "p=", p);
   Append(out, "eps=", eps);
   if (ties == Ties::kLast) out += "last ";
+  if (reproducible) out += "reproducible ";
+  Append(out, "k=", k);
+  if (smallest) out += "smallest ";
+  for (const double edge : edges) Append(out, "edge=", Scalar(edge));
+  Append(out, "bins=", bins);
+  for (const double end : range) Append(out, "range=", Scalar(end));
   out += ';';
 }
 
@@ -72,28 +79,43 @@ std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> 
 
 }  // namespace
 
-Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions) : whole_(std::move(whole)) {
+Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool grouped)
+    : whole_(std::move(whole)),
+      signature_(grouped ? kGrouped : ""),
+      reductions_(reductions.begin(), reductions.end()),
+      has_tables_(std::ranges::any_of(
+          reductions, [](const Reduction& r) { return AddedExtent(r).has_value(); })) {
   for (const Reduction& reduction : reductions) {
     labels_.push_back(fold::LabelOf(reduction));
     AppendMeaning(signature_, reduction);
   }
 }
 
-const Recipe::Steps& Recipe::steps() const {
-  std::call_once(made_steps_,
-                 [this] { steps_ = {whole_.Unfinished(), whole_.Joining(), whole_.Merging()}; });
-  return *steps_;
+const std::vector<Part>& Recipe::parts() const {
+  std::call_once(split_, [this] { parts_ = Part::Split(whole_, reductions_); });
+  return parts_;
+}
+
+Layout Recipe::LayoutOf(size_t result, Shape outputs, Order order) const {
+  Layout layout = {std::move(outputs)};
+  if (const std::optional<int64_t> extent = AddedExtent(reductions_[result]))
+    layout.shape.push_back(*extent);
+  if (order == Order::kColumnMajor) layout.strides = DenseStrides(layout.shape, order);
+  return layout;
 }
 
 absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Reduction> reductions,
-                                                              std::span<const DType> inputs) {
+                                                              std::span<const DType> inputs,
+                                                              bool grouped) {
   std::string key = KeyOf(reductions, inputs);
+  if (grouped) key += Recipe::kGrouped;
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = recipes_.find(key); found != recipes_.end()) return found->second;
   }
-  WF_ASSIGN_OR_RETURN(fold::Fold whole, fold::Fuse(reductions, inputs));
-  auto recipe = std::make_shared<const Recipe>(std::move(whole), reductions);
+  WF_ASSIGN_OR_RETURN(fold::Fold whole,
+                      fold::Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
+  auto recipe = std::make_shared<const Recipe>(std::move(whole), reductions, grouped);
   if (key.size() <= kLongestKey) {
     const std::lock_guard lock(mutex_);
     // A recipe that is in demand is soon back, and costs far less than its kernel.
@@ -102,6 +124,8 @@ absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Re
       nodes_ = 0;
     }
     nodes_ += recipe->whole().size();
+    for (const Reduction& reduction : reductions)
+      nodes_ += reduction.bins.value_or(0);  // As edges.
     recipes_.emplace(std::move(key), recipe);
   }
   return recipe;

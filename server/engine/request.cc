@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "server/engine/destination.h"
 #include "server/engine/operand.h"
+#include "server/engine/recipe.h"
 #include "server/fold/fusion.h"
 
 namespace warpfold {
@@ -36,6 +37,21 @@ absl::Status CheckTuning(const Tuning& tuning, int64_t outputs) {
   return absl::OkStatus();
 }
 
+absl::Status CheckGrouping(const ReduceRequest& request) {
+  if (request.num_groups != 0 && !request.groups) return Invalid("num_groups needs groups");
+  if (!request.segments && !request.groups) return absl::OkStatus();
+  if (request.segments && request.groups) return Invalid("give segments or groups, and not both");
+  if (request.inputs.empty())
+    return Invalid("segments and groups need x; states have theirs already");
+  if (IsOpenEnded(request.segments ? *request.segments : *request.groups)) {
+    return Invalid("streamed segments or groups need their length");
+  }
+  if (request.groups && request.num_groups < 1) {
+    return Invalid("num_groups is ", request.num_groups, "; groups need 1 or more");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckRequest(const ReduceRequest& request) {
@@ -54,6 +70,7 @@ absl::Status CheckRequest(const ReduceRequest& request) {
   if (std::ranges::any_of(request.states, IsOpenEnded)) {
     return Invalid("states: a streamed state needs its length");
   }
+  WF_RETURN_IF_ERROR(CheckGrouping(request));
 
   const std::vector<Destination>& destinations = request.destinations;
   const size_t results = request.partial ? 1 : request.spec.reductions.size();
@@ -109,10 +126,8 @@ absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_ope
   if (request.running) {
     needs[request.running->name] = WritesRunningState(request) ? Use::kReplace : Use::kRead;
   }
-  if (with_operands) {
-    for (const Operand& input : request.inputs) AddNeed(input, needs);
-    for (const Operand& state : request.states) AddNeed(state, needs);
-  }
+  if (with_operands)
+    ForEachOperand(request, [&](const Operand& operand, int) { AddNeed(operand, needs); });
   return needs;
 }
 
@@ -130,6 +145,17 @@ absl::Status CheckLimits(const Problem& problem, const Tuning& tuning,
   return CheckElements(problem.shape, limits);
 }
 
+absl::Status CheckResultShapes(const Shape& shape, std::span<const Reduction> reductions) {
+  for (const Reduction& reduction : reductions) {
+    if (const std::optional<int64_t> extent = AddedExtent(reduction)) {
+      Shape longer = shape;
+      longer.push_back(*extent);
+      WF_RETURN_IF_ERROR(Within("the result of " + reduction.op, ElementCount(longer).status()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const ReduceSpec& spec,
                                 const EngineOptions& limits) {
   WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(inputs, spec));
@@ -144,11 +170,22 @@ absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const Reduce
     dtypes.push_back(input.dtype);
   }
   WF_ASSIGN_OR_RETURN(fold::Fold fold, fold::Fuse(spec.reductions, dtypes, problem.length == 0));
-  Plan plan = MakePlan(trimmed, problem, fold.uses_index());
+  WF_RETURN_IF_ERROR(CheckResultShapes(problem.result.shape, spec.reductions));
+  const Recipe recipe(std::move(fold), spec.reductions);
 
-  Request request = {{std::move(fold), std::move(plan), spec.tuning}, std::move(problem)};
-  for (const Reduction& reduction : spec.reductions)
-    request.labels.push_back(fold::LabelOf(reduction));
+  Request request = {{.fold = recipe.whole(), .tuning = spec.tuning}, std::move(problem)};
+  Task& task = request.task;
+  if (recipe.has_tables()) {
+    task.fold = recipe.parts().front().accumulate;
+    task.table = recipe.parts().front().table;
+    request.problem.result.strides.clear();
+  }
+  task.plan = MakePlan(trimmed, request.problem, task.fold.uses_index());
+  for (size_t k = 0; k < spec.reductions.size(); ++k) {
+    request.results.push_back({recipe.labels()[k],
+                               {recipe.whole().outputs()[k].dtype,
+                                recipe.LayoutOf(k, request.problem.result.shape, spec.order)}});
+  }
   return request;
 }
 

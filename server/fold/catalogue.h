@@ -1,12 +1,15 @@
 // The built-in operations. Each is a formula over the accumulators of accumulators.h.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/reply.h"
+#include "common/spec.h"
 #include "server/fold/syntax.h"
+#include "server/fold/table.h"
 
 namespace warpfold::fold {
 
@@ -22,7 +25,15 @@ struct Operation {
   enum Flags : unsigned {
     kComplex = 1U << 0,        // Accepts complex inputs.
     kNeedsElements = 1U << 1,  // An empty axis is an error, unless there is an `initial`.
-    kLastTie = 1U << 2,        // Stands in for the entry of the same name when `ties` is last.
+
+    kSelects = 1U << 2,  // Has a Table::kSelection.
+    kCounts = 1U << 3,   // Has a Table::kHistogram.
+
+    // These stand in for the entry of the same name, when `ties` is last or an option is set.
+    kLastTie = 1U << 4,
+    kReproducible = 1U << 5,
+    kSmallest = 1U << 6,
+    kStandIns = kLastTie | kReproducible | kSmallest,
   };
 
   const char* name;
@@ -39,7 +50,10 @@ struct Operation {
   bool Takes(std::string_view option) const;
 };
 
-absl::StatusOr<const Operation*> FindOperation(std::string_view name, bool last_tie);
+absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction);
+
+// Of a reduction that Fuse has accepted.
+std::optional<Table> TableOf(const Reduction& reduction);
 
 std::vector<OperationInfo> DescribeOperations();
 

@@ -43,12 +43,18 @@ absl::Status CheckConversion(DType from, DType to) {
 }
 
 absl::Status CheckOptions(const Reduction& reduction, const Operation* operation) {
-  const std::array<std::pair<const char*, bool>, 5> options = {{
+  const std::array<std::pair<const char*, bool>, 11> options = {{
       {"initial", reduction.initial.has_value()},
       {"ddof", reduction.ddof.has_value()},
       {"p", reduction.p.has_value()},
       {"eps", reduction.eps.has_value()},
       {"ties", reduction.ties.has_value()},
+      {"reproducible", reduction.reproducible},
+      {"k", reduction.k.has_value()},
+      {"smallest", reduction.smallest},
+      {"edges", !reduction.edges.empty()},
+      {"bins", reduction.bins.has_value()},
+      {"range", !reduction.range.empty()},
   }};
   for (const auto& [option, given] : options) {
     if (given && (operation == nullptr || !operation->Takes(option))) {
@@ -67,6 +73,15 @@ absl::Status CheckOptions(const Reduction& reduction, const Operation* operation
   return absl::OkStatus();
 }
 
+absl::Status CheckSameEverywhere(const Program& program) {
+  for (const Node& node : program.nodes) {
+    if (node.op != Op::kMath || IsCorrectlyRounded(MathFunctions()[node.slot])) continue;
+    return Invalid("reproducible needs a map and a filter with the same bits on every device, but ",
+                   MathFunctions()[node.slot].name, " differs between them");
+  }
+  return absl::OkStatus();
+}
+
 DType ResultType(ResultRule rule, DType inputs, DType computed) {
   if (rule == ResultRule::kAsComputed) return computed;
   if (IsFloat(PartOf(inputs))) return rule == ResultRule::kNorm ? PartOf(inputs) : inputs;
@@ -76,7 +91,8 @@ DType ResultType(ResultRule rule, DType inputs, DType computed) {
 
 class Fuser {
  public:
-  Fuser(std::span<const DType> inputs, bool empty_axis) : empty_axis_(empty_axis) {
+  Fuser(std::span<const DType> inputs, bool empty_axis, bool grouped)
+      : empty_axis_(empty_axis), grouped_(grouped) {
     for (int k = 0; k < std::ssize(inputs); ++k) {
       draft_.inputs.push_back({inputs[k], k});
       inputs_.values[InputName(k)] = Load(graph_, k, inputs[k]);
@@ -180,7 +196,7 @@ class Fuser {
   // The count `n`. Its accumulator is dropped again if nothing reads it.
   Value Count(NodeId keep) {
     static const auto* const kFormula = new Syntax(ParseBuiltin("sum(true)"));
-    const bool filtered = keep != graph_.Literal(DType::kBool, 1);
+    const bool filtered = grouped_ || keep != graph_.Literal(DType::kBool, 1);
     if (filtered || draft_.groups.empty()) {
       const Value counted = state_.Evaluate(*kFormula, {}, keep, DType::kBool);
       if (filtered) return counted;
@@ -189,9 +205,17 @@ class Fuser {
   }
 
   absl::StatusOr<Finished> AddOperation(const Reduction& reduction, const Elements& elements) {
-    WF_ASSIGN_OR_RETURN(const Operation* operation,
-                        FindOperation(reduction.op, reduction.ties == Ties::kLast));
+    WF_ASSIGN_OR_RETURN(const Operation* operation, FindOperation(reduction));
     WF_RETURN_IF_ERROR(CheckOptions(reduction, operation));
+    if (grouped_ && (operation->Is(Operation::kSelects) || operation->Is(Operation::kCounts))) {
+      return Invalid(operation->name, " does not take segments or groups");
+    }
+    if (operation->Is(Operation::kSelects)) WF_RETURN_IF_ERROR(CheckSelection(reduction));
+    if (operation->Is(Operation::kCounts)) {
+      WF_RETURN_IF_ERROR(CheckHistogram(reduction));
+      bins_ += TableOf(reduction)->bins();
+      if (bins_ > kMaxBins) return TooMany("bins so far", bins_, kMaxBins);
+    }
     if (empty_axis_ && operation->Is(Operation::kNeedsElements) && !reduction.initial) {
       return Invalid(operation->name, " of an empty axis has no answer",
                      operation->Takes("initial") ? "; give initial" : "");
@@ -215,6 +239,11 @@ class Fuser {
     }
 
     const NodeId keep = Keep(reduction, elements, operands);
+    if (reduction.reproducible) {
+      std::vector<NodeId> read = operands.front().Parts();
+      read.push_back(keep);
+      WF_RETURN_IF_ERROR(CheckSameEverywhere(Extract(graph_.nodes(), read)));
+    }
     scope.values["n"] = Count(keep);
     for (const auto& [option, number] :
          {std::pair("ddof", reduction.ddof.value_or(0)), std::pair("p", reduction.p.value_or(0)),
@@ -295,23 +324,25 @@ class Fuser {
   }
 
   bool empty_axis_;
+  bool grouped_;
   Graph graph_;
   Draft draft_;
   StateBuilder state_{graph_, draft_};
   Scope inputs_;
   std::map<std::tuple<std::string, size_t, std::string>, Value> params_;
   int nodes_ = 0;
+  int64_t bins_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
-                          bool empty_axis) {
+                          bool empty_axis, bool grouped) {
   if (reductions.empty()) return Invalid("reductions is empty; ask for at least one");
   if (reductions.size() > kMaxReductions)
     return TooMany("reductions", reductions.size(), kMaxReductions);
 
-  Fuser fuser(inputs, empty_axis);
+  Fuser fuser(inputs, empty_axis, grouped);
   for (size_t k = 0; k < reductions.size(); ++k) {
     const absl::Status status = fuser.Add(reductions[k]);
     if (!status.ok()) {
