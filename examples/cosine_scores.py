@@ -1,16 +1,33 @@
 """Prints the rows of an embedding matrix that are most like each query, by cosine similarity.
 
-The matrix is uploaded once. Each query then sends one vector, and gets back one score a row.
+The matrix is uploaded once. Each query is then one round trip, which sends a vector and gets back
+only the nearest rows and their scores.
 """
 
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import warpfold
 from safetensors_file import map_tensors
+
+
+def nearest(
+    client: warpfold.Client, embeddings: warpfold.Tensor, query: NDArray[Any], k: int
+) -> list[tuple[int, float]]:
+    """Up to `k` rows with their scores, best first."""
+    # The scores of all the rows feed the next step, and never leave the server.
+    scores = warpfold.Step(
+        "cosine_similarity", embeddings, query, axes=1, out_dtype=np.float32, to=warpfold.Discard()
+    )
+    # A row of zeros scores NaN, which would rank first.
+    best = warpfold.Step(["argtopk", "topk"], scores, k=k, skip_nan=True)
+    _, (rows, values) = client.batch([scores, best])
+    return [(row, score) for row, score in zip(rows, values, strict=True) if row >= 0]
 
 
 def main() -> None:
@@ -20,7 +37,7 @@ def main() -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--queries", type=Path, help="a .npy file of one vector, or of one a row")
     source.add_argument("--rows", type=int, nargs="+", help="rows of the matrix to use as queries")
-    parser.add_argument("--top", type=int, default=5)
+    parser.add_argument("--top", type=int, default=10, help="how many rows, up to 1,024")
     parser.add_argument("--server", help="by default $WARPFOLD_SERVER, or 127.0.0.1:50051")
     arguments = parser.parse_args()
 
@@ -35,12 +52,8 @@ def main() -> None:
         try:
             print("query      row     score")
             for number, query in enumerate(np.atleast_2d(queries)):
-                scores = client.reduce(
-                    "cosine_similarity", embeddings, query, axes=1, out_dtype=np.float32
-                )
-                # A row of zeros scores NaN, which sorts last.
-                for row in np.argsort(-scores, kind="stable")[: arguments.top]:
-                    print(f"{number:5} {row:8} {scores[row]:9.6f}")
+                for row, score in nearest(client, embeddings, query, arguments.top):
+                    print(f"{number:5} {row:8} {score:9.6f}")
         finally:
             embeddings.drop()
 

@@ -11,11 +11,13 @@ add_library(
   bench.cc
   destinations.cc
   flag_values.cc
+  grouping.cc
   inputs.cc
   json_output.cc
   literal.cc
   load.cc
   progress_line.cc
+  quantiles.cc
   request.cc
   text_output.cc
   view.cc)

@@ -36,7 +36,8 @@ absl::StatusOr<LoadPlan> BuildLoadPlan(const BenchFlags& flags) {
 
 absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& call,
                                      const BenchFlags& flags, const LoadPlan& plan,
-                                     const std::vector<Input>& inputs, ReduceSpec spec) {
+                                     const std::vector<Input>& inputs,
+                                     const std::optional<Grouping>& grouping, ReduceSpec spec) {
   BenchReport report = {plan};
   ReduceRequest request = {.spec = std::move(spec)};
   if (flags.discard)
@@ -46,11 +47,12 @@ absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& ca
   const absl::Cleanup drop_uploads = [&] {
     for (const TensorInfo& tensor : uploads) client.Drop(View(tensor), {}, call).IgnoreError();
   };
-  for (const auto& [array, resident] : inputs) {
+  const auto operand_for = [&](const Input& input) -> absl::StatusOr<Operand> {
+    const Array& array = input.array;
     WF_ASSIGN_OR_RETURN(const int64_t elements, ElementCount(array.layout.shape));
     report.input_bytes += elements * SizeOf(array.dtype);
-    Operand& operand = request.inputs.emplace_back(resident ? Operand(*resident) : array.view());
-    if (resident || !flags.resident) continue;
+    if (input.resident) return *input.resident;
+    if (!flags.resident) return array.view();
 
     // The whole buffer goes up, so that the request reads it with the same strides.
     const TensorView buffer = {
@@ -61,7 +63,14 @@ absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& ca
                    {.kind = Destination::kStore, .ttl_seconds = *plan.seconds + kSpareSeconds},
                    call));
     uploads.push_back(tensor);
-    operand = ResidentView{tensor.name, array.layout, tensor.id};
+    return ResidentView{tensor.name, array.layout, tensor.id};
+  };
+  for (const Input& input : inputs) {
+    WF_ASSIGN_OR_RETURN(request.inputs.emplace_back(), operand_for(input));
+  }
+  if (grouping) {
+    WF_ASSIGN_OR_RETURN(Operand keys, operand_for(grouping->keys));
+    grouping->AddTo(request, std::move(keys));
   }
 
   WF_ASSIGN_OR_RETURN(const Reply first, client.Reduce(request, call));

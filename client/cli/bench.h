@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "client/cli/flags.h"
+#include "client/cli/grouping.h"
 #include "client/cli/inputs.h"
 #include "client/cli/load.h"
 #include "client/cpp/client.h"
@@ -23,6 +25,7 @@ absl::StatusOr<LoadPlan> BuildLoadPlan(const BenchFlags& flags);
 // A first call, which is not timed, compiles the kernel and must succeed.
 absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& call,
                                      const BenchFlags& flags, const LoadPlan& plan,
-                                     const std::vector<Input>& inputs, ReduceSpec spec);
+                                     const std::vector<Input>& inputs,
+                                     const std::optional<Grouping>& grouping, ReduceSpec spec);
 
 }  // namespace warpfold::cli

@@ -12,8 +12,10 @@
 #include "client/cli/files/result_file.h"
 #include "client/cli/files/spool.h"
 #include "client/cli/flag_values.h"
+#include "client/cli/grouping.h"
 #include "client/cli/json_output.h"
 #include "client/cli/progress_line.h"
+#include "client/cli/quantiles.h"
 #include "client/cli/request.h"
 #include "client/cli/text_output.h"
 #include "client/cli/usage.h"
@@ -56,16 +58,20 @@ absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
   WF_RETURN_IF_ERROR(CheckReduceFlags(flags));
   WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.request.input, StatByName()));
   WF_ASSIGN_OR_RETURN(const auto states, LoadStates(flags.merge));
+  WF_ASSIGN_OR_RETURN(const auto grouping, LoadGrouping(flags.request, StatByName()));
   ReduceRequest request;
   WF_ASSIGN_OR_RETURN(request.spec, BuildSpec(flags.request));
+  WF_ASSIGN_OR_RETURN(const std::vector<double> shares, ParseShares(flags, request.spec));
   WF_RETURN_IF_ERROR(AddDestinations(flags, StatByName(), request));
   Outgoing outgoing;
   for (const Input& input : inputs) request.inputs.push_back(outgoing.Add(input));
   for (const Input& state : states) request.states.push_back(outgoing.Add(state));
+  if (grouping) grouping->AddTo(request, outgoing.Add(grouping->keys));
   if (flags.output) WF_RETURN_IF_ERROR(CheckOutput(*flags.output, request, inputs));
 
-  WF_ASSIGN_OR_RETURN(const Reply reply,
+  WF_ASSIGN_OR_RETURN(Reply reply,
                       client_.ReduceFrom(request, outgoing.sources(), ProgressLine().Watch(call_)));
+  if (flags.quantiles) WF_RETURN_IF_ERROR(ReplaceHistograms(request.spec, shares, reply.results));
   if (flags.output) WF_RETURN_IF_ERROR(WriteResults(*flags.output, reply.results));
 
   if (flags.json) return ToJson(reply, flags.output ? Values::kOmit : Values::kInclude);
@@ -76,6 +82,7 @@ absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
 }
 
 absl::StatusOr<std::string> Commands::Explain(const ExplainFlags& flags) const {
+  WF_RETURN_IF_ERROR(RefuseGrouping(flags.request, "explain cannot describe segments or groups"));
   ExplainSpec spec{.arch = flags.arch, .compile = flags.compile};
   WF_ASSIGN_OR_RETURN(spec.listing, ParseListing(flags.listing));
   WF_ASSIGN_OR_RETURN(spec.inputs, LoadInputTypes(flags.request.input, StatByName()));
@@ -168,8 +175,9 @@ absl::StatusOr<std::string> Commands::Bench(const BenchFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const ReduceSpec spec, BuildSpec(flags.request));
   WF_ASSIGN_OR_RETURN(const auto inputs,
                       LoadInputs(flags.request.input, StatByName(), BareType::kRandom));
+  WF_ASSIGN_OR_RETURN(const auto grouping, LoadGrouping(flags.request, StatByName()));
   WF_ASSIGN_OR_RETURN(const BenchReport report,
-                      RunBench(client_, call_, flags, plan, inputs, spec));
+                      RunBench(client_, call_, flags, plan, inputs, grouping, spec));
   return flags.json ? ToJson(report) : ToText(report);
 }
 
@@ -184,7 +192,12 @@ absl::StatusOr<std::string> Commands::Health(const HealthFlags& flags) const {
 }
 
 absl::StatusOr<ReduceSpec> Commands::BuildSpec(const RequestFlags& flags) const {
-  return BuildReduceSpec(flags, [this] { return client_.Info(call_); });
+  std::vector<double> edges;
+  if (flags.edges) {
+    const auto fetch = [this](const ResidentView& tensor) { return client_.Get(tensor, call_); };
+    WF_ASSIGN_OR_RETURN(edges, LoadEdges(*flags.edges, StatByName(), fetch));
+  }
+  return BuildReduceSpec(flags, [this] { return client_.Info(call_); }, std::move(edges));
 }
 
 Lookup Commands::StatByName() const {
@@ -200,9 +213,10 @@ absl::Status Commands::CheckOutput(const std::string& path, const ReduceRequest&
 
   std::vector<DType> types;
   if (!inputs.empty()) {
-    ExplainSpec spec = {.reduce = request.spec};
-    for (const Input& input : inputs)
-      spec.inputs.push_back({input.array.dtype, input.array.layout});
+    // Scalars give the same types. With the true shapes Explain would refuse the max of an empty
+    // axis, which has an answer if there are groups or states.
+    ExplainSpec spec = {.reduce = {request.spec.reductions}};
+    for (const Input& input : inputs) spec.inputs.push_back({input.array.dtype});
     WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
     for (const auto& result : explanation.results) types.push_back(result.type.dtype);
   } else if (request.running && request.running->reset) {

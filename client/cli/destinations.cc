@@ -1,6 +1,5 @@
 #include "client/cli/destinations.h"
 
-#include <initializer_list>
 #include <utility>
 #include <vector>
 
@@ -9,14 +8,6 @@
 
 namespace warpfold::cli {
 namespace {
-
-// Blames the first of the flags that was given.
-absl::Status Refuse(std::initializer_list<std::pair<const char*, bool>> flags, const char* why) {
-  for (const auto& [flag, given] : flags) {
-    if (given) return Usage(flag, Invalid(why));
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<Destination::Kind> KindOf(const WriteFlags& flags) {
   WF_RETURN_IF_ERROR(Refuse({{"--add", flags.add && flags.write},

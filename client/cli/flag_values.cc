@@ -38,6 +38,15 @@ absl::StatusOr<std::vector<std::string>> ParseList(const std::string& text) {
   return items;
 }
 
+absl::StatusOr<std::vector<double>> ParseReals(const std::string& text) {
+  WF_ASSIGN_OR_RETURN(const std::vector<std::string> items, ParseList(text));
+  std::vector<double> reals;
+  for (const std::string& item : items) {
+    WF_ASSIGN_OR_RETURN(reals.emplace_back(), ParseReal(item));
+  }
+  return reals;
+}
+
 absl::StatusOr<std::vector<int64_t>> ParseExtents(const std::string& text) {
   WF_ASSIGN_OR_RETURN(const std::vector<std::string> items, ParseList(text));
   std::vector<int64_t> extents;

@@ -26,6 +26,7 @@ absl::StatusOr<int64_t> ParseExtent(const std::string& text);
 
 // Items separated by commas.
 absl::StatusOr<std::vector<std::string>> ParseList(const std::string& text);
+absl::StatusOr<std::vector<double>> ParseReals(const std::string& text);
 absl::StatusOr<std::vector<int64_t>> ParseExtents(const std::string& text);
 
 }  // namespace warpfold::cli

@@ -39,6 +39,9 @@ struct RequestFlags {
   FlagText axes;
   bool keepdims = false;
   FlagText order;
+  FlagText segments;
+  FlagText groups;
+  FlagText num_groups;
 
   std::string map;
   std::string where;
@@ -52,6 +55,12 @@ struct RequestFlags {
   FlagText p;
   FlagText eps;
   FlagText ties;
+  bool reproducible = false;
+  FlagText k;
+  bool smallest = false;
+  FlagText edges;
+  FlagText bins;
+  FlagText range;
 
   FlagText strategy;
   int threads_per_block = 0;
@@ -83,6 +92,7 @@ struct ReduceFlags {
   FlagText running;
   bool reset = false;
 
+  FlagText quantiles;
   FlagText output;
   bool report = false;
   bool json = false;

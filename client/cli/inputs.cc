@@ -25,6 +25,10 @@ bool IsLiteral(const FlagText& argument) {
          (ParseLiteral(*argument, std::nullopt).ok() || !LocateTensor(*argument));
 }
 
+bool IsBareType(const std::string& argument) {
+  return ParseTensorType(argument).ok() && !LocateTensor(argument);
+}
+
 absl::StatusOr<std::optional<DType>> LiteralType(const InputFlags& flags) {
   if (!flags.dtype) return std::nullopt;
   if (std::ranges::none_of(flags.tensors, IsLiteral)) {
@@ -81,12 +85,12 @@ absl::StatusOr<Input> LoadInput(const InputFlags& flags, size_t position, const 
   WF_ASSIGN_OR_RETURN(const std::optional<DType> dtype, Usage("--dtype", LiteralType(flags)));
   if (argument.starts_with('@')) return LoadResident(argument, index, lookup);
   Array array;
-  if (const auto type = ParseTensorType(argument); type.ok() && !LocateTensor(argument)) {
+  if (IsBareType(argument)) {
     if (bare == BareType::kRefuse) {
       return Usage(InputName(position),
                    Invalid("a bare type has no data; only explain and bench take one"));
     }
-    WF_ASSIGN_OR_RETURN(array, Usage(InputName(position), RandomArray(*type)));
+    WF_ASSIGN_OR_RETURN(array, Usage(InputName(position), RandomArray(*ParseTensorType(argument))));
   } else {
     WF_ASSIGN_OR_RETURN(array, IsLiteral(argument)
                                    ? Usage(InputName(position), ParseLiteral(argument, dtype))
@@ -111,6 +115,16 @@ absl::StatusOr<TensorType> LoadInputType(const InputFlags& flags, size_t positio
     WF_ASSIGN_OR_RETURN(type.layout, Usage("--view", Slice(type.layout, *index)));
   }
   return type;
+}
+
+absl::Status CheckEdges(const Array& array) {
+  const Shape& shape = array.layout.shape;
+  if (shape.size() == 1 && shape[0] >= 2 && shape[0] <= kMaxBins + 1 && !IsComplex(array.dtype)) {
+    return absl::OkStatus();
+  }
+  return Usage("--edges",
+               Invalid("it is ", Name(array.dtype), " of shape ", ShapeToString(shape),
+                       "; it must be from 2 to ", kMaxBins + 1, " real numbers along one axis"));
 }
 
 }  // namespace
@@ -142,6 +156,37 @@ absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const InputFlags& flags,
     WF_ASSIGN_OR_RETURN(inputs.emplace_back(), LoadInputType(flags, position, lookup));
   }
   return inputs;
+}
+
+absl::StatusOr<Input> LoadFlagInput(const char* flag, const std::string& argument,
+                                    const Lookup& lookup) {
+  if (argument.starts_with('@')) return Within(flag, LoadResident(argument, std::nullopt, lookup));
+  if (IsBareType(argument)) return Usage(flag, Invalid("a bare type has no data"));
+  WF_ASSIGN_OR_RETURN(Array array, IsLiteral(argument)
+                                       ? Usage(flag, ParseLiteral(argument, std::nullopt))
+                                       : Within(flag, LoadFile(argument)));
+  return Input{std::move(array)};
+}
+
+absl::StatusOr<std::vector<double>> LoadEdges(
+    const std::string& argument, const Lookup& lookup,
+    const std::function<absl::StatusOr<Tensor>(const ResidentView&)>& fetch) {
+  WF_ASSIGN_OR_RETURN(Input input, LoadFlagInput("--edges", argument, lookup));
+  Array& array = input.array;
+  WF_RETURN_IF_ERROR(CheckEdges(array));
+  if (input.resident) {
+    WF_ASSIGN_OR_RETURN(Tensor tensor, Within("--edges", fetch(*input.resident)));
+    array = {tensor.dtype, tensor.layout, SharedBytes::Own(std::move(tensor.bytes))};
+    WF_RETURN_IF_ERROR(CheckEdges(array));  // It may have been replaced meanwhile.
+  }
+  const TensorView view = array.view();
+  const int64_t stride = StridesOf(view.layout).front();
+  std::vector<double> edges;
+  for (int64_t k = 0; k < view.layout.shape.front(); ++k) {
+    const int64_t at = (view.layout.offset + k * stride) * SizeOf(view.dtype);
+    edges.push_back(ToDouble(ReadElement(view.dtype, &view.bytes[at])));
+  }
+  return edges;
 }
 
 absl::StatusOr<std::vector<Input>> LoadStates(const std::vector<std::string>& arguments) {

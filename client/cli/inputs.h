@@ -1,4 +1,4 @@
-// From the X, Y and Z arguments to tensors. Mistakes in the flags are marked with Usage.
+// From arguments such as X, Y and Z to tensors. Mistakes in the flags are marked with Usage.
 #pragma once
 
 #include <functional>
@@ -39,6 +39,15 @@ absl::StatusOr<std::vector<Input>> LoadInputs(const InputFlags& flags, const Loo
 // As above without the data, so an input may also be a bare type such as "f32[8192,8192]".
 absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const InputFlags& flags,
                                                        const Lookup& lookup);
+
+// The value of `flag`: a literal, a file or @NAME.
+absl::StatusOr<Input> LoadFlagInput(const char* flag, const std::string& argument,
+                                    const Lookup& lookup);
+
+// A histogram's edges, from any such input. `fetch` downloads a resident tensor.
+absl::StatusOr<std::vector<double>> LoadEdges(
+    const std::string& argument, const Lookup& lookup,
+    const std::function<absl::StatusOr<Tensor>(const ResidentView&)>& fetch);
 
 // Each is a file or @NAME.
 absl::StatusOr<std::vector<Input>> LoadStates(const std::vector<std::string>& arguments);

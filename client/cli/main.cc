@@ -85,6 +85,11 @@ void AddRequestFlags(CLI::App& app, RequestFlags& flags) {
   AddText(app, "--axes", "LIST", flags.axes, "Axes to reduce, such as 0,-1 or none; default: all");
   app.add_flag("--keepdims", flags.keepdims, "Keep reduced axes, with extent 1");
   AddText(app, "--order", "row|column", flags.order, "The memory order of the results");
+  AddText(app, "--segments", "INPUT", flags.segments,
+          "n + 1 offsets that cut the one reduced axis into n results");
+  AddText(app, "--groups", "INPUT", flags.groups,
+          "An id for each position of the one reduced axis, which gets a result for each id");
+  AddText(app, "--num-groups", "N", flags.num_groups, "The ids are from 0 to N - 1");
 
   app.add_option("--map", flags.map, "Reduce this in place of x")->type_name("EXPR");
   app.add_option("--where", flags.where, "Take only elements for which this holds")
@@ -102,6 +107,13 @@ void AddRequestFlags(CLI::App& app, RequestFlags& flags) {
   AddText(app, "--p", "NUMBER", flags.p, "The exponent of norm_p");
   AddText(app, "--eps", "NUMBER", flags.eps, "The tolerance of all_close");
   AddText(app, "--ties", "first|last", flags.ties, "Which index wins among equal values");
+  app.add_flag("--reproducible", flags.reproducible,
+               "Sum to the same bits on every device, in any order and any shards");
+  AddText(app, "--k", "N", flags.k, "How many elements topk and argtopk select");
+  app.add_flag("--smallest", flags.smallest, "Select the least elements, and not the greatest");
+  AddText(app, "--edges", "INPUT", flags.edges, "The rising edges of a histogram's bins");
+  AddText(app, "--bins", "N", flags.bins, "Or so many even bins, over --range");
+  AddText(app, "--range", "LOW,HIGH", flags.range, "The lowest and the highest edge");
 
   AddText(app, "--strategy", "NAME", flags.strategy,
           "CUDA: auto, thread, warp, block, column or split");
@@ -125,6 +137,8 @@ CLI::App* AddReduce(CLI::App& parent, ReduceFlags& flags) {
           "A state on the server to fold into; without X it is only read");
   app->add_flag("--reset", flags.reset, "Empty the running state once the results are taken");
 
+  AddText(*app, "--quantiles", "LIST", flags.quantiles,
+          "Give these approximate quantiles, such as 0.5,0.99, in place of a histogram's counts");
   AddText(*app, "-o,--output", "FILE", flags.output, "Save the results as .npy or .npz");
   app->add_flag("--report", flags.report, "Also print the device, strategy and stage times");
   app->add_flag("--json", flags.json, "Print the results and the report as JSON");
@@ -136,6 +150,10 @@ CLI::App* AddExplain(CLI::App& parent, ExplainFlags& flags) {
       "explain", "Show how a reduction would run; an input may be a type, as in 'f32[64,64]'");
   AddRequestFlags(*app, flags.request);
   app->get_option("X")->required();
+  // Hidden from the help, and kept so that the command can say why it refuses them.
+  for (const char* name : {"--segments", "--groups", "--num-groups"}) {
+    app->get_option(name)->group("");
+  }
   app->add_option("--arch", flags.arch, "cpu, or sm_90 and the like; default: the server's own")
       ->type_name("NAME");
   AddText(*app, "--listing", "KIND", flags.listing, "Print the kernel's source, ptx or assembly");

@@ -54,6 +54,12 @@ absl::StatusOr<std::vector<int64_t>> ParseAxes(const std::string& text) {
   return axes;
 }
 
+absl::StatusOr<std::vector<double>> ParseRange(const std::string& text) {
+  WF_ASSIGN_OR_RETURN(std::vector<double> range, ParseReals(text));
+  if (range.size() == 2) return range;
+  return Invalid(Quoted(text), " is not LOW,HIGH");
+}
+
 absl::StatusOr<std::map<std::string, Scalar>> ParseParams(const std::vector<std::string>& texts) {
   std::map<std::string, Scalar> params;
   for (const std::string& text : texts) {
@@ -93,25 +99,59 @@ absl::StatusOr<std::vector<Reduction>> ParseReductions(const RequestFlags& flags
 }
 
 // The options that only some operations take, in an otherwise empty reduction.
-absl::StatusOr<Reduction> ParseOptions(const RequestFlags& flags) {
-  Reduction options;
+absl::StatusOr<Reduction> ParseOptions(const RequestFlags& flags, std::vector<double> edges) {
+  Reduction options = {
+      .reproducible = flags.reproducible, .smallest = flags.smallest, .edges = std::move(edges)};
   WF_RETURN_IF_ERROR(ParseFlag("--initial", flags.initial, ParseScalar, options.initial));
   WF_RETURN_IF_ERROR(ParseFlag("--ddof", flags.ddof, ParseReal, options.ddof));
   WF_RETURN_IF_ERROR(ParseFlag("--p", flags.p, ParseReal, options.p));
   WF_RETURN_IF_ERROR(ParseFlag("--eps", flags.eps, ParseReal, options.eps));
   WF_RETURN_IF_ERROR(ParseFlag("--ties", flags.ties, ParseTies, options.ties));
+  WF_RETURN_IF_ERROR(ParseFlag("--k", flags.k, ParseExtent, options.k));
+  WF_RETURN_IF_ERROR(ParseFlag("--bins", flags.bins, ParseExtent, options.bins));
+  WF_RETURN_IF_ERROR(ParseFlag("--range", flags.range, ParseRange, options.range));
+  WF_RETURN_IF_ERROR(Refuse({{"--edges", flags.edges && (flags.bins || flags.range)}},
+                            "give it, or --bins and --range, and not both"));
+  WF_RETURN_IF_ERROR(Refuse({{"--bins", flags.bins && !flags.range}}, "it needs --range"));
+  WF_RETURN_IF_ERROR(Refuse({{"--range", flags.range && !flags.bins}}, "it needs --bins"));
   return options;
 }
 
-// Copies the option at `member`, if `options` has it, to each reduction that takes it.
-template <typename T>
-absl::Status Distribute(const std::string& name, std::optional<T> Reduction::* member,
-                        const Reduction& options, const ServerInfo& info,
+// One of those options. Its name is the same in the flags and in OperationInfo.
+struct Option {
+  template <typename T>
+  Option(const char* option_name, T Reduction::* member)
+      : name(option_name),
+        given([member](const Reduction& options) { return options.*member != T(); }),
+        copy([member](const Reduction& from, Reduction& to) { to.*member = from.*member; }) {}
+
+  std::string name;
+  std::function<bool(const Reduction&)> given;
+  std::function<void(const Reduction&, Reduction&)> copy;
+};
+
+std::vector<Option> GivenOptions(const Reduction& options) {
+  std::vector<Option> all = {{"initial", &Reduction::initial},
+                             {"ddof", &Reduction::ddof},
+                             {"p", &Reduction::p},
+                             {"eps", &Reduction::eps},
+                             {"ties", &Reduction::ties},
+                             {"reproducible", &Reduction::reproducible},
+                             {"k", &Reduction::k},
+                             {"smallest", &Reduction::smallest},
+                             {"edges", &Reduction::edges},
+                             {"bins", &Reduction::bins},
+                             {"range", &Reduction::range}};
+  std::erase_if(all, [&](const Option& option) { return !option.given(options); });
+  return all;
+}
+
+// Copies the option from `options` to each reduction that takes it.
+absl::Status Distribute(const Option& option, const Reduction& options, const ServerInfo& info,
                         std::vector<Reduction>& reductions) {
-  if (!(options.*member)) return absl::OkStatus();
   std::vector<std::string> takers;
   for (const OperationInfo& operation : info.operations) {
-    if (std::ranges::count(operation.options, name) > 0) takers.push_back(operation.name);
+    if (std::ranges::count(operation.options, option.name) > 0) takers.push_back(operation.name);
   }
   bool taken = false;
   for (Reduction& reduction : reductions) {
@@ -119,35 +159,35 @@ absl::Status Distribute(const std::string& name, std::optional<T> Reduction::* m
     const bool unknown = !reduction.fold && std::ranges::count(info.operations, reduction.op,
                                                                &OperationInfo::name) == 0;
     if (unknown || std::ranges::count(takers, reduction.op) > 0) {
-      reduction.*member = options.*member;
+      option.copy(options, reduction);
       taken = true;
     }
   }
   if (taken) return absl::OkStatus();
-  return Usage("--" + name, Invalid("none of the given operations takes it; it is for ",
-                                    absl::StrJoin(takers, ", ")));
+  return Usage("--" + option.name, Invalid("none of the given operations takes it; it is for ",
+                                           absl::StrJoin(takers, ", ")));
 }
 
 }  // namespace
 
 absl::StatusOr<ReduceSpec> BuildReduceSpec(
-    const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info) {
+    const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info,
+    std::vector<double> edges) {
   ReduceSpec spec{
       .keepdims = flags.keepdims,
       .tuning = {.threads_per_block = flags.threads_per_block, .split_blocks = flags.split_blocks}};
   WF_RETURN_IF_ERROR(ParseFlag("--axes", flags.axes, ParseAxes, spec.axes));
   WF_RETURN_IF_ERROR(ParseFlag("--order", flags.order, ParseOrder, spec.order));
   WF_RETURN_IF_ERROR(ParseFlag("--strategy", flags.strategy, ParseStrategy, spec.tuning.strategy));
-  WF_ASSIGN_OR_RETURN(const Reduction options, ParseOptions(flags));
+  WF_ASSIGN_OR_RETURN(const Reduction options, ParseOptions(flags, std::move(edges)));
   WF_ASSIGN_OR_RETURN(spec.reductions, ParseReductions(flags));
-  if (!options.initial && !options.ddof && !options.p && !options.eps && !options.ties) return spec;
+  const std::vector<Option> given = GivenOptions(options);
+  if (given.empty()) return spec;
 
   WF_ASSIGN_OR_RETURN(const ServerInfo info, get_info());
-  WF_RETURN_IF_ERROR(Distribute("initial", &Reduction::initial, options, info, spec.reductions));
-  WF_RETURN_IF_ERROR(Distribute("ddof", &Reduction::ddof, options, info, spec.reductions));
-  WF_RETURN_IF_ERROR(Distribute("p", &Reduction::p, options, info, spec.reductions));
-  WF_RETURN_IF_ERROR(Distribute("eps", &Reduction::eps, options, info, spec.reductions));
-  WF_RETURN_IF_ERROR(Distribute("ties", &Reduction::ties, options, info, spec.reductions));
+  for (const Option& option : given) {
+    WF_RETURN_IF_ERROR(Distribute(option, options, info, spec.reductions));
+  }
   return spec;
 }
 

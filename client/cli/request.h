@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/flags.h"
@@ -10,12 +11,13 @@
 
 namespace warpfold::cli {
 
-// Reads any fold files. The server refuses an option that an operation does not take, so --initial,
-// --ddof, --p, --eps and --ties each go only to the operations that list them, and must suit at
-// least one. `get_info` is called only if one of those flags is given, and only after every flag
-// has been parsed.
+// Reads any fold files. `edges` is what --edges holds. The server refuses an option that an
+// operation does not take, so --ddof, --k and the like each go only to the operations that list
+// them, and must suit at least one. `get_info` is called only if one of those flags is given, and
+// only after every flag has been parsed.
 absl::StatusOr<ReduceSpec> BuildReduceSpec(
-    const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info);
+    const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info,
+    std::vector<double> edges = {});
 
 absl::StatusOr<Listing> ParseListing(const FlagText& text);
 

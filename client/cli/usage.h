@@ -1,6 +1,7 @@
 // Telling a wrong command line from a call that failed: they have different exit statuses.
 #pragma once
 
+#include <initializer_list>
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "common/status.h"
@@ -24,6 +25,15 @@ absl::StatusOr<T> Usage(absl::string_view argument, absl::StatusOr<T> result) {
 
 inline bool IsUsage(const absl::Status& status) {
   return status.GetPayload(kUsagePayload).has_value();
+}
+
+// Blames the first of the flags that was given.
+inline absl::Status Refuse(std::initializer_list<std::pair<const char*, bool>> flags,
+                           const char* why) {
+  for (const auto& [flag, given] : flags) {
+    if (given) return Usage(flag, Invalid(why));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace warpfold::cli

@@ -9,6 +9,7 @@ add_library(
   internal/sizes.cc
   internal/transport.cc
   internal/upload.cc
+  quantiles.cc
   resident.cc
   shared_memory.cc)
 add_library(warpfold::client ALIAS warpfold_client)

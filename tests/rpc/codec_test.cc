@@ -87,7 +87,13 @@ TEST(Requests, EveryFieldSurvivesTheRoundTrip) {
                                  .ddof = 0,
                                  .p = 3,
                                  .eps = 0.25,
-                                 .ties = Ties::kLast},
+                                 .ties = Ties::kLast,
+                                 .reproducible = true,
+                                 .k = 0,
+                                 .smallest = true,
+                                 .edges = {-1.5, 2},
+                                 .bins = 0,
+                                 .range = {3, 4}},
                                 {.fold =
                                      FoldSpec{{{"s", DType::kI64, "0", "i", "a.s + b.s"}}, "s"}}},
                  .axes = std::vector<int64_t>{-1, 0},
@@ -107,7 +113,8 @@ TEST(Requests, EveryFieldSurvivesTheRoundTrip) {
          "params": {"k": {"value": 0.5}, "low": {"int_value": "-9223372036854775808"},
                     "high": {"uint_value": "18446744073709551615"}},
          "initial": {"int_value": 0}, "out_dtype": "DTYPE_F32",
-         "ddof": 0, "p": 3, "eps": 0.25, "ties": "TIES_LAST"},
+         "ddof": 0, "p": 3, "eps": 0.25, "ties": "TIES_LAST", "reproducible": true,
+         "k": 0, "smallest": true, "edges": [-1.5, 2], "bins": 0, "range": [3, 4]},
         {"fold": {"state": [{"name": "s", "type": "DTYPE_I64", "identity": "0", "map": "i",
                              "combine": "a.s + b.s"}], "finish": "s"}}],
       "axes": {"list": [-1, 0]}, "keepdims": true, "order": "ORDER_COLUMN_MAJOR",
@@ -135,7 +142,10 @@ TEST(Requests, EverySourceAndDestinationSurvivesTheRoundTrip) {
       .partial = true,
       .states = {View(state), StepResult{2, 1, Layout{{6}}}, StepResult{}},
       .shard = Shard{{1, 2}, {10, 20}},
-      .running = RunningState{"total", true, 0.0, 0}};
+      .running = RunningState{"total", true, 0.0, 0},
+      .segments = StepResult{3},
+      .groups = Streamed{DType::kI32, {5}},
+      .num_groups = 8};
   const std::string json = R"({
     "x": {"resident": {"name": "a", "view": {"shape": [2], "strides": [-1], "offset": 1}, "id": 7}},
     "y": {"dtype": "DTYPE_I8", "shape": [4], "strides": [2], "offset": 1,
@@ -152,7 +162,9 @@ TEST(Requests, EverySourceAndDestinationSurvivesTheRoundTrip) {
     "states": [{"dtype": "DTYPE_U8", "shape": [3], "data": "AQkC"},
                {"step": {"step": 2, "result": 1, "view": {"shape": [6]}}}, {"step": {}}],
     "shard": {"origin": [1, 2], "whole_shape": [10, 20]},
-    "running": {"name": "total", "reset": true, "ttl_seconds": 0, "if_version": 0}})";
+    "running": {"name": "total", "reset": true, "ttl_seconds": 0, "if_version": 0},
+    "segments": {"step": {"step": 3}},
+    "groups": {"dtype": "DTYPE_I32", "shape": [5], "streamed": {}}, "num_groups": 8})";
 
   const auto message = Encoded<v1::ReduceRequest>(request);
   EXPECT_TRUE(EqualsJson(message, json));
@@ -200,6 +212,12 @@ TEST(Requests, LongRepeatedFieldsAreRefusedByName) {
       IsInvalid(with(4097, [](auto& m) { m.mutable_spec()->add_reductions(); }), "reductions has"));
   EXPECT_TRUE(IsInvalid(with(33, [](auto& m) { m.mutable_shard()->add_origin(0); }),
                         "shard: origin has 33"));
+  const auto add_edge = [](auto& m) {
+    auto& reductions = *m.mutable_spec()->mutable_reductions();
+    (reductions.empty() ? *reductions.Add() : reductions[0]).add_edges(0);
+  };
+  EXPECT_OK(with(kMaxBins + 1, add_edge));
+  EXPECT_TRUE(IsInvalid(with(kMaxBins + 2, add_edge), "edges has 65538"));
 
   v1::BatchRequest batch;
   for (int k = 0; k < kMaxBatchSteps; ++k) batch.add_steps();

@@ -24,6 +24,7 @@ from warpfold._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from warpfold._quantiles import quantiles
 from warpfold._spec import Fold, Reduction
 from warpfold._step import Shard, Step
 
@@ -53,6 +54,7 @@ __all__ = [
     "UnavailableError",
     "Write",
     "aio",
+    "quantiles",
 ]
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Turns callers' values into arrays, and arrays into the API's bytes and back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,11 @@ def as_array(value: Any) -> NDArray[Any]:
     array = from_dlpack(value) if foreign else np.asarray(value)
     _dtypes.from_numpy(array.dtype)
     return array
+
+
+def as_keys(value: Any) -> NDArray[Any]:
+    """For offsets or ids, where NumPy would make an empty list float64."""
+    return np.empty(0, np.int64) if isinstance(value, Sequence) and not value else as_array(value)
 
 
 def without_repeats(array: NDArray[Any]) -> NDArray[Any]:

@@ -93,7 +93,8 @@ class Batch:
             start = len(message.steps)
             message.steps.extend(chain.requests)
             for request in message.steps[start:]:
-                for tensor in (request.x, request.y, request.z, *request.states):
+                keys = (request.segments, request.groups)
+                for tensor in (request.x, request.y, request.z, *request.states, *keys):
                     if tensor.HasField("step"):
                         tensor.step.step += start
         steps = [step for chain in chains for step in chain.steps]
@@ -148,6 +149,7 @@ class Batch:
         alone = copy.copy(step)
         alone._inputs = [resolve(operand) for operand in step._inputs]
         alone._states = [resolve(state) for state in step._states]
+        alone._keys = {field: resolve(keys) for field, keys in step._keys.items()}
         alone._destinations = list(step._destinations)
         wanted = [k for k in range(len(step._destinations)) if step[k] in needed]
         for k in wanted:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, SupportsFloat
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 from typing_extensions import NotRequired, TypedDict, Unpack
 
 from warpfold import _dtypes
@@ -42,6 +42,12 @@ class ReductionOptions(TypedDict, total=False):
     p: float
     eps: float
     ties: Literal["first", "last"]
+    reproducible: bool
+    k: int
+    smallest: bool
+    edges: ArrayLike
+    bins: int
+    range: ArrayLike
 
 
 class SpecOptions(ReductionOptions, total=False):
@@ -53,7 +59,8 @@ class SpecOptions(ReductionOptions, total=False):
     split_blocks: int
 
 
-_ONLY_FOR_SOME = ("initial", "ddof", "p", "eps", "ties")
+_BINNING = ("edges", "bins", "range")
+_ONLY_FOR_SOME = ("initial", "ddof", "p", "eps", "ties", "reproducible", "k", "smallest", *_BINNING)
 _ORDERS = {"C": pb.ORDER_ROW_MAJOR, "F": pb.ORDER_COLUMN_MAJOR}
 _TIES = {"first": pb.TIES_FIRST, "last": pb.TIES_LAST}
 _STRATEGIES = {name.removeprefix("STRATEGY_").lower(): n for name, n in pb.Strategy.items() if n}
@@ -87,7 +94,22 @@ def checked(options: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
     for name in ("map", "where"):
         if not isinstance(options.get(name), str | None):
             raise TypeError(f"{name} is an expression; to use an array, pass it as y and name that")
-    return {name: value for name, value in options.items() if value is not None}
+    if np.ndim(options.get("bins", 0)):
+        raise TypeError("bins is a number of even bins; give a list as edges")
+    return {
+        name: real_numbers(name, value) if name in ("edges", "range") else value
+        for name, value in options.items()
+        if value is not None
+    }
+
+
+def real_numbers(option: str, value: ArrayLike) -> list[float]:
+    array = np.asarray(value)
+    if array.ndim != 1 or not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise TypeError(
+            f"{option} is {array.dtype} of shape {array.shape}; it must be a list of real numbers"
+        )
+    return [float(number) for number in array]
 
 
 class Spec:
@@ -133,6 +155,10 @@ class Spec:
 
 
 def _encode_reduction(reduction: Reduction, shared: Mapping[str, Any]) -> pb.Reduction:
+    if "edges" in reduction.options:
+        shared = {**shared, "bins": None, "range": None}
+    if "bins" in reduction.options:
+        shared = {**shared, "edges": None}
     op, get = reduction.op, {**shared, **reduction.options}.get
     params = {**shared.get("params", {}), **reduction.options.get("params", {})}
     return pb.Reduction(
@@ -149,6 +175,12 @@ def _encode_reduction(reduction: Reduction, shared: Mapping[str, Any]) -> pb.Red
         p=get("p"),
         eps=get("eps"),
         ties=_choose("ties", get("ties"), _TIES),
+        reproducible=bool(get("reproducible")),
+        k=get("k"),
+        smallest=bool(get("smallest")),
+        edges=get("edges"),
+        bins=get("bins"),
+        range=get("range"),
     )
 
 

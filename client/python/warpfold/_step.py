@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Unpack
 
+from warpfold._arrays import as_keys
 from warpfold._destinations import (
     Destination,
     Discard,
@@ -37,7 +38,13 @@ class Shard:
     whole_shape: Sequence[int] = ()  # Not needed if, of the reduced axes, only the first is cut.
 
 
-class RequestOptions(SpecOptions, total=False):
+class GroupedOptions(SpecOptions, total=False):
+    segments: Any
+    groups: Any
+    num_groups: int
+
+
+class RequestOptions(GroupedOptions, total=False):
     states: Iterable[Any]
     shard: Shard | None
     running: str | Running | None
@@ -60,7 +67,8 @@ class StepResult:
 class Step:
     """One request of a batch, with the arguments of `Client.reduce`.
 
-    An earlier step can be an input or a state. If it has several results, `step[k]` picks one.
+    An earlier step can be an input, a state, or the segments or groups. If it has several results,
+    `step[k]` picks one.
     """
 
     def __init__(
@@ -84,13 +92,16 @@ class Step:
         if isinstance(states, bytes | Resident | Step):
             raise TypeError("states must be a list of states, even if there is only one")
         self._states = [_as_state(state) for state in states]
+        self._keys = {f: _as_keys(f, given[f]) for f in ("segments", "groups") if f in given}
+        self._num_groups: int | None = given.get("num_groups")
 
     def __getitem__(self, result: int) -> StepResult:
         return StepResult(self, range(len(self._destinations))[result])
 
     @property
     def _references(self) -> list[StepResult]:
-        return [one for one in (*self._inputs, *self._states) if isinstance(one, StepResult)]
+        operands = (*self._inputs, *self._states, *self._keys.values())
+        return [one for one in operands if isinstance(one, StepResult)]
 
     @property
     def _writes(self) -> list[Store | Update | Running]:
@@ -113,7 +124,9 @@ class Step:
         self, session: Session, server: pb.GetInfoResponse, positions: Mapping["Step", int]
     ) -> tuple[pb.ReduceRequest, dict[int, Source]]:
         """`positions` has the steps before this one in its message."""
-        request = pb.ReduceRequest(spec=self._spec.encode(server), partial=self._partial)
+        request = pb.ReduceRequest(
+            spec=self._spec.encode(server), partial=self._partial, num_groups=self._num_groups
+        )
         if any(self._destinations):
             request.destinations.extend(map(encode_destination, self._destinations))
         if self._running:
@@ -123,10 +136,14 @@ class Step:
             request.shard.whole_shape.extend(self._shard.whole_shape)
 
         packer = Packer(session, server.max_message_bytes - request.ByteSize())
-        for number, operand in enumerate((*self._inputs, *self._states)):
+        slots = [
+            *zip((request.x, request.y, request.z), self._inputs, strict=True),
+            *((request.states.add(), state) for state in self._states),
+            *((getattr(request, field), keys) for field, keys in self._keys.items()),
+        ]
+        for number, (tensor, operand) in enumerate(slots):
             if operand is None:
                 continue
-            tensor = getattr(request, "xyz"[number]) if number < 3 else request.states.add()
             if not isinstance(operand, StepResult):
                 tensor.CopyFrom(await packer.pack(number, operand))
             elif operand.step in positions:
@@ -184,6 +201,14 @@ def _as_state(value: Any) -> Operand | StepResult:
             f"a state is bytes, a resident tensor or a Step, not {type(value).__name__}"
         )
     return _as_input(value)
+
+
+def _as_keys(option: str, value: Any) -> Operand | StepResult:
+    if isinstance(value, Resident | Step | StepResult):
+        return _as_input(value)
+    if Rows.accepts(value):
+        raise TypeError(f"{option} cannot be a stream; give an array, which may be of any size")
+    return as_keys(value)
 
 
 def _destinations(store: bool | str, to: Target, count: int) -> list[Destination | None]:

@@ -6,10 +6,9 @@ travel through Dask and the servers keep nothing, so any task can run on any of 
 
 import functools
 import hmac
-import itertools
 import operator
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, overload
 
@@ -17,20 +16,21 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
-from numpy.lib.array_utils import normalize_axis_tuple
 from typing_extensions import Unpack
 
 from warpfold import _dtypes
+from warpfold._arrays import as_array, as_keys
 from warpfold._blocking import Client
 from warpfold._credentials import Credentials, File, Tls
 from warpfold._errors import UNANSWERED, UnavailableError
-from warpfold._spec import Op, Reduction, Spec, SpecOptions, checked
-from warpfold._step import Shard
+from warpfold._grid import Grid, Index, Piece
+from warpfold._spec import Op, Reduction, Spec, checked
+from warpfold._step import GroupedOptions
 
 __all__ = ["reduce"]
 
 _T = TypeVar("_T")
-_Index = tuple[int, ...]
+_ResultType = tuple[np.dtype[Any], Index]  # With the shape of any axis that the operation adds.
 
 _DISGUISE_KEY = os.urandom(32)
 
@@ -48,7 +48,7 @@ def reduce(
     token: str | None = None,
     token_file: File | None = None,
     tls: Tls | bool | None = None,
-    **options: Unpack[SpecOptions],
+    **options: Unpack[GroupedOptions],
 ) -> da.Array: ...
 @overload
 def reduce(
@@ -63,7 +63,7 @@ def reduce(
     token: str | None = None,
     token_file: File | None = None,
     tls: Tls | bool | None = None,
-    **options: Unpack[SpecOptions],
+    **options: Unpack[GroupedOptions],
 ) -> tuple[da.Array, ...]: ...
 def reduce(
     op: Op | Sequence[Op],
@@ -77,11 +77,12 @@ def reduce(
     token: str | None = None,
     token_file: File | None = None,
     tls: Tls | bool | None = None,
-    **options: Unpack[SpecOptions],
+    **options: Unpack[GroupedOptions],
 ) -> da.Array | tuple[da.Array, ...]:
     """Like `Client.reduce`, but gives lazy arrays. Computed together, they share one pass.
 
     No data moves yet, but one server is asked now to check the request and give its result types.
+    `groups` may be a Dask array. So may `segments`, but it is computed now.
 
     Args:
         servers: Addresses that this process and the workers can reach. Tasks are spread over them,
@@ -98,23 +99,47 @@ def reduce(
         raise ValueError(f"split_every must be at least 2, not {split_every}")
     if x is None or (y is None and z is not None):
         raise ValueError("the inputs must be x, or x and y, or x, y and z")
-    inputs = [da.asarray(one) for one in (x, y, z) if one is not None]
-    if any(np.isnan(one.shape).any() for one in inputs):
-        raise ValueError("the chunks' sizes are unknown; call compute_chunk_sizes() first")
-    inputs = da.broadcast_arrays(*inputs)
+    inputs = da.broadcast_arrays(*(_sized(one) for one in (x, y, z) if one is not None))
 
-    spec = Spec(op, checked(options, SpecOptions))
+    given = checked(options, GroupedOptions)
+    spec = Spec(op, given)
+    segments, groups, num_groups = map(given.get, ("segments", "groups", "num_groups"))
     credentials = Credentials.of(token, token_file, tls)
-    job = _Job(tuple(servers), credentials, timeout, spec.reductions, spec.options)
-    dtypes = job.result_types(inputs)
-    grid = _Grid(inputs[0].chunks, spec.options.get("axes"), bool(spec.options.get("keepdims")))
+    job = _Job(tuple(servers), credentials, timeout, spec.reductions, spec.options, num_groups)
+    types = job.result_types(inputs, given)
 
-    name = "warpfold-" + tokenize(job, split_every, *inputs)
-    graph = HighLevelGraph.from_collections(
-        name, _tasks(name, job, grid, inputs, split_every), inputs
-    )
-    results = tuple(_pick(graph, name, k, grid, dtype) for k, dtype in enumerate(dtypes))
+    grid = Grid(inputs[0].chunks, spec.options.get("axes"), bool(spec.options.get("keepdims")))
+    if segments is not None:
+        segments = as_keys(segments)
+        grid.segment(segments)
+    if groups is not None:
+        groups = _aligned_ids(groups, inputs[0], grid.reduced[0])
+        grid.group(given["num_groups"])
+
+    name = "warpfold-" + tokenize(job, split_every, segments, groups, *inputs)
+    tasks = _tasks(name, job, grid, inputs, groups, split_every)
+    arrays: Sequence[Any] = inputs if groups is None else [*inputs, groups]
+    graph = HighLevelGraph.from_collections(name, tasks, arrays)
+    results = tuple(_pick(graph, name, k, grid, *result) for k, result in enumerate(types))
     return results if spec.many else results[0]
+
+
+def _sized(value: Any) -> da.Array:
+    array: da.Array = da.asarray(value)
+    if np.isnan(array.shape).any():
+        raise ValueError("the chunks' sizes are unknown; call compute_chunk_sizes() first")
+    return array
+
+
+def _aligned_ids(groups: Any, x: da.Array, axis: int) -> da.Array:
+    ids = _sized(groups if isinstance(groups, da.Array) else as_keys(groups))
+    if ids.shape != (x.shape[axis],) or ids.dtype.kind not in "iu":
+        raise ValueError(
+            f"groups is {ids.dtype} of shape {ids.shape}; "
+            f"it must be an integer for each of the {x.shape[axis]} positions of axis {axis}"
+        )
+    aligned: da.Array = ids.rechunk((x.chunks[axis],))
+    return aligned
 
 
 def _client(address: str, credentials: Credentials) -> Client:
@@ -138,24 +163,52 @@ class _Job:
     timeout: float | None
     reductions: list[Reduction]
     options: dict[str, Any]
+    num_groups: int | None
 
     def __dask_tokenize__(self) -> str:
         # Tasks' names are on show, and a plain hash would let a reader test guesses at the token.
         token = self.credentials.token
         disguise = token and hmac.digest(_DISGUISE_KEY, token.encode(), "sha256")
         public = replace(self.credentials, token=None)
-        return tokenize(self.servers, public, disguise, self.timeout, self.reductions, self.options)
+        request = (self.reductions, self.options, self.num_groups)
+        return tokenize(self.servers, public, disguise, self.timeout, request)
 
-    def result_types(self, inputs: Sequence[da.Array]) -> list[np.dtype[Any]]:
+    def result_types(
+        self, inputs: Sequence[da.Array], given: Mapping[str, Any]
+    ) -> list[_ResultType]:
+        if given.keys() & {"segments", "groups", "num_groups"}:
+            return self._grouped_types(inputs, given)
         # Of the extents only 0 matters here, and the true ones may pass a limit for one request.
         samples = [np.empty([min(n, 1) for n in one.shape], one.dtype) for one in inputs]
+        options = {**self.options, "keepdims": True, "timeout": self.timeout}
         explained = self._on_any_server(
-            0, lambda c: c.explain(self.reductions, *samples, timeout=self.timeout, **self.options)
+            0, lambda c: c.explain(self.reductions, *samples, **options)
         )
-        return [_dtypes.to_numpy(result.type.dtype) for result in explained.results]
+        return [
+            (_dtypes.to_numpy(result.type.dtype), tuple(result.type.shape[inputs[0].ndim :]))
+            for result in explained.results
+        ]
 
-    def fold(self, turn: int, shard: Shard, partial: bool, *chunks: Any) -> Any:
-        return self._reduce(turn, *chunks, shard=shard, partial=partial)
+    def _grouped_types(
+        self, inputs: Sequence[da.Array], given: Mapping[str, Any]
+    ) -> list[_ResultType]:
+        """Explain knows nothing of segments and groups, so this runs the request on no elements."""
+        samples = [np.empty([0] * one.ndim, one.dtype) for one in inputs]
+        keys = {key: none for key, none in (("segments", [0]), ("groups", [])) if key in given}
+        count = self.num_groups and min(self.num_groups, 1)
+        results = self._reduce(0, *samples, **keys, num_groups=count)
+        return [(result.dtype, ()) for result in results]
+
+    def fold(self, turn: int, piece: Piece, partial: bool, groups: Any, *chunks: Any) -> Any:
+        return self._reduce(
+            turn,
+            *(as_array(chunk)[piece.part] for chunk in chunks),
+            shard=piece.shard,
+            partial=partial,
+            segments=piece.segments,
+            groups=groups,
+            num_groups=self.num_groups,
+        )
 
     def merge(self, turn: int, partial: bool, *states: bytes) -> Any:
         return self._reduce(turn, states=states, partial=partial)
@@ -175,70 +228,51 @@ class _Job:
         raise UnavailableError("no server could run the task:" + "".join(failures))
 
 
-class _Grid:
-    """Which chunks of the inputs go into which chunk of the results."""
-
-    def __init__(self, chunks: Sequence[_Index], axes: list[int] | None, keepdims: bool) -> None:
-        every = range(len(chunks))
-        self._chunks = chunks
-        self._starts = [(0, *itertools.accumulate(sizes)) for sizes in chunks]
-        self._reduced = normalize_axis_tuple(tuple(every if axes is None else axes), len(chunks))
-        self._result_axes = [axis for axis in every if keepdims or axis not in self._reduced]
-        self.result_chunks = tuple(
-            (1,) if axis in self._reduced else chunks[axis] for axis in self._result_axes
-        )
-
-    def results(self) -> list[_Index]:
-        return list(np.ndindex(*map(len, self.result_chunks)))
-
-    def inputs_of(self, result: _Index) -> list[_Index]:
-        """Leaves out the empty chunks along reduced axes, but keeps one if there are no others."""
-        kept = dict(zip(self._result_axes, result, strict=True))
-        choices = [
-            (np.flatnonzero(sizes).tolist() or [0]) if axis in self._reduced else [kept[axis]]
-            for axis, sizes in enumerate(self._chunks)
-        ]
-        return list(itertools.product(*choices))
-
-    def shard(self, index: _Index) -> Shard:
-        origin = [starts[k] for starts, k in zip(self._starts, index, strict=True)]
-        return Shard(origin, whole_shape=[starts[-1] for starts in self._starts])
-
-
 def _tasks(
-    name: str, job: _Job, grid: _Grid, inputs: Sequence[da.Array], split_every: int
+    name: str,
+    job: _Job,
+    grid: Grid,
+    inputs: Sequence[da.Array],
+    groups: da.Array | None,
+    split_every: int,
 ) -> dict[Any, Any]:
     """The task (name, *index) gives that chunk of every result, as a tuple."""
     tasks: dict[Any, Any] = {}
 
-    def add(stage: str, last: _Index | None, call: Callable[..., Any], keys: list[Any]) -> Any:
+    def add(stage: str, last: Index | None, call: Callable[..., Any], keys: list[Any]) -> Any:
         key = (f"{stage}-{name}", len(tasks)) if last is None else (name, *last)
         tasks[key] = (call, *keys)
         return key
 
     for result in grid.results():
-        indices = grid.inputs_of(result)
-        partial = len(indices) > 1
+        pieces = grid.pieces_of(result)
+        partial = len(pieces) > 1
         level = []
-        for index in indices:
-            fold = functools.partial(job.fold, len(tasks), grid.shard(index), partial)
-            chunks = [(one.name, *index) for one in inputs]
-            level.append(add("fold", None if partial else result, fold, chunks))
+        for piece in pieces:
+            fold = functools.partial(job.fold, len(tasks), piece, partial)
+            ids = None if groups is None else (groups.name, piece.index[grid.reduced[0]])
+            chunks = [(one.name, *piece.index) for one in inputs]
+            level.append(add("fold", None if partial else result, fold, [ids, *chunks]))
         while partial:
             partial = len(level) > split_every
-            groups = [level[k : k + split_every] for k in range(0, len(level), split_every)]
+            runs = [level[k : k + split_every] for k in range(0, len(level), split_every)]
             level = []
-            for states in groups:
+            for states in runs:
                 merge = functools.partial(job.merge, len(tasks), partial)
                 level.append(add("merge", None if partial else result, merge, states))
     return tasks
 
 
-def _pick(graph: HighLevelGraph, name: str, k: int, grid: _Grid, dtype: np.dtype[Any]) -> da.Array:
-    """Result `k` as an array of its own."""
+def _pick(
+    graph: HighLevelGraph, name: str, k: int, grid: Grid, dtype: np.dtype[Any], added: Index
+) -> da.Array:
+    """Result `k` as an array of its own. An axis that its operation adds is one chunk."""
     picked = f"result-{k}-{name}"
-    pick = operator.itemgetter(k)
-    layer: dict[Any, Any] = {(picked, *index): (pick, (name, *index)) for index in grid.results()}
+    pick, first = operator.itemgetter(k), [0] * len(added)
+    layer: dict[Any, Any] = {
+        (picked, *index, *first): (pick, (name, *index)) for index in grid.results()
+    }
     layers = {**graph.layers, picked: layer}
     dependencies = {**graph.dependencies, picked: {name}}
-    return da.Array(HighLevelGraph(layers, dependencies), picked, grid.result_chunks, dtype)
+    chunks = (*grid.result_chunks, *((extent,) for extent in added))
+    return da.Array(HighLevelGraph(layers, dependencies), picked, chunks, dtype)

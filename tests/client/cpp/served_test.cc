@@ -4,12 +4,14 @@
 #include <atomic>
 #include <cstring>
 #include <filesystem>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <stdexcept>
 #include <thread>
 
 #include "client/cpp/client.h"
+#include "client/cpp/quantiles.h"
 #include "client/cpp/shared_memory.h"
 #include "tests/e2e/server_process.h"
 #include "tests/support/status.h"
@@ -264,6 +266,115 @@ TEST_P(Served, OnlyLinkedStepsMustFitAMessage) {
   EXPECT_THAT(Values(replies[3]), ElementsAre(total));
 }
 
+// The ways in which an operand can reach the server.
+enum class Way { kView, kResident, kSource, kStep };
+
+// Runs `request` with `tensor` in the place that `put` gives it. A step must fit a message, so it
+// copies a resident tensor.
+template <typename Put>
+absl::StatusOr<Reply> ReduceBy(Way way, const Client& client, ReduceRequest request,
+                               const Numbers& tensor, Put put) {
+  if (way == Way::kView || way == Way::kSource) {
+    const bool source = way == Way::kSource;
+    put(request, source ? Operand(Streamed{DType::kI64, {std::ssize(tensor)}}) : View(tensor));
+    return client.ReduceFrom(request, std::vector<Source>(source ? 1 : 0, Reading(tensor)));
+  }
+  WF_ASSIGN_OR_RETURN(const TensorInfo resident, client.Put(View(tensor)));
+  put(request, way == Way::kStep ? Operand(StepResult{1}) : View(resident));
+  if (way == Way::kResident) return client.Reduce(request);
+
+  // The first step goes by itself, so the others are numbered anew.
+  const Numbers large = Iota(kRows * kColumns);
+  std::vector steps = {Request("sum", {View(large)}),
+                       Request("sum", {View(resident)}, Axes::None()), request};
+  steps[1].destinations = {{Destination::kDiscard}};
+  WF_ASSIGN_OR_RETURN(BatchReply replies, client.Batch(steps));
+  return std::move(replies.back());
+}
+
+TEST_P(Served, SegmentsAndGroupsComeFromAnywhere) {
+  const TensorInfo x = client.Put(View(numbers)).value();
+  for (const int64_t length : {int64_t{12}, kRows * kColumns}) {
+    // Each segment but the last has one element, and there are three groups.
+    Numbers offsets = Iota(length - 1);
+    Numbers segment_sums = Iota(length - 2);
+    offsets.back() = length;
+    segment_sums.back() = 3 * length - 6;
+    Numbers ids(length);
+    Numbers group_sums(3);
+    for (int64_t k = 0; k < length; ++k) group_sums[ids[k] = k * k % 3] += k;
+
+    const ReduceRequest sum = Request("sum", {View(x, {length}, {1})});
+    const auto as_segments = [](ReduceRequest& request, Operand keys) {
+      request.segments = std::move(keys);
+    };
+    const auto as_groups = [](ReduceRequest& request, Operand keys) {
+      request.groups = std::move(keys);
+      request.num_groups = 3;
+    };
+    for (const Way way : {Way::kView, Way::kResident, Way::kSource, Way::kStep}) {
+      SCOPED_TRACE(absl::StrCat("length ", length, ", way ", static_cast<int>(way)));
+      EXPECT_EQ(Values(ReduceBy(way, client, sum, ids, as_groups)), group_sums);
+      const absl::StatusOr<Reply> segmented = ReduceBy(way, client, sum, offsets, as_segments);
+      if (way == Way::kStep && 8 * length > GetParam()) {
+        EXPECT_EQ(segmented.status().code(), StatusCode::kResourceExhausted);
+      } else {
+        EXPECT_EQ(Values(segmented), segment_sums);
+      }
+    }
+  }
+}
+
+TEST_P(Served, StreamedKeysFollowStreamedInputsAndStates) {
+  ReduceRequest request = Request("sum", {View(numbers)});
+  request.groups = View(numbers);
+  request.num_groups = std::ssize(numbers);
+  request.partial = true;
+  ASSERT_OK_AND_ASSIGN(const Reply first, client.Reduce(request));
+  request.partial = false;
+  request.states = {first.results.at(0).tensor.view()};
+  Numbers doubled = numbers;
+  for (int64_t& number : doubled) number *= 2;
+  EXPECT_EQ(Values(client.Reduce(request)), doubled);
+
+  --request.num_groups;
+  request.states.clear();
+  EXPECT_TRUE(IsInvalid(client.Reduce(request), "groups: id 420699 is 420699"));
+}
+
+TEST_P(Served, SelectionsAndHistogramsTakeInputsFromAnywhere) {
+  const ReduceRequest request = {
+      .spec = {.reductions = {{.op = "topk", .k = 2},
+                              {.op = "argtopk", .k = 3, .smallest = true},
+                              {.op = "histogram", .edges = {1, 3, 5}}}}};
+  const auto as_x = [](ReduceRequest& call, Operand x) { call.inputs = {std::move(x)}; };
+  for (const int64_t n : {int64_t{12}, kRows * kColumns}) {
+    const Numbers falling(numbers.rend() - n, numbers.rend());
+    for (const Way way : {Way::kView, Way::kResident, Way::kSource, Way::kStep}) {
+      const absl::StatusOr<Reply> reply = ReduceBy(way, client, request, falling, as_x);
+      EXPECT_THAT(Values(reply, 0), ElementsAre(n - 1, n - 2));
+      EXPECT_THAT(Values(reply, 1), ElementsAre(n - 1, n - 2, n - 3));
+      EXPECT_THAT(Values(reply, 2), ElementsAre(2, 3, 1, n - 6, 0));
+    }
+  }
+}
+
+TEST_P(Served, QuantilesAreWithinABinOfTheExactOnes) {
+  constexpr int64_t kWidth = 421;  // Of a bin. The counts are too large for one message.
+  const Reduction histogram = {.op = "histogram", .bins = 1000, .range = {0, 1000 * kWidth}};
+  ASSERT_OK_AND_ASSIGN(const Reply reply, client.Reduce(matrix, {.reductions = {histogram},
+                                                                 .axes = {{1}},
+                                                                 .order = Order::kColumnMajor}));
+  ASSERT_OK_AND_ASSIGN(const Tensor quantiles,
+                       Quantiles(reply.results.at(0).tensor, histogram, {0, 0.5, 1}));
+  ASSERT_THAT(quantiles.layout.shape, ElementsAre(kRows, 3));
+  const std::vector<double> estimates = ToVector<double>(quantiles).value();
+  for (int64_t k = 0; k < kRows * 3; ++k) {
+    const int64_t exact = k / 3 * kColumns + k % 3 * (kColumns / 2);
+    ASSERT_NEAR(estimates[k], static_cast<double>(exact), kWidth);
+  }
+}
+
 TEST_P(Served, SharedMemoryIsReadInPlaceAndLeavesNothing) {
   SharedView view;
   {
@@ -306,6 +417,36 @@ TEST_P(Served, AClientMayGoInTheMiddleOfAnUpload) {
   started.wait(false);
   brief.reset();
   EXPECT_EQ(endless.get().status().code(), StatusCode::kCancelled);
+}
+
+absl::StatusOr<Tensor> QuantilesOf(const Numbers& counts, const Reduction& histogram,
+                                   const std::vector<double>& shares = {0, 0.25, 0.5, 0.75, 1}) {
+  const std::string bytes(reinterpret_cast<const char*>(counts.data()), 8 * counts.size());
+  return Quantiles({DType::kI64, {{std::ssize(counts)}}, bytes}, histogram, shares);
+}
+
+TEST(Quantiles, AreLinearWithinABinAndInfiniteOutside) {
+  constexpr double kInf = std::numeric_limits<double>::infinity();
+  const auto of = [](const Numbers& counts, const Reduction& histogram) {
+    return ToVector<double>(QuantilesOf(counts, histogram).value()).value();
+  };
+  EXPECT_THAT(of({2, 0, 2, 0, 0, 9}, {.edges = {0, 1, 2, 6}}), ElementsAre(0, 0.5, 1, 4, 6));
+  EXPECT_THAT(of({0, 4, 0, 0, 0, 0}, {.bins = 3, .range = {-4, 8}}), ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_THAT(of({1, 0, 0, 0}, {.bins = 1, .range = {3, 3}}), ElementsAre(2.5, 2.75, 3, 3.25, 3.5));
+  EXPECT_THAT(of({2, 1, 1, 0}, {.edges = {0, 1}}), ElementsAre(-kInf, -kInf, 0.5, 1, kInf));
+  EXPECT_THAT(of({1, 2, 1, 0, 0, 0}, {.edges = {-kInf, 0, 1, kInf}}),
+              ElementsAre(-kInf, -kInf, 0.5, 1, kInf));
+  EXPECT_THAT(of({4, 0, 0, 0}, {.edges = {-kInf, kInf}}), testing::Each(testing::IsNan()));
+  EXPECT_THAT(of({0, 0, 0, 9}, {.edges = {0, 1}}), testing::Each(testing::IsNan()));
+}
+
+TEST(Quantiles, NameEachMistake) {
+  EXPECT_TRUE(IsInvalid(QuantilesOf({1, 0, 0, 0}, {.edges = {0, 1}}, {50}), "a share is 50"));
+  EXPECT_TRUE(IsInvalid(QuantilesOf({1, 0, 0, 0}, {.edges = {1, 0}}), "rising edges"));
+  EXPECT_TRUE(IsInvalid(QuantilesOf({1, 0, 0, 0}, {.bins = 1}), "rising edges"));
+  EXPECT_TRUE(IsInvalid(QuantilesOf({1, 0, 0, 0}, {.bins = 1, .range = {1, 0}}), "rising range"));
+  EXPECT_TRUE(IsInvalid(QuantilesOf({1}, {.edges = {0, 1}}), "gives 4"));
+  EXPECT_TRUE(IsInvalid(QuantilesOf({-1, 0, 0, 0}, {.edges = {0, 1}}), "a count is -1"));
 }
 
 }  // namespace

@@ -1,11 +1,18 @@
 """Every built-in operation in NumPy, over the last axis of f64 or c128 arrays."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 # What `expected` assumes, for the operations that take them.
-OPTIONS = {"norm_p": {"p": 3}, "all_close": {"eps": 0.5}}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "norm_p": {"p": 3},
+    "all_close": {"eps": 0.5},
+    "topk": {"k": 7},
+    "argtopk": {"k": 7},
+    "histogram": {"bins": 4, "range": (-1, 3)},
+}
 
 GEOMETRIC_MEAN = {
     "state": [
@@ -21,6 +28,21 @@ def _entropy(x):
 
 def _cosine(x, y):
     return (x * y).sum(-1) / np.sqrt((x * x).sum(-1) * (y * y).sum(-1))
+
+
+def ranking(x, k, smallest=False):
+    """NaN is above every number, and ties go to the lowest index."""
+    if smallest:
+        return np.argsort(x, kind="stable")[..., :k]
+    return np.lexsort((-x, ~np.isnan(x)))[..., :k]
+
+
+def histogram(x, bins, range=None):
+    def counts(row):
+        inside, edges = np.histogram(row, bins, range)
+        return [*inside, (row < edges[0]).sum(), (row > edges[-1]).sum(), np.isnan(row).sum()]
+
+    return np.apply_along_axis(counts, -1, x)
 
 
 _OF_ONE = {
@@ -45,6 +67,9 @@ _OF_ONE = {
     "argmax_abs": lambda x: abs(x).argmax(-1),
     "first_index": lambda x: np.where(x.any(-1), (x != 0).argmax(-1), -1),
     "last_index": lambda x: np.where(x != 0, np.arange(x.shape[-1]), -1).max(-1),
+    "topk": lambda x: np.take_along_axis(x, ranking(x, 7), -1),
+    "argtopk": partial(ranking, k=7),
+    "histogram": partial(histogram, bins=4, range=(-1, 3)),
 }
 _OF_TWO = {
     "dot": lambda x, y: (x * y).sum(-1),

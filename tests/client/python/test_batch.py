@@ -43,6 +43,14 @@ def test_steps_use_earlier_results_in_one_round_trip(client, rng, calls):
     assert client.batch([]) == []
 
 
+def test_the_nearest_rows_take_one_round_trip(client, rng, calls):
+    matrix, query = rng.normal(size=(500, 8)), rng.normal(size=8)
+    distances = Step("euclidean", client.put(matrix), query, axes=1, to=Discard())
+    _, rows = client.batch([distances, Step("argtopk", distances, k=10, smallest=True)])
+    assert calls == ["Batch"]
+    assert_array_equal(rows, np.linalg.norm(matrix - query, axis=1).argsort()[:10])
+
+
 def test_states_pass_between_steps(client):
     halves = [Step("mean", half, partial=True) for half in ([1, 2], [6])]
     first, _, mean = client.batch([*halves, Step("mean", states=halves)])

@@ -1,6 +1,8 @@
 """warpfold.dask, on two worker processes and two servers."""
 
 import contextlib
+import itertools
+import math
 import signal
 
 import dask
@@ -14,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import warpfold
 from cluster import two_workers
 from harness import Relay
-from reference import GEOMETRIC_MEAN
+from reference import GEOMETRIC_MEAN, histogram, ranking
 
 X = np.random.default_rng(1).normal(size=(7, 5, 6))
 CHUNKS = ((3, 0, 4), (0, 2, 3), (5, 1))
@@ -84,6 +86,66 @@ def test_options_apply_once_to_the_whole(cluster, servers):
     check(cluster, [*lazy, other], expected)
 
 
+@pytest.mark.parametrize(("axes", "keepdims"), [((0, 1, 2), False), ((2, 0), True), ((1,), False)])
+def test_selections_and_histograms_gain_an_axis(cluster, servers, axes, keepdims):
+    x, binning = X.round(1), {"bins": 5, "range": (-1, 1)}
+    options = {"axes": axes, "keepdims": keepdims, "servers": servers, "split_every": 3}
+    ops = ["topk", "argtopk", "histogram", "max"]
+    lazy = warpfold.dask.reduce(ops, da.from_array(x, CHUNKS), k=4, **binning, **options)
+
+    high = x.max(axes, keepdims=keepdims)
+    rows = np.moveaxis(x, sorted(axes), range(-len(axes), 0)).reshape(*high.shape, -1)
+    best = ranking(rows, 4)
+    check(
+        cluster, lazy, [np.take_along_axis(rows, best, -1), best, histogram(rows, **binning), high]
+    )
+
+
+def per_group(members):
+    """The sum and argmax over each list of positions of axis 1."""
+    sums = [X[:, k].sum(1) for k in members]
+    best = [k[X[:, k].argmax(1)] if len(k) else np.full((7, 6), -1) for k in members]
+    return [
+        np.reshape(r, (-1, 7, 6)).swapaxes(0, 1).astype(t) for r, t in ((sums, float), (best, int))
+    ]
+
+
+@pytest.mark.parametrize("offsets", [[0, 1, 2, 2, 3, 5, 5], [1, 1, 4], [0, 5], [3, 4], [5, 5], [2]])
+def test_segments_within_and_across_chunks(cluster, servers, offsets):
+    x = da.from_array(X, (7, (0, 2, 1, 0, 2), (5, 1)))
+    lazy = warpfold.dask.reduce(["sum", "argmax"], x, axes=1, segments=offsets, servers=servers)
+    check(cluster, lazy, per_group([np.arange(*ends) for ends in itertools.pairwise(offsets)]))
+
+
+def test_groups_may_be_a_dask_array_with_other_chunks(cluster, servers):
+    x, lazy, expected = da.from_array(X, CHUNKS), [], []
+    for ids in ([3, 0, 3, 3, 1], da.from_array(np.array([2, 2, 0, 2, 0], np.uint8), 3)):
+        options = {"axes": -2, "groups": ids, "num_groups": 4, "servers": servers}
+        lazy += warpfold.dask.reduce(["sum", "argmax"], x, **options)
+        expected += per_group([np.flatnonzero(np.asarray(ids) == k) for k in range(4)])
+    lazy.append(warpfold.dask.reduce("max", x[0, 0, :0], groups=[], num_groups=1, servers=servers))
+    check(cluster, lazy, [*expected, np.array([-np.inf])])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_reproducible_sum_has_the_same_bits_for_any_chunks(cluster, servers, rng, dtype):
+    large = rng.normal(size=600) * 10 ** rng.uniform(0, 30, 600)
+    x = rng.permutation([*large, *-large, *rng.normal(size=600)]).astype(dtype).reshape(30, 60)
+    arrays = [*(da.from_array(x, chunks) for chunks in (-1, (7, 60), (30, 11), (13, 25))), x.T]
+
+    def sums(**options):
+        lazy = [
+            warpfold.dask.reduce("sum", a, servers=servers, split_every=3, **options)
+            for a in arrays
+        ]
+        return {total.tobytes() for total in dask.compute(*lazy, scheduler=cluster)}
+
+    assert len(sums()) > 1, "the data is too easy"
+    (bits,) = sums(reproducible=True)
+    bound = {np.float32: 1e-10, np.float64: 1e-13}[dtype] * abs(x).sum()
+    assert abs(np.frombuffer(bits, dtype)[0] - math.fsum(x.ravel())) <= bound
+
+
 def test_empty_arrays_and_scalars(cluster, servers):
     empty = da.zeros((0, 4), chunks=((0, 0), 2))
     lazy = [
@@ -117,6 +179,14 @@ def test_mistakes_are_raised_before_anything_is_computed(servers):
         ("sum", x[x > 0], {}, "compute_chunk_sizes"),
         ("sum", x, {"servers": servers[0]}, "list"),
         ("sum", x, {"split_every": 1}, "at least 2"),
+        ("topk", x, {}, "needs k"),
+        ("topk", x, {"k": 1, "axes": 0, "segments": [0, 7]}, "does not take segments"),
+        ("sum", x, {"segments": [0, 7]}, "one reduced axis"),
+        ("sum", x, {"axes": 0, "segments": [0, 8]}, "has 7 positions"),
+        ("sum", x, {"axes": 0, "segments": np.array([3, 2], np.uint8)}, "must not fall"),
+        ("sum", x, {"axes": 0, "segments": [0.0, 7.0]}, "integers"),
+        ("sum", x, {"axes": 0, "groups": [0] * 7}, "num_groups"),
+        ("sum", x, {"axes": 0, "groups": [0] * 6, "num_groups": 1}, "the 7 positions"),
         ("sum", x, {"store": True}, "no option 'store'"),
     ]:
         with pytest.raises((TypeError, ValueError), match=words):

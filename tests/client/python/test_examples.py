@@ -71,13 +71,40 @@ def test_cosine_scores(server, client, tmp_path, rng):
     np.save(tmp_path / "queries.npy", queries)
     wide = matrix.astype(float)
     cosines = queries @ wide.T / np.outer(*(np.linalg.norm(a, axis=1) for a in (queries, wide)))
-    expected = [[q, row, cosines[q, row]] for q in (0, 1) for row in np.argsort(-cosines[q])[:5]]
+    expected = [[q, row, cosines[q, row]] for q in (0, 1) for row in np.argsort(-cosines[q])[:10]]
 
     done = run(server, "cosine_scores.py", path, "words", "--queries", tmp_path / "queries.npy")
     assert_allclose(table(done, 3), expected, atol=1e-6)
     done = run(server, "cosine_scores.py", path, "words", "--rows", "17", "--top", "1")
     assert table(done, 3).tolist() == [[0, 17, 1]]
     assert client.list() == []
+
+    # A row of zeros has no score, so fewer rows have one than are asked for.
+    write_checkpoint(path, {"few": np.array([[0, 0], [-3, 4], [1, 0]], np.float32)})
+    done = run(server, "cosine_scores.py", path, "few", "--rows", "2")
+    assert table(done, 3).tolist() == [[0, 2, 1], [0, 1, -0.6]]
+
+
+def test_feature_drift(tight_server, tight, tmp_path, rng):
+    batches = rng.normal(size=(3, 2000, 2))
+    batches[2, :, 1] += 1
+    batches[:, ::9, 0] = np.nan
+    paths = [tmp_path / f"{number}.npy" for number in range(3)]
+    for path, batch in zip(paths, batches, strict=True):
+        np.save(path, batch)
+    flags = ["--range", "-2", "2", "--bins", "40"]
+    first = table(run(tight_server, "feature_drift.py", *paths[:2], *flags), 5)
+    assert np.isnan(first[:2, [2, 4]]).all()
+    assert (first[2:, 2] < 0.06).all()
+
+    # A later run goes on from the state on the server.
+    last = table(run(tight_server, "feature_drift.py", paths[2], *flags), 5)
+    for feature, (_, _, drift, *medians) in enumerate(last):
+        samples = [x[~np.isnan(x)] for x in (batches[2, :, feature], batches[:2, :, feature])]
+        now, before = ((x[:, None] < np.linspace(-2, 2, 41)).mean(0) for x in samples)
+        assert_allclose(drift, abs(now - before).max(), atol=1e-4)
+        assert_allclose(medians, [np.median(x) for x in samples], atol=0.1)
+    assert [tensor.name for tensor in tight.list()] == ["drift"]
 
 
 def test_column_statistics(server, tmp_path, rng):

@@ -9,13 +9,14 @@ import base64
 import json
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import warpfold
-from reference import OPTIONS, expected
+from reference import OPTIONS, expected, ranking
 from warpfold import _dtypes
 
 FILE = Path(__file__).with_name("states_v1.json")
@@ -28,6 +29,14 @@ FOLD = {
     ],
     "finish": "s / n + k",
 }
+VARIANTS: dict[str, dict[str, Any]] = {
+    "?": {"where": "x != y"},  # A filter gives the state a count of its own.
+    "!": {"reproducible": True},
+    "<": {"smallest": True},
+    "/": {},  # Grouped by IDS, as all of its request then is.
+}
+MARKS = "".join(VARIANTS)
+IDS = [1, 0, 0, 1, 0]
 
 
 def inputs(quarters, type_name):
@@ -50,23 +59,37 @@ def draw(seed):
 
 
 def reductions(names):
-    """A name that ends in "?" has a filter, which gives its state a count of its own."""
+    """A name may end in a mark, for a variant with a state of another form."""
     return [
         warpfold.Reduction(
-            FOLD if name == "fold" else name.rstrip("?"),
-            where="x != y" if name.endswith("?") else None,
-            **OPTIONS.get(name, {}),
+            FOLD if name.startswith("fold") else name.rstrip(MARKS),
+            **OPTIONS.get(name.rstrip(MARKS), {}),
+            **VARIANTS.get(name[-1], {}),
         )
         for name in names
     ]
 
 
-def reference(name, x, y):
-    if name == "fold":
-        return (x * np.arange(x.shape[1])).mean(1) + (x > y).sum(1)
-    if name.endswith("?"):
-        return [expected(name[:-1], a[a != b], b[a != b]) for a, b in zip(x, y, strict=True)]
-    return expected(name, x, y)
+def partial_state(client, names, x, y, **options):
+    if names[0].endswith("/"):
+        options |= {"groups": IDS, "num_groups": 2}
+    return client.reduce(reductions(names), x, y, axes=1, partial=True, **options)
+
+
+def reference(name, x, y, i):
+    """`i` has the index of each column."""
+    op, mark = name.rstrip(MARKS), name[-1]
+    if mark == "/":
+        members = [np.tile(IDS, 2) == group for group in (0, 1)]
+        return np.transpose([reference(op, x[:, m], y[:, m], i[m]) for m in members])
+    if mark == "?":
+        return [expected(op, a[a != b], b[a != b]) for a, b in zip(x, y, strict=True)]
+    if mark == "<":
+        rows = ranking(x, **OPTIONS[op], smallest=True)
+        return rows if op == "argtopk" else np.take_along_axis(x, rows, 1)
+    if op == "fold":
+        return (x * i).mean(1) + (x > y).sum(1)
+    return i[x.argmax(1)] if op == "argmax" else expected(op, x, y)
 
 
 def fingerprint(client, names, type_name):
@@ -76,14 +99,19 @@ def fingerprint(client, names, type_name):
     """
     x, y = inputs(np.zeros((2, 2, 5)), type_name)
     x[:], y[:] = 1, 3
-    return zlib.crc32(client.reduce(reductions(names), x, y, axes=1, partial=True))
+    return zlib.crc32(partial_state(client, names, x, y))
 
 
 def missing(client, type_name):
-    """The operations that take this type and have no stored state."""
+    """The operations that take this type, and their variants, that have no stored state."""
     code = _dtypes.from_name(type_name)
-    names = [op.name for op in client.info().operations if code in op.dtypes]
-    names += [] if type_name.startswith("c") else ["fold", "mean?", "var?"]
+    ops = [op for op in client.info().operations if code in op.dtypes]
+    names = [op.name for op in ops]
+    names += [op.name + "!" for op in ops if "reproducible" in op.options]
+    names += [op.name + "<" for op in ops if "smallest" in op.options]
+    names += ["sum/", "mean/"]
+    if not type_name.startswith("c"):
+        names += ["fold", "mean?", "var?", "var/", "argmax/", "fold/"]
     have = {op for one in STORED["states"] if one["type"] == type_name for op in one["ops"].split()}
     return [name for name in names if name not in have]
 
@@ -99,7 +127,7 @@ def test_a_stored_state_merges_with_a_fresh_one(client, stored):
 
     old, new = inputs(STORED["quarters"], stored["type"]), inputs(draw(2), stored["type"])
     shard = warpfold.Shard((0, old.shape[2]))
-    fresh = client.reduce(reductions(names), *new, axes=1, shard=shard, partial=True)
+    fresh = partial_state(client, names, *new, shard=shard)
     results = client.reduce(reductions(names), states=[base64.b64decode(stored["state"]), fresh])
 
     wide = np.complex128 if stored["type"].startswith("c") else np.float64
@@ -109,9 +137,8 @@ def test_a_stored_state_merges_with_a_fresh_one(client, stored):
         tolerance = {2: 2**-10, 4: 2**-23}.get(result.real.itemsize, 1e-12)
         tolerance = 2**-7 if result.dtype.name == "bfloat16" else tolerance
         absolute = 1e-5 if name == "logsumexp" and tolerance > 1e-12 else 1e-12
-        assert_allclose(
-            result.astype(wide), reference(name, x, y), tolerance, absolute, err_msg=name
-        )
+        wanted = reference(name, x, y, np.arange(x.shape[1]))
+        assert_allclose(result.astype(wide), wanted, tolerance, absolute, err_msg=name)
 
 
 def add_missing_states():
@@ -119,9 +146,9 @@ def add_missing_states():
     with warpfold.Client() as client:
         for type_name in TYPES:
             names, (x, y) = missing(client, type_name), inputs(STORED["quarters"], type_name)
-            for start in range(0, len(names), 14):
-                fused = names[start : start + 14]
-                state = client.reduce(reductions(fused), x, y, axes=1, partial=True)
+            kinds = [[n for n in names if n.endswith("/") == grouped] for grouped in (False, True)]
+            for fused in (kind[k : k + 14] for kind in kinds for k in range(0, len(kind), 14)):
+                state = partial_state(client, fused, x, y)
                 entry = {"type": type_name, "ops": " ".join(fused)}
                 entry["fingerprint"] = fingerprint(client, fused, type_name)
                 STORED["states"].append(entry | {"state": base64.b64encode(state).decode()})

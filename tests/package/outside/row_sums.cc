@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "client/cpp/client.h"
-#include "client/cpp/shared_memory.h"  // With client.h, this takes in every public header.
+#include "client/cpp/quantiles.h"
+#include "client/cpp/shared_memory.h"  // These three take in every public header.
 
 namespace {
 
