@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,20 @@ enum class Target {
   kStatistic,   // 60%: var, argmax and the fused statistics.
 };
 
+// How a vector is cut into parts, each with a result of its own.
+struct Cut {
+  enum Form { kSegments, kGroups };
+  enum Lengths {
+    kShort,   // From 1 to 5.
+    kLong,    // Five parts, of 10% to 30% of the whole.
+    kSkewed,  // Inversely as their rank, as in Zipf's law, with a mean of 32.
+  };
+
+  Form form = kSegments;
+  Lengths lengths = kShort;
+  int64_t parts = 0;
+};
+
 struct Case {
   std::string name;                // As in "sum/rows".
   std::vector<TensorType> inputs;  // Each is a view of a buffer of its own, from element 0.
@@ -30,6 +45,7 @@ struct Case {
   Target target = Target::kNone;
   bool headline = false;          // One of the 17 cases that the others add to.
   std::vector<Reduction> rivals;  // Built-ins: the slowest of them alone is a further yardstick.
+  std::optional<Cut> cut;  // With one, the second input is not y, but the offsets or the ids.
 };
 
 // The cases, with inputs of about `bytes` each case. Above kCpuBytes the first extents grow, by a

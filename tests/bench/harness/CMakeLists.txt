@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(TBB REQUIRED)
 
-add_library(warpfold_answer_key STATIC answer_key.cc data.cc)
+add_library(warpfold_answer_key STATIC answer_key.cc cuts.cc data.cc)
 target_link_libraries(warpfold_answer_key PUBLIC warpfold_suite PRIVATE absl::random_random TBB::tbb)
 
 add_executable(warpfold-bench bench.cc chart.cc heats.cc json.cc peer.cc

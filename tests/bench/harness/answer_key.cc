@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
+#include <optional>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -40,11 +42,15 @@ void Walk(std::span<const Axis> axes, int64_t x_at, int64_t y_at, const auto& vi
   }
 }
 
-// The elements that go into one output.
+// The elements that go into one output, or into one row of the axis that a reduction adds.
 class Slice {
  public:
   Slice(const Case& c, const Buffers& buffers, int64_t output)
       : x_(*buffers[0]), y_(*buffers[c.inputs.size() - 1]), axes_(AxesOf(c, /*reduced=*/true)) {
+    if (c.cut) {
+      KeepPart(c.cut->form, output);
+      return;
+    }
     const std::vector<Axis> kept = AxesOf(c, /*reduced=*/false);
     for (auto axis = kept.rbegin(); axis != kept.rend(); output /= axis->extent, ++axis) {
       x_at_ += output % axis->extent * axis->strides[0];
@@ -56,16 +62,32 @@ class Slice {
   double length() const { return length_; }
 
   void ForEach(const auto& visit) const {
-    Walk(axes_, x_at_, y_at_, [&](int64_t x, int64_t y) { visit(x_[x], y_[y]); });
+    Walk(axes_, x_at_, y_at_, [&](int64_t x, int64_t y) {
+      if (!group_ || y_[y] == *group_) visit(x_[x], y_[y]);
+    });
   }
 
  private:
+  // Here y_ holds the offsets or the ids.
+  void KeepPart(Cut::Form form, int64_t part) {
+    if (form == Cut::kSegments) {
+      x_at_ = static_cast<int64_t>(y_[part]);
+      length_ = y_[part + 1] - y_[part];
+      axes_ = {{static_cast<int64_t>(length_), {1, 0}}};
+    } else {
+      group_ = static_cast<double>(part);
+      length_ = 0;
+      ForEach([&](double, double) { ++length_; });
+    }
+  }
+
   const Data& x_;
   const Data& y_;
   std::vector<Axis> axes_;
   int64_t x_at_ = 0;
   int64_t y_at_ = 0;
   double length_ = 1;
+  std::optional<double> group_;
 };
 
 // Both scales are 0 if the value must be exact.
@@ -98,7 +120,45 @@ std::pair<double, double> Greatest(const Slice& slice, double sign) {
   return best;
 }
 
-Truth Answer(const std::string& question, const Slice& slice) {
+// The element that has `rank` others before it, the greatest first, and its index.
+std::pair<double, double> Ranked(const Slice& slice, int64_t rank) {
+  using Element = std::pair<double, double>;
+  std::vector<Element> best(rank + 1, {-INFINITY, -1});
+  double index = 0;
+  slice.ForEach([&](double x, double) {
+    if (x > best.back().first) {
+      best.pop_back();
+      best.insert(std::ranges::upper_bound(best, x, std::greater(), &Element::first), {x, index});
+    }
+    ++index;
+  });
+  return best.back();
+}
+
+double Count(const Slice& slice, const auto& passes) {
+  int64_t count = 0;
+  slice.ForEach([&](double x, double) { count += passes(x) ? 1 : 0; });
+  return static_cast<double>(count);
+}
+
+// One entry of a histogram with even bins.
+double Tally(const Slice& slice, const Reduction& histogram, int64_t entry) {
+  const int64_t bins = *histogram.bins;
+  const auto edge = [&](int64_t k) {
+    return std::lerp(histogram.range[0], histogram.range[1],
+                     static_cast<double>(k) / static_cast<double>(bins));
+  };
+  if (entry == bins) return Count(slice, [low = edge(0)](double x) { return x < low; });
+  if (entry == bins + 1) return Count(slice, [high = edge(bins)](double x) { return x > high; });
+  if (entry == bins + 2) return Count(slice, [](double x) { return std::isnan(x); });
+  const double low = edge(entry);
+  const double high = entry == bins - 1 ? std::nextafter(edge(bins), INFINITY) : edge(entry + 1);
+  return Count(slice, [&](double x) { return low <= x && x < high; });
+}
+
+// `entry` is the place on the axis that the reduction adds, if it adds one.
+Truth Answer(const Reduction& reduction, const Slice& slice, int64_t entry) {
+  const std::string question = Question(reduction);
   const auto just_x = [](double x, double) { return x; };
   const auto product = [](double x, double y) { return x * y; };
   if (question == "sum") return Sum(slice, just_x);
@@ -107,9 +167,10 @@ Truth Answer(const std::string& question, const Slice& slice) {
   if (question == "min") return {-Greatest(slice, -1).first};
   if (question == "max") return {Greatest(slice, 1).first};
   if (question == "argmax") return {Greatest(slice, 1).second};
-  if (question == "count_positive") {
-    return {Sum(slice, [](double x, double) { return x > 0 ? 1 : 0; }).value};
-  }
+  if (question == "topk") return {Ranked(slice, entry).first};
+  if (question == "argtopk") return {Ranked(slice, entry).second};
+  if (question == "histogram") return {Tally(slice, reduction, entry)};
+  if (question == "count_positive") return {Count(slice, [](double x) { return x > 0; })};
   if (question == "var") {
     const double mean = Sum(slice, just_x, slice.length()).value;
     const auto square = [&](double x, double) { return (x - mean) * (x - mean); };
@@ -151,7 +212,8 @@ std::string Question(const Reduction& reduction) {
 }
 
 int64_t Outputs(const Case& c) {
-  int64_t outputs = 1;
+  int64_t outputs = AddedExtent(c.spec.reductions.front()).value_or(1);
+  if (c.cut) outputs *= c.cut->parts;
   for (const Axis& axis : AxesOf(c, /*reduced=*/false)) outputs *= axis.extent;
   return outputs;
 }
@@ -170,8 +232,9 @@ AnswerKey::AnswerKey(const Case& c, const Buffers& buffers) {
   for (const Reduction& reduction : c.spec.reductions) {
     const std::string question = Question(reduction);
     expected_.push_back({"the size of " + question, static_cast<double>(Outputs(c))});
+    const int64_t added = AddedExtent(reduction).value_or(1);
     for (const int64_t output : Picks(c)) {
-      const Truth truth = Answer(question, Slice(c, buffers, output));
+      const Truth truth = Answer(reduction, Slice(c, buffers, output / added), output % added);
       Expected expected = {absl::StrCat(question, "[", output, "]"), truth.value};
       if (IsFloat(dtype) && truth.bound_scale > 0) {
         const double size = std::abs(truth.value);

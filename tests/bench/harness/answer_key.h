@@ -14,7 +14,7 @@ namespace warpfold::bench {
 // count, and for a caller's fold the built-in that gives the same answer.
 std::string Question(const Reduction& reduction);
 
-// The elements in each of a case's results.
+// The elements in each of a case's results, which all have one shape.
 int64_t Outputs(const Case& c);
 
 // The outputs that are checked, in row-major order: the first, the last and some between.

@@ -17,6 +17,9 @@ from xml.etree import ElementTree
 
 BIN = Path(sys.argv[1])
 
+CUTS = [f"{form}/{cut}" for form in ("segments", "groups") for cut in ("short", "long", "skewed")]
+BEYOND_SUITE = [*CUTS, "topk/10", "histogram/256"]
+
 # Stands in for the interpreter, and so for NumPy. It says that every sum is 0.
 WRONG_PEER = """
 import sys
@@ -67,6 +70,7 @@ class Cpu(Bench):
         report = self.report()
         cases = {case["name"]: case for case in report["cases"]}
         suite = {name: case for name, case in cases.items() if "@" not in name}
+        beyond = {name: suite.pop(name) for name in BEYOND_SUITE}
 
         scratch = [f"scratch/{name}" for name in report["scratch_bytes"]]
         shapes = [f"shapes/{name}" for name in report["kernels_for_random_shapes"]]
@@ -80,7 +84,9 @@ class Cpu(Bench):
         self.assertIn((self.folder / "bench.txt").read_text(), printed)
         self.assertLessEqual(set(suite), set(self.chart_labels()))
 
-        for verdict in report["verdicts"]:
+        verdicts = {verdict["target"]: verdict for verdict in report["verdicts"]}
+        self.assertEqual(verdicts.pop("speed over torch.topk")["outcome"], "not measured")
+        for verdict in verdicts.values():
             figure = verdict["figure"]
             met = verdict.get("at_least", figure) <= figure <= verdict.get("at_most", figure)
             self.assertEqual(verdict["outcome"], "met" if met else "MISSED", verdict)
@@ -90,6 +96,12 @@ class Cpu(Bench):
         self.assertEqual(each["misses"], [name for name in speedups if speedups[name] < 0.95])
         self.assertEqual(headline["cases"], 17)
         self.assertAlmostEqual(whole["figure"], statistics.geometric_mean(speedups.values()))
+
+        cuts = verdicts["speed over the best peer: segment and group sums"]
+        self.assertEqual(cuts["figure"], min(beyond[name]["over_best_peer"] for name in CUTS))
+        self.assertEqual(cuts["cases"], len(CUTS))
+        histogram = verdicts["speed over numpy.histogram"]
+        self.assertEqual(histogram["figure"], beyond["histogram/256"]["over_best_peer"])
 
     def test_a_peer_that_is_wrong_is_not_timed_and_fails_the_run(self) -> None:
         flags = ["sum/whole", "--size=4KiB", "--peers=numpy", self.script(WRONG_PEER)]
@@ -113,7 +125,7 @@ class Cpu(Bench):
 
 class Simulator(Bench):
     def test_every_output_says_that_it_is_simulated(self) -> None:
-        names = ["sum/whole", "argmax/columns", "dot/broadcast_row"]
+        names = ["sum/whole", "argmax/columns", "dot/broadcast_row", "groups/skewed"]
         printed = self.bench("--device=simulator", "--size=16KiB", *names)
         report = self.report()
         self.assertEqual([case["name"] for case in report["cases"]], names)

@@ -3,6 +3,7 @@
 //   warpfold-bench-cuda copy   a copy within the device, whose bandwidth is the yardstick
 //   warpfold-bench-cuda cub    CUB's reductions
 
+#include <algorithm>
 #include <array>
 #include <iostream>
 #include <limits>
@@ -97,7 +98,8 @@ class Session {
   }
 
   absl::StatusOr<std::string> EnterCopy(const Problem& problem) {
-    WF_ASSIGN_OR_RETURN(result_, context_.Allocate(BufferBytes(problem.inputs[0]), stream_.get()));
+    const int64_t bytes = BufferBytes(std::ranges::max(problem.inputs, {}, BufferBytes));
+    WF_ASSIGN_OR_RETURN(result_, context_.Allocate(bytes, stream_.get()));
     launch_ = [this, problem] {
       for (size_t k = 0; k < problem.inputs.size(); ++k) {
         WF_RETURN_IF_ERROR(WF_CUDA(cuMemcpyDtoDAsync, AddressOf(result_),

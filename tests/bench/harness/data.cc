@@ -8,6 +8,7 @@
 #include <random>
 
 #include "absl/random/gaussian_distribution.h"
+#include "tests/bench/harness/cuts.h"
 
 namespace warpfold::bench {
 namespace {
@@ -39,21 +40,33 @@ void Fill(DType dtype, std::byte* block, uint64_t seed) {
 
 }  // namespace
 
-Data::Data(DType dtype, int64_t bytes, int seed)
+Data::Data(DType dtype, int64_t bytes)
     : dtype_(dtype),
       size_(RoundUp(bytes, kBlock)),
       memory_(static_cast<std::byte*>(std::aligned_alloc(kHugePage, RoundUp(size_, kHugePage)))) {
   if (memory_ == nullptr) throw std::bad_alloc();
   madvise(memory_.get(), size_, MADV_HUGEPAGE);
+}
+
+Data::Data(std::span<const int64_t> values)
+    : Data(DType::kI64, static_cast<int64_t>(values.size_bytes())) {
+  std::byte* end = std::ranges::copy(std::as_bytes(values), memory_.get()).out;
+  std::fill(end, memory_.get() + size_, std::byte{0});
+}
+
+Data::Data(DType dtype, int64_t bytes, int seed) : Data(dtype, bytes) {
   tbb::parallel_for(size_t{0}, size_ / kBlock, [&](size_t block) {
     Fill(dtype, memory_.get() + block * kBlock, block * kMaxInputs + seed);
   });
 }
 
 double Data::operator[](int64_t index) const {
-  // The two types that have slices of many millions are spared the general reader.
+  // The types that have slices of many millions are spared the general reader.
   if (dtype_ == DType::kF32) return reinterpret_cast<const float*>(memory_.get())[index];
   if (dtype_ == DType::kI8) return reinterpret_cast<const int8_t*>(memory_.get())[index];
+  if (dtype_ == DType::kI64) {
+    return static_cast<double>(reinterpret_cast<const int64_t*>(memory_.get())[index]);
+  }
   return ToDouble(ReadElement(dtype_, memory_.get() + index * SizeOf(dtype_)));
 }
 
@@ -63,7 +76,9 @@ void Provide(const Case& c, Buffers& buffers) {
     const DType dtype = c.inputs[k].dtype;
     const int64_t bytes = BufferBytes(c.inputs[k]);
     std::shared_ptr<const Data>& data = buffers[k];
-    if (data == nullptr || data->dtype() != dtype || std::ssize(data->bytes()) < bytes) {
+    if (c.cut && k == 1) {
+      data = std::make_shared<Data>(CutValues(*c.cut, c.inputs[0].layout.shape[0]));
+    } else if (data == nullptr || data->dtype() != dtype || std::ssize(data->bytes()) < bytes) {
       data = std::make_shared<Data>(dtype, bytes, k);
     }
   }

@@ -12,11 +12,15 @@
 
 namespace warpfold::bench {
 
-// Standard normal floats or uniform i8, on the same kind of pages as the server's buffers.
+// An input's elements, on the same kind of pages as the server's buffers.
 class Data {
  public:
-  // Holds at least `bytes`. With one seed, a shorter buffer is the start of a longer one.
+  // Holds at least `bytes` of standard normal floats or uniform i8. With one seed, a shorter buffer
+  // is the start of a longer one.
   Data(DType dtype, int64_t bytes, int seed);
+
+  // Holds `values`, as i64, and then zeros.
+  explicit Data(std::span<const int64_t> values);
 
   DType dtype() const { return dtype_; }
   std::span<const std::byte> bytes() const { return {memory_.get(), size_}; }
@@ -26,6 +30,8 @@ class Data {
   struct Free {
     void operator()(std::byte* memory) const { std::free(memory); }
   };
+
+  Data(DType dtype, int64_t bytes);  // Leaves the memory as it is.
 
   DType dtype_;
   size_t size_;

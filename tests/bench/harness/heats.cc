@@ -1,7 +1,12 @@
 #include "tests/bench/harness/heats.h"
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <string_view>
+#include <utility>
+
+#include "tests/bench/harness/cuts.h"
 
 namespace warpfold::bench {
 namespace {
@@ -13,6 +18,39 @@ std::vector<Case> AtSize(int64_t bytes) {
   std::vector<Case> cases = Suite(bytes);
   std::erase_if(cases, [](const Case& c) { return std::ranges::count(kAtEverySize, c.name) == 0; });
   return cases;
+}
+
+Case OverVector(std::string name, std::vector<Reduction> reductions, int64_t length) {
+  return {.name = std::move(name),
+          .inputs = {{DType::kF32, {{length}}}},
+          .spec = {.reductions = std::move(reductions), .axes = std::vector<int64_t>{0}}};
+}
+
+Case CutSum(std::string name, Cut::Form form, Cut::Lengths lengths, int64_t length) {
+  Case c = OverVector(std::move(name), {{.op = "sum"}}, length);
+  const int64_t parts = PartCount(lengths, length);
+  c.cut = {form, lengths, parts};
+  c.inputs.push_back({DType::kI64, {{form == Cut::kSegments ? parts + 1 : length}}});
+  return c;
+}
+
+std::vector<Heat> BeyondSuite(int64_t bytes) {
+  using enum Cut::Form;
+  using enum Cut::Lengths;
+  const int64_t length = bytes / SizeOf(DType::kF32);
+  const int64_t cut_length = length / 4;
+  const std::vector<Reduction> top = {{.op = "topk", .k = 10}, {.op = "argtopk", .k = 10}};
+  const Reduction histogram = {.op = "histogram", .bins = 256, .range = {-4, 4}};
+  return {
+      {Heat::kCut, CutSum("segments/short", kSegments, kShort, cut_length)},
+      {Heat::kCut, CutSum("segments/long", kSegments, kLong, cut_length)},
+      {Heat::kCut, CutSum("segments/skewed", kSegments, kSkewed, cut_length)},
+      {Heat::kCut, CutSum("groups/short", kGroups, kShort, cut_length)},
+      {Heat::kCut, CutSum("groups/long", kGroups, kLong, cut_length)},
+      {Heat::kCut, CutSum("groups/skewed", kGroups, kSkewed, cut_length)},
+      {Heat::kTopK, OverVector("topk/10", top, length)},
+      {Heat::kHistogram, OverVector("histogram/256", {histogram}, length)},
+  };
 }
 
 }  // namespace
@@ -40,6 +78,7 @@ std::vector<Heat> Heats(int64_t bytes) {
     c.name += "@reproducible";
     c.spec.reductions[0].reproducible = true;
   }
+  std::ranges::move(BeyondSuite(bytes), std::back_inserter(heats));
   for (const Case& original : AtSize(bytes)) {
     Case& c = heats.emplace_back(Heat{Heat::kTenfold, original, {original}}).c;
     c.name += "@10x";

@@ -1,4 +1,4 @@
-// The lines of the table: the suite, and a few of its cases at other sizes.
+// The lines of the table: the suite, a few of its cases varied, and the operations that it lacks.
 #pragma once
 
 #include <cstdint>

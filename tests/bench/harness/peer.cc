@@ -26,9 +26,24 @@ absl::Status Send(int socket, std::span<const std::byte> bytes) {
   return absl::OkStatus();
 }
 
+std::string QuestionWithNumbers(const Case& c, const Reduction& reduction) {
+  std::string word = Question(reduction);
+  if (c.cut) {
+    return absl::StrCat(c.cut->form == Cut::kSegments ? "segment_" : "group_", word, ":",
+                        c.cut->parts);
+  }
+  if (reduction.k) absl::StrAppend(&word, ":", *reduction.k);
+  if (reduction.bins) {
+    absl::StrAppend(&word, ":", *reduction.bins, ":", absl::StrJoin(reduction.range, ":"));
+  }
+  return word;
+}
+
 std::string CaseCommand(const Case& c) {
   std::vector<std::string> questions(c.spec.reductions.size());
-  std::ranges::transform(c.spec.reductions, questions.begin(), Question);
+  std::ranges::transform(c.spec.reductions, questions.begin(), [&](const Reduction& reduction) {
+    return QuestionWithNumbers(c, reduction);
+  });
   std::string command =
       absl::StrCat("case ", absl::StrJoin(questions, ","), " ", absl::StrJoin(*c.spec.axes, ","),
                    " ", absl::StrJoin(Picks(c), ","));

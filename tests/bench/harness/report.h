@@ -19,6 +19,11 @@ struct Heat {
     kSmall,    // A case of the suite at a smaller size.
     kTenfold,  // One with ten times its first extent. No peers run, and its rival is the original.
     kReproducible,  // Likewise, one with that option set.
+
+    // These are not in the suite. Each has a target of its own, against the peers that it names.
+    kCut,
+    kTopK,
+    kHistogram,
   };
 
   Kind kind = kSuite;

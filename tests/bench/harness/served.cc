@@ -7,14 +7,25 @@ namespace {
 
 constexpr int64_t kMostReturnedBytes = int64_t{1} << 20;
 
+// An explanation knows nothing of cuts, but they do not change the results' labels or types.
+ExplainSpec Uncut(const Case& c) { return {c.cut ? std::vector{c.inputs[0]} : c.inputs, c.spec}; }
+
 ReduceRequest RequestFor(const Case& c, const Explanation& explanation) {
   ReduceRequest request = {.spec = c.spec};
   for (size_t k = 0; k < c.inputs.size(); ++k) {
-    request.inputs.emplace_back(ResidentView{InputName(k), c.inputs[k].layout});
+    const ResidentView view = {InputName(k), c.inputs[k].layout};
+    if (!c.cut || k == 0) {
+      request.inputs.emplace_back(view);
+    } else if (c.cut->form == Cut::kSegments) {
+      request.segments = view;
+    } else {
+      request.groups = view;
+      request.num_groups = c.cut->parts;
+    }
   }
   for (const auto& [label, type] : explanation.results) {
-    request.destinations.push_back(BufferBytes(type) > kMostReturnedBytes ? StoreAs(label)
-                                                                          : Destination());
+    const bool large = Outputs(c) * SizeOf(type.dtype) > kMostReturnedBytes;
+    request.destinations.push_back(large ? StoreAs(label) : Destination());
   }
   return request;
 }
@@ -70,7 +81,7 @@ absl::StatusOr<Answers> Served::AnswersIn(const Reply& reply,
 
 absl::StatusOr<Entry> Served::Enter(const Case& c, const Buffers& buffers) {
   WF_RETURN_IF_ERROR(Upload(c, buffers));
-  WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain({c.inputs, c.spec}));
+  WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(Uncut(c)));
   const ReduceRequest request = RequestFor(c, explanation);
   WF_ASSIGN_OR_RETURN(const Reply first, client_.Reduce(request));
   if (!first.execution.kernel_cached) compile_seconds_.push_back(first.execution.seconds.compile);

@@ -21,7 +21,7 @@ class Served : public Contestant {
   pid_t pid() const override { return server_->pid(); }
   const DeviceInfo& device() const { return device_; }
 
-  // Makes the inputs resident and compiles the kernel, but does not run it.
+  // Makes the inputs resident and compiles the kernel, but does not run it. Not for a cut.
   absl::Status Prepare(const Case& c, const Buffers& buffers);
 
   // Results over 1 MiB stay resident. Entries that share their buffers can be timed in any order.

@@ -9,7 +9,7 @@ namespace {
 
 std::string Line(const std::string& name, const std::string& strategy,
                  const std::vector<std::string>& cells) {
-  std::string line = absl::StrFormat("%-22s %-13s", name, strategy);
+  std::string line = absl::StrFormat("%-24s %-13s", name, strategy);
   for (const std::string& cell : cells) absl::StrAppendFormat(&line, " %9s", cell);
   return line;
 }
@@ -59,8 +59,8 @@ std::string TableHead(const Report& report) {
                       : "the time of the whole call.",
       "\nx: Warpfold's speed over that of the ", memory, ", and of the best peer",
       report.on_gpu() ? " other than CUB" : "",
-      ".\nt/rival: its time per byte over that of the slowest built-in alone, or at 10x of the "
-      "base size.\n\n",
+      ".\nt/rival: its time per byte over that of the slowest built-in alone, or of the case "
+      "before the @.\n\n",
       Line("case", "strategy", titles), "\n");
 }
 

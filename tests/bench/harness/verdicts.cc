@@ -119,6 +119,11 @@ std::vector<Verdict> CpuVerdicts(const Report& report) {
       Each("time of a reproducible sum over the default's", kAtMost, 2.5,
            Collect(report, Heat::kReproducible,
                    [](const Row& row) { return row.time_over_rivals; })),
+      Each("speed over the best peer: segment and group sums", kAtLeast, 1.5,
+           Collect(report, Heat::kCut, OverBestPeer)),
+      Each("speed over torch.topk", kAtLeast, 3, Collect(report, Heat::kTopK, OverBestPeer)),
+      Each("speed over numpy.histogram", kAtLeast, 3,
+           Collect(report, Heat::kHistogram, OverBestPeer)),
   };
 }
 
