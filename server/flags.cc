@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -147,6 +148,18 @@ void DeclareLog(const Declarer& flag, Flags& flags) {
               "Lines with key=value fields, or a JSON object a line");
 }
 
+// CLI11 passes over a variable that is empty and, in later versions, one that is wrong. A
+// protection would then be off without a word.
+void CheckUnreadVariables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string& name = option->get_envname();
+    const char* value = name.empty() ? nullptr : std::getenv(name.c_str());
+    if (value == nullptr || option->count() > 0) continue;
+    if (*value == '\0') throw CLI::ValidationError(name, "it must not be empty");
+    option->add_result(value)->run_callback();
+  }
+}
+
 // The largest message must fit the budget. Whichever of the two was not given yields.
 void SettleMessageLimits(bool size_given, Flags& flags) {
   int& largest = flags.rpc.max_message_bytes;
@@ -182,6 +195,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   DeclareLog({app, "Log"}, flags);
   try {
     app.parse(argc, argv);
+    CheckUnreadVariables(app);
     SettleMessageLimits(app.count("--max-message-bytes") > 0, flags);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;

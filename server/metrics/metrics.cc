@@ -222,7 +222,9 @@ std::shared_ptr<void> Metrics::WatchCalls(std::function<CallUsage()> usage) {
 
 absl::StatusOr<int> Metrics::Serve(const std::string& address) {
   try {
-    const auto exposer = std::make_shared<prometheus::Exposer>(address);
+    // A connection holds a thread until it has sent its request.
+    const auto exposer = std::make_shared<prometheus::Exposer>(std::vector<std::string>{
+        "listening_ports", address, "num_threads", "8", "request_timeout_ms", "2000"});
     exposer->RegisterCollectable(series_);
     exposer_ = exposer;
     return exposer->GetListeningPorts().at(0);

@@ -3,11 +3,9 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <optional>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -16,12 +14,10 @@
 namespace warpfold {
 namespace {
 
-constexpr absl::string_view kUnixScheme = "unix:";
 constexpr size_t kLongestPath = sizeof(sockaddr_un::sun_path) - 1;
 
 bool IsUnixSocket(absl::string_view address) { return absl::StartsWith(address, kUnixScheme); }
 
-// gRPC would take a missing port for 443, and a large one modulo 2^16.
 std::optional<absl::string_view> HostOf(absl::string_view address) {
   const size_t colon = address.rfind(':');
   uint32_t port = 0;
@@ -49,22 +45,13 @@ bool IsLoopback(absl::string_view address) {
 bool IsLocal(absl::string_view address) { return IsUnixSocket(address) || IsLoopback(address); }
 
 absl::Status CheckAddressForm(absl::string_view address) {
-  if (absl::ConsumePrefix(&address, kUnixScheme)) {
+  if (IsUnixSocket(address)) {
+    address.remove_prefix(kUnixScheme.size());
     if (!address.empty() && address.size() <= kLongestPath) return absl::OkStatus();
     return Invalid("a socket's path must have 1 to ", kLongestPath, " bytes");
   }
   if (HostOf(address)) return absl::OkStatus();
   return Invalid("it must be host:port, with a port from 0 to 65535, or unix:PATH");
-}
-
-absl::Status CheckSocketIsFree(absl::string_view address) {
-  if (!absl::ConsumePrefix(&address, kUnixScheme)) return absl::OkStatus();
-  sockaddr_un name = {.sun_family = AF_UNIX};
-  address.copy(name.sun_path, kLongestPath);
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  const absl::Cleanup close_probe = [probe] { close(probe); };
-  const bool taken = connect(probe, reinterpret_cast<const sockaddr*>(&name), sizeof(name)) == 0;
-  return taken ? absl::UnavailableError("another server is listening there") : absl::OkStatus();
 }
 
 std::string WithPort(absl::string_view address, int port) {

@@ -8,6 +8,8 @@
 
 namespace warpfold {
 
+inline constexpr absl::string_view kUnixScheme = "unix:";
+
 // Whether it is plainly a host:port that only this machine can reach. No name is looked up, so of
 // names only "localhost" is.
 bool IsLoopback(absl::string_view address);
@@ -16,9 +18,6 @@ bool IsLoopback(absl::string_view address);
 bool IsLocal(absl::string_view address);
 
 absl::Status CheckAddressForm(absl::string_view address);
-
-// gRPC replaces whatever socket is at the path, which would cut off a running server unnoticed.
-absl::Status CheckSocketIsFree(absl::string_view address);
 
 // With the port that was picked.
 std::string WithPort(absl::string_view address, int port);

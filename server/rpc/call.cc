@@ -1,6 +1,5 @@
 #include "server/rpc/call.h"
 
-#include <new>
 #include <utility>
 
 #include "common/status.h"
@@ -30,13 +29,8 @@ void Call::Start(Pace pace, int64_t message_bytes, Handler handler) {
   End(status);
 }
 
-// A failed allocation ends its own call, and not the server with everyone's resident tensors.
 absl::Status Call::Run(const Handler& handler, Access access) {
-  try {
-    return handler({access, stop_.get_token(), memory_});
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("the server is out of memory");
-  }
+  return Contained([&] { return handler({access, stop_.get_token(), memory_}); });
 }
 
 void Call::End(const absl::Status& status) {

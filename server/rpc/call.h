@@ -6,7 +6,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <new>
 #include <stop_token>
 #include <utility>
 
@@ -28,6 +30,18 @@ struct Caller {
   // To grow before memory is spent on a message.
   MessageBudget::Share& memory;
 };
+
+// An exception ends its own call, and not the server with everyone's resident tensors.
+template <typename Work>
+auto Contained(const Work& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the server is out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
 
 // One call of any kind.
 class Call {

@@ -16,6 +16,8 @@ namespace {
 
 constexpr int kProbeMessageBytes = 1 << 10;
 constexpr int64_t kProbeBufferBytes = 8 << 20;
+constexpr int kProbeStreams = 16;
+constexpr int kProbeSpareFiles = 64;  // Fewer than the main port's, so that probes outlast it.
 
 // Reflection adds itself to every builder.
 class NoPlugins final : public grpc::ServerBuilderOption {
@@ -52,9 +54,12 @@ absl::StatusOr<std::string> ServerHealth::Serve(const std::string& address) {
   builder.SetOption(std::make_unique<NoPlugins>());
   builder.RegisterCallbackGenericService(kOtherMethods);
   builder.SetMaxReceiveMessageSize(kProbeMessageBytes);
-  WF_ASSIGN_OR_RETURN(
-      own_listener_,
-      Listener::Start(builder, address, grpc::InsecureServerCredentials(), kProbeBufferBytes));
+  WF_ASSIGN_OR_RETURN(own_listener_,
+                      Listener::Start(builder, {.address = address,
+                                                .credentials = grpc::InsecureServerCredentials(),
+                                                .buffer_bytes = kProbeBufferBytes,
+                                                .streams = kProbeStreams,
+                                                .spare_files = kProbeSpareFiles}));
   own_report_ = ReportOn(*own_listener_);
   return own_listener_->address();
 }

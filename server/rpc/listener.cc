@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <utility>
+#include <vector>
 
 #include "common/status.h"
 #include "common/text.h"
@@ -17,6 +18,7 @@ namespace {
 // as health watchers, hold the server for this long and not for the whole grace period.
 constexpr std::chrono::milliseconds kLinger(200);
 
+constexpr int64_t kWatcherBytes = 32 << 10;
 constexpr int kMostReflectionThreads = 32;
 constexpr int kHandshakeMs = 20'000;
 constexpr int kKeepaliveMs = 60'000;
@@ -41,29 +43,42 @@ void RefuseCompression(grpc::ServerBuilder& builder) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
-    grpc::ServerBuilder& builder, const std::string& address,
-    std::shared_ptr<grpc::ServerCredentials> credentials, int64_t buffer_bytes) {
-  const std::string failure = absl::StrCat("cannot listen on ", Quoted(address));
-  WF_RETURN_IF_ERROR(Within(failure, CheckAddressForm(address)));
-  WF_RETURN_IF_ERROR(Within(failure, CheckSocketIsFree(address)));
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(grpc::ServerBuilder& builder,
+                                                          Settings settings) {
+  const std::string failure = absl::StrCat("cannot listen on ", Quoted(settings.address));
+  WF_RETURN_IF_ERROR(Within(failure, CheckAddressForm(settings.address)));
+  WF_ASSIGN_OR_RETURN(ListeningSockets sockets,
+                      Within(failure, ListeningSockets::Open(settings.address)));
 
-  int port = 0;
-  builder.AddListeningPort(address, std::move(credentials), &port);
-  // Otherwise a second server would share the port, and take half of the first one's callers.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, settings.streams);
   builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(buffer_bytes).SetMaxThreads(kMostReflectionThreads));
+      grpc::ResourceQuota().Resize(settings.buffer_bytes).SetMaxThreads(kMostReflectionThreads));
   BoundConnections(builder);
   RefuseCompression(builder);
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr) {
-    return absl::UnavailableError(
-        absl::StrCat(failure, ": the address is in use, or is not one that this user can bind"));
-  }
-  return std::unique_ptr<Listener>(new Listener(std::move(server), WithPort(address, port)));
+  std::vector<Guard> guards;
+  guards.push_back(LimitWatchers(settings.buffer_bytes / kWatcherBytes));
+  if (settings.guard) guards.push_back(std::move(settings.guard));
+  builder.experimental().SetInterceptorCreators(std::move(guards));
+
+  std::unique_ptr<Listener> listener(new Listener);
+  listener->address_ = WithPort(settings.address, sockets.port());
+  listener->entrance_ = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      settings.credentials);
+  listener->server_ = builder.BuildAndStart();
+  if (listener->server_ == nullptr) return absl::UnavailableError(failure + ": gRPC did not start");
+  listener->acceptor_.emplace(
+      std::move(sockets), settings.spare_files, [&entrance = *listener->entrance_](int connection) {
+        grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters arrival = {
+            .fd = connection};
+        entrance.HandleNewConnection(&arrival);
+      });
+  return listener;
 }
 
-Listener::~Listener() { server_->Shutdown(std::chrono::system_clock::now() + kLinger); }
+Listener::~Listener() {
+  acceptor_.reset();
+  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kLinger);
+}
 
 }  // namespace warpfold

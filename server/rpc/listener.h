@@ -7,19 +7,32 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/rpc/acceptor.h"
+#include "server/rpc/guards.h"
 
 namespace warpfold {
 
 class Listener {
  public:
-  // Past `buffer_bytes` of what it has received and not yet freed, gRPC closes idle connections and
-  // then resets streams. That is the only bound on a message that is still arriving.
-  static absl::StatusOr<std::unique_ptr<Listener>> Start(
-      grpc::ServerBuilder& builder, const std::string& address,
-      std::shared_ptr<grpc::ServerCredentials> credentials, int64_t buffer_bytes);
+  struct Settings {
+    std::string address;
+    std::shared_ptr<grpc::ServerCredentials> credentials;
+
+    // Past this much of what it has received and not yet freed, gRPC closes idle connections and
+    // then resets streams. That is the only bound on a message that is still arriving.
+    int64_t buffer_bytes = 0;
+
+    int streams = 0;      // On one connection.
+    int spare_files = 0;  // That its connections leave for the rest of the process.
+    Guard guard;          // May be null.
+  };
+
+  static absl::StatusOr<std::unique_ptr<Listener>> Start(grpc::ServerBuilder& builder,
+                                                         Settings settings);
 
   // Lets the last replies leave, cancels what is left, and waits for the handlers.
   ~Listener();
@@ -30,11 +43,12 @@ class Listener {
   grpc::HealthCheckServiceInterface& health() const { return *server_->GetHealthCheckService(); }
 
  private:
-  Listener(std::unique_ptr<grpc::Server> server, std::string address)
-      : server_(std::move(server)), address_(std::move(address)) {}
+  Listener() = default;
 
-  const std::unique_ptr<grpc::Server> server_;
-  const std::string address_;
+  std::string address_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance_;
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace warpfold

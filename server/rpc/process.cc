@@ -6,6 +6,7 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <string>
@@ -49,9 +50,20 @@ void TuneAllocator(const RpcOptions& options) {
                            options.message_memory / kSpareBytes / 2, 1, usual_arenas)));
 }
 
+// The limit on open files is the limit on connections, so it follows the memory that they may take.
+void LimitOpenFiles(const RpcOptions& options) {
+  constexpr int64_t kConnectionBytes = 64 << 10;
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur =
+      std::min<rlim_t>(files.rlim_max, 1024 + options.message_memory / kConnectionBytes);
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 }  // namespace
 
 void PrepareProcess(const RpcOptions& options) {
+  LimitOpenFiles(options);
   TuneAllocator(options);
   TakeOverLibrariesLogs();
   // Distributions leave on this debugging aid, which takes a global lock for each of gRPC's

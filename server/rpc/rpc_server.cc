@@ -1,12 +1,9 @@
 #include "server/rpc/rpc_server.h"
 
 #include <grpc/grpc.h>
-#include <grpcpp/support/server_interceptor.h>
 
 #include <utility>
-#include <vector>
 
-#include "absl/strings/match.h"
 #include "common/status.h"
 #include "server/rpc/health.h"
 #include "server/rpc/listener.h"
@@ -16,46 +13,11 @@
 namespace warpfold {
 namespace {
 
-namespace hooks = grpc::experimental;
-
 // A client queues what it may not send, so the gate should refuse long before this is reached.
 constexpr int kSpareStreams = 1024;
 
-// Reflection is gRPC's own service, so it does not pass the gate. It takes a thread for each stream
-// and parses what it is sent, which a caller without a token must not be able to cause.
-class ReflectionGuard final : public hooks::ServerInterceptorFactoryInterface {
- public:
-  explicit ReflectionGuard(const CallGate& gate) : gate_(gate) {}
-
-  hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
-    if (!absl::StartsWith(call->method(), "/grpc.reflection.")) return nullptr;
-    return new TokenCheck(gate_, *call->server_context());
-  }
-
- private:
-  class TokenCheck final : public hooks::Interceptor {
-   public:
-    TokenCheck(const CallGate& gate, grpc::ServerContextBase& context)
-        : gate_(gate), context_(context) {}
-
-    void Intercept(hooks::InterceptorBatchMethods* batch) override {
-      if (batch->QueryInterceptionHookPoint(
-              hooks::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
-        if (const absl::Status status = gate_.Authenticate(context_).status(); !status.ok()) {
-          grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED,
-                                       std::string(status.message()).c_str(), nullptr);
-        }
-      }
-      batch->Proceed();
-    }
-
-   private:
-    const CallGate& gate_;
-    grpc::ServerContextBase& context_;
-  };
-
-  const CallGate& gate_;
-};
+// For the health port, metrics, compilers and shared memory.
+constexpr int kSpareFiles = 128;
 
 std::shared_ptr<grpc::ServerCredentials> TransportOf(const Credentials& credentials) {
   if (credentials.certificate_chain.empty()) return grpc::InsecureServerCredentials();
@@ -88,18 +50,17 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
   grpc::ServerBuilder builder;
   builder.RegisterService(parts->service.get());
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_calls + kSpareStreams);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, options.window_bytes());
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, options.window_bytes());
-  if (credentials.tokens) {
-    std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> guards;
-    guards.push_back(std::make_unique<ReflectionGuard>(parts->gate));
-    builder.experimental().SetInterceptorCreators(std::move(guards));
-  }
-  // Admitted calls' buffers fit in the budget, so it is not they that take gRPC past this.
-  const int64_t buffer_bytes = options.message_memory + options.max_message_bytes;
-  WF_ASSIGN_OR_RETURN(parts->listener, Listener::Start(builder, options.listen,
-                                                       TransportOf(credentials), buffer_bytes));
+  Listener::Settings settings = {
+      .address = options.listen,
+      .credentials = TransportOf(credentials),
+      // Admitted calls' buffers fit in the budget, so it is not they that take gRPC past this.
+      .buffer_bytes = options.message_memory + options.max_message_bytes,
+      .streams = options.max_calls + kSpareStreams,
+      .spare_files = kSpareFiles,
+      .guard = credentials.tokens ? GuardReflection(parts->gate) : nullptr};
+  WF_ASSIGN_OR_RETURN(parts->listener, Listener::Start(builder, std::move(settings)));
   parts->health_report = health.ReportOn(*parts->listener);
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
 }

@@ -140,8 +140,10 @@ class Service final : public RawService {
     const auto start = std::chrono::steady_clock::now();
     const auto exchange = std::make_shared<Exchange<v1::ReduceRequest, v1::ReduceResponse>>();
     std::optional<absl::Status> status = wire::Parse(*in, exchange->request);
-    if (status->ok())
-      status = handlers_.ReduceIfBrief(exchange->request, exchange->response, access);
+    if (status->ok()) {
+      status = Contained(
+          [&] { return handlers_.ReduceIfBrief(exchange->request, exchange->response, access); });
+    }
     if (status && status->ok()) status = wire::Serialize(exchange->response, *out);
     if (status && SizeOf(*out) <= kBriefBytes) {
       grpc::ServerUnaryReactor* reactor = context->DefaultReactor();

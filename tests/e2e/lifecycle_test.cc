@@ -58,6 +58,16 @@ TEST_F(Lifecycle, RefusesBadFlags) {
   EXPECT_TRUE(Exits({.flags = {"--listen=127.0.0.1:65536"}}, 1, "host:port"));
 }
 
+TEST_F(Lifecycle, RefusesBadVariables) {
+  EXPECT_TRUE(Exits({.environment = {"WARPFOLD_TOKEN_FILE="}}, 2, "must not be empty"));
+  EXPECT_TRUE(Exits({.environment = {"WARPFOLD_MAX_CALLS=0"}}, 2, "--max-calls"));
+}
+
+TEST_F(Lifecycle, ListensOnAName) {
+  Serve({.flags = {"--listen=localhost:0"}});
+  EXPECT_OK(client->Reduce("sum", View(kData)));
+}
+
 TEST_F(Lifecycle, TakesFlagsFromTheEnvironmentUnlessTheyAreGiven) {
   Serve({.flags = {"--max-message-bytes=5000"},
          .environment = {"WARPFOLD_THREADS=1", "WARPFOLD_MAX_MESSAGE_BYTES=9000"}});

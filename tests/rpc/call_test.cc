@@ -167,6 +167,8 @@ TEST_F(CallTest, AFailedAllocationEndsOnlyItsCall) {
   handler = [](const auto&) -> absl::Status { throw std::bad_alloc(); };
   EXPECT_TRUE(Fails(Ask(), StatusCode::kResourceExhausted, "out of memory"));
   EXPECT_OK(AskQuickly());
+  handler = [](const auto&) -> absl::Status { throw std::logic_error("unforeseen"); };
+  EXPECT_TRUE(Fails(Ask(), StatusCode::kInternal, "unforeseen"));
 }
 
 }  // namespace
