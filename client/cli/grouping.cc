@@ -31,6 +31,9 @@ absl::StatusOr<std::optional<Grouping>> LoadGrouping(const RequestFlags& flags,
   WF_ASSIGN_OR_RETURN(grouping.keys, flags.groups
                                          ? LoadFlagInput("--groups", *flags.groups, lookup)
                                          : LoadFlagInput("--segments", *flags.segments, lookup));
+  // A list with no numbers has no type of its own.
+  Array& keys = grouping.keys.array;
+  if (!grouping.keys.resident && keys.layout.shape == Shape{0}) keys.dtype = DType::kI64;
   return grouping;
 }
 

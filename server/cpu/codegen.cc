@@ -65,7 +65,7 @@ class StateStep : public StepBuilder {
  private:
   // The loop that ends the step.
   void ForEachVector(const std::function<void(Value*)>& body) {
-    For(Int(0), count_, lanes_, body);
+    For(Number(offsetof(Frame, skipped)), count_, lanes_, body);
     Return();
   }
 
@@ -81,7 +81,9 @@ class AccumulateStep : public TileReader {
   using TileReader::TileReader;
 
   void Accumulate() {
-    if (variant_.runs) {
+    if (variant_.runs && variant_.form != Form::kRows) {
+      Gather();
+    } else if (variant_.runs) {
       variant_.runs == Runs::kScattered ? Scatter() : AccumulateRuns();
     } else {
       variant_.form == Form::kRows ? AccumulateRows() : AccumulateColumns();
@@ -151,11 +153,32 @@ class AccumulateStep : public TileReader {
     return b_.CreateZExt(entry, b_.getInt64Ty());
   }
 
+  // Many groups' states miss the caches, so each is asked for well before its turn.
   void Scatter() {
+    constexpr int kAhead = 32;
     Value* ids = Pointer(offsetof(Frame, ids));
     For(Int(0), depth_, 1, [&](Value* depth) {
+      Value* ahead = Min(b_.CreateAdd(depth, Int(kAhead)), b_.CreateSub(depth_, Int(1)));
+      for (int field = 0; field < std::ssize(fold_.fields()); ++field) {
+        Prefetch(FieldAddress(states_, field, Entry(ids, ahead, variant_.id_type)), 0);
+      }
       JoinInto(Entry(ids, depth, variant_.id_type), Take(1, {Int(0), depth}));
     });
+  }
+
+  // The vector whose positions are in `order` from `first` on. Lanes past `end` repeat the last.
+  Place Ordered(Value* order, Value* first, Value* end) {
+    Place place = {Int(0), Int(0)};
+    for (int k = 0; k < lanes_; ++k) {
+      place.depths.push_back(
+          Entry(order, Min(b_.CreateAdd(first, Int(k)), b_.CreateSub(end, Int(1)))));
+    }
+    return place;
+  }
+
+  void Gather() {
+    Value* order = Pointer(offsetof(Frame, order));
+    For(Int(0), count_, lanes_, [&](Value* k) { JoinInto(k, Take(1, Ordered(order, k, count_))); });
   }
 
   // A run's last vector reads on into its neighbours, but not past the axis, and drops those lanes.
@@ -177,15 +200,9 @@ class AccumulateStep : public TileReader {
         });
       }
       For(rest, end, lanes_, [&](Value* depth) {
-        Place place = {Int(0), Int(0)};
-        Value* start = depth;
-        if (variant_.runs == Runs::kSegments) {
-          start = place.depth = Min(depth, b_.CreateSub(depth_, Int(lanes_)));
-        }
-        for (int k = 0; k < lanes_ && variant_.runs == Runs::kSorted; ++k) {
-          place.depths.push_back(
-              Entry(order, Min(b_.CreateAdd(depth, Int(k)), b_.CreateSub(end, Int(1)))));
-        }
+        const bool sorted = variant_.runs == Runs::kSorted;
+        Value* start = sorted ? depth : Min(depth, b_.CreateSub(depth_, Int(lanes_)));
+        const Place place = sorted ? Ordered(order, depth, end) : Place{Int(0), start};
         const Values before = LoadState(states_, slot);
         StoreState(slot, Where(LanesBetween(b_.CreateSub(depth, start), b_.CreateSub(end, start)),
                                Combine(before, Take(1, place)), before));

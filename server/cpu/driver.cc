@@ -2,26 +2,16 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <vector>
 
+#include "server/cpu/finisher.h"
+#include "server/cpu/scatter_driver.h"
 #include "server/cpu/schedule.h"
 #include "server/cpu/table_driver.h"
 #include "server/cpu/workers.h"
 
 namespace warpfold::cpu {
 namespace {
-
-template <int kBytes>
-void Scatter(const std::byte* from, std::byte* to, int64_t count, int64_t stride) {
-  for (int64_t k = 0; k < count; ++k)
-    std::memcpy(to + k * stride * kBytes, from + k * kBytes, kBytes);
-}
-
-auto ScatterOf(int bytes) {
-  constexpr std::array kBySize = {Scatter<1>, Scatter<2>, Scatter<4>, Scatter<8>, Scatter<16>};
-  return kBySize[std::countr_zero(static_cast<unsigned>(bytes))];
-}
 
 class Driver {
  public:
@@ -32,9 +22,9 @@ class Driver {
         s_(MakeSchedule(task)),
         cut_(inputs.subspan(task.fold.inputs().size())),
         outputs_(outputs),
-        stop_(std::move(stop)) {
+        stop_(std::move(stop)),
+        params_(ParamsOf(task)) {
     const int64_t capacity = s_.block_outputs * s_.copies + int64_t{2} * s_.variant.lanes;
-    for (const fold::Constant& param : task.fold.params()) params_.push_back(param.bits);
     base_ = {.params = params_.data(),
              .pitch = FieldPitch(capacity),
              .inputs = inputs.data(),
@@ -56,10 +46,10 @@ class Driver {
     if (s_.slices == 1) {
       Spread(arena, s_.strips, strip_elements, [&](int64_t begin, int64_t end) {
         const Scratch states(state_bytes_);
-        Finisher finisher(*this);
+        Finisher finisher = MakeFinisher();
         for (int64_t strip = begin; strip < end && !stop_.stop_requested(); ++strip) {
           Accumulate(strip, 0, states.data());
-          finisher.Finish(strip, states.data());
+          Finish(finisher, strip, states.data());
         }
       });
       return;
@@ -77,65 +67,22 @@ class Driver {
              }
            });
     Spread(arena, s_.strips, s_.slices * s_.block_outputs, [&](int64_t begin, int64_t end) {
-      Finisher finisher(*this);
+      Finisher finisher = MakeFinisher();
       for (int64_t strip = begin; strip < end; ++strip) {
         for (int64_t slice = 1; slice < s_.slices; ++slice) {
           Merge(partial(strip, 0), partial(strip, slice), 0, s_.OutputsAt(strip));
         }
-        finisher.Finish(strip, partial(strip, 0));
+        Finish(finisher, strip, partial(strip, 0));
       }
     });
   }
 
  private:
-  // Stores the results of strips. Whole vectors of neighbouring results go straight to their
-  // place, and the rest by way of a buffer.
-  class Finisher {
-   public:
-    explicit Finisher(const Driver& driver)
-        : d_(driver),
-          pitch_(16 * (d_.s_.block_outputs + d_.s_.variant.lanes)),
-          buffer_(pitch_ * std::ssize(d_.outputs_)),
-          addresses_(d_.outputs_.size()) {}
+  Finisher MakeFinisher() const { return {steps_, task_, s_, base_, outputs_, s_.block_outputs}; }
 
-    void Finish(int64_t strip, const std::byte* states) {
-      const int64_t count = d_.s_.OutputsAt(strip);
-      const int64_t stride = d_.s_.across.strides[kResultOperand];
-      const int64_t direct = stride == 1 ? count - count % d_.s_.variant.lanes : 0;
-      const int64_t position = d_.OriginOf(strip)[kResultOperand];
-      const auto size = [&](size_t k) { return SizeOf(d_.task_.fold.outputs()[k].dtype); };
-      const auto place = [&](size_t k, int64_t output) {
-        return d_.outputs_[k] + (position + output * stride) * size(k);
-      };
-      const auto buffer = [&](size_t k) { return buffer_.data() + k * pitch_; };
-
-      for (size_t k = 0; k < addresses_.size(); ++k) addresses_[k] = place(k, 0);
-      Store(states, 0, direct);
-      if (direct == count) return;
-      for (size_t k = 0; k < addresses_.size(); ++k)
-        addresses_[k] = std::bit_cast<Address>(buffer(k));
-      Store(states, direct, count - direct);
-      for (size_t k = 0; k < addresses_.size(); ++k) {
-        ScatterOf(size(k))(buffer(k), std::bit_cast<std::byte*>(place(k, direct)), count - direct,
-                           stride);
-      }
-    }
-
-   private:
-    void Store(const std::byte* states, int64_t first, int64_t count) const {
-      Frame frame = d_.base_;
-      frame.others = states;
-      frame.first = first;
-      frame.count = count;
-      frame.outputs = addresses_.data();
-      d_.steps_.finish(&frame);
-    }
-
-    const Driver& d_;
-    int64_t pitch_;
-    Scratch buffer_;
-    std::vector<Address> addresses_;
-  };
+  void Finish(Finisher& finisher, int64_t strip, const std::byte* states) const {
+    finisher.Finish(states, 0, s_.OutputsAt(strip), OriginOf(strip)[kResultOperand]);
+  }
 
   Positions OriginOf(int64_t strip) const {
     Positions origin = task_.plan.origin;
@@ -201,11 +148,6 @@ class Driver {
     const Runs& runs = *task_.runs;
     frame.count = s_.OutputsAt(strip);
     frame.depth = s_.DepthAt(step);
-    if (runs.kind == Runs::kScattered) {
-      frame.ids =
-          std::bit_cast<const std::byte*>(cut_[0]) + step * s_.block_depth * SizeOf(runs.id_type);
-      return steps_.accumulate(&frame);
-    }
     frame.offsets = std::bit_cast<const int64_t*>(cut_[0]) + s_.FirstRun(strip);
     frame.order =
         runs.kind == Runs::kSorted ? std::bit_cast<const int64_t*>(cut_[1]) : kInOrder.data();
@@ -238,26 +180,25 @@ class Driver {
   const std::span<const Address> cut_;  // The arrays that describe the runs.
   const std::span<const Address> outputs_;
   const std::stop_token stop_;
-  std::vector<uint64_t> params_;
+  const std::vector<uint64_t> params_;
   std::vector<int64_t> index_offsets_;
   Frame base_;
   int64_t state_bytes_ = 0;
 };
 
+bool IsScattered(const Task& task) { return task.runs && task.runs->kind == Runs::kScattered; }
+
 }  // namespace
 
 int64_t ExtraScratchBytes(const Task& task, int64_t threads) {
-  if (!task.runs || task.runs->kind != Runs::kScattered) return 0;
-  // A table for each slice, a second for each that is under way, and two for the Finisher's buffer.
-  const int64_t slices = MakeSchedule(task).slices;
-  return (slices + std::min(slices, threads) + 2) * FieldPitch(task.runs->count) *
-         std::ssize(task.fold.fields());
+  return IsScattered(task) ? ScatterBytes(task, threads) : 0;
 }
 
 void Drive(tbb::task_arena& arena, const Steps& steps, const Task& task,
            std::span<const Address> inputs, std::span<const Address> outputs,
            std::stop_token stop) {
   if (task.table) return DriveTable(arena, steps, task, inputs, outputs, stop);
+  if (IsScattered(task)) return DriveScatter(arena, steps, task, inputs, outputs, stop);
   Driver(steps, task, inputs, outputs, std::move(stop)).Run(arena);
 }
 

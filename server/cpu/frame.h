@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "server/device/device.h"
 
@@ -17,6 +18,7 @@ struct Frame {
   std::byte* states = nullptr;
   int64_t pitch = 0;
   int64_t count = 0;
+  int64_t skipped = 0;  // States that `reset` and `merge` leave alone, in whole vectors.
 
   // For `accumulate`: a block of `count` outputs by `depth` elements.
   const Address* inputs = nullptr;
@@ -27,6 +29,7 @@ struct Frame {
   const int64_t* index_offsets = nullptr;  // Thin columns: what each output adds to its indices.
 
   // For runs, which are the outputs of rows whose `depth` is the whole axis. Runs explains these.
+  // With a table, `order` has the position of each state's element.
   const int64_t* offsets = nullptr;
   const int64_t* order = nullptr;
   const std::byte* ids = nullptr;  // Of the block's first position on.
@@ -39,6 +42,13 @@ struct Frame {
   const Address* outputs = nullptr;
   int64_t elements = 0;  // `n`.
 };
+
+inline std::vector<uint64_t> ParamsOf(const Task& task) {
+  std::vector<uint64_t> params;
+  params.reserve(task.fold.params().size());
+  for (const fold::Constant& param : task.fold.params()) params.push_back(param.bits);
+  return params;
+}
 
 // Each acts on states 0 to count - 1.
 struct Steps {

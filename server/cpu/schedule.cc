@@ -18,9 +18,8 @@ constexpr int64_t kLargestBlock = 1 << 20;
 constexpr int64_t kFewestBlocks = 64;
 constexpr size_t kFewFields = 8;
 constexpr int64_t kWantedTasks = 256;
-constexpr int64_t kSliceDepth = 128;        // Elements that repay storing and merging one state.
-constexpr int64_t kLongestChain = 1 << 19;  // Additions that keep an f64 sum within 1e-10.
-constexpr int64_t kWorthBaking = 1024;      // Rows that repay a kernel made for their width.
+constexpr int64_t kSliceDepth = 128;    // Elements that repay storing and merging one state.
+constexpr int64_t kWorthBaking = 1024;  // Rows that repay a kernel made for their width.
 constexpr int64_t kLongRow =
     128;  // Vectors in a row that leave little over after the largest tiles.
 
@@ -225,12 +224,21 @@ Schedule ScheduleOf(const Plan& plan, const Choice& choice) {
           .step_loops = plan.reduced};
 }
 
+// The runs become the outermost kept loop.
+Plan WithRuns(const Task& task) {
+  Plan plan = task.plan;
+  plan.kept.insert(plan.kept.begin(), Loop{task.runs->count})->strides[kResultOperand] =
+      task.runs->result_stride;
+  plan.length = CeilDiv(task.runs->covered, task.runs->count);
+  return plan;
+}
+
 Schedule TableSchedule(const Task& task) {
   constexpr int64_t kShortRow = 16;
   constexpr int64_t kElementsAtOnce = 1024;
   constexpr int64_t kNeighbours = 16;         // Outputs that may share a cache line.
   constexpr int64_t kStripEntries = 1 << 14;  // Of their tables together.
-  const Plan& plan = task.plan;
+  const Plan plan = task.runs ? WithRuns(task) : task.plan;
   const Choice choice = {
       Form::kThinColumns, plan.kept.size() - 1,
       plan.reduced.back().extent >= kShortRow
@@ -246,6 +254,7 @@ Schedule TableSchedule(const Task& task) {
       std::min(s.across.extent,
                strided ? PowerOfTwoIn(kStripEntries / task.table->width, 1, kNeighbours) : 1);
   s.block_depth = kElementsAtOnce;
+  if (task.runs && task.runs->kind == Runs::kSorted) s.variant.runs = Runs::kSorted;
   CutLoops(s, choice);
   s.slices = std::max<int64_t>(1, std::min(kWantedTasks / s.strips, plan.length / kBlockElements));
   return s;
@@ -261,14 +270,11 @@ void ScheduleScatter(Schedule& s, const Task& task) {
   CutLoops(s, {});
   const int64_t tables = kPartialFields / (s.block_outputs * std::ssize(task.fold.fields()));
   s.slices = std::min({PowerOfTwoIn(tables, 2, kWantedTasks), s.steps, s.length});
-  s.steps_per_run = kLongestChain / kBlockElements;
 }
 
 Schedule RunsSchedule(const Task& task) {
   const Runs& runs = *task.runs;
-  Plan plan = task.plan;
-  plan.kept.insert(plan.kept.begin(), Loop{runs.count})->strides[kResultOperand] =
-      runs.result_stride;
+  const Plan plan = WithRuns(task);
   const Chooser chooser(task);
   const Loop& inner = plan.kept.back();
   const bool wide = inner.strides[plan.primary] == 1 && inner.extent >= chooser.lanes();
@@ -277,7 +283,6 @@ Schedule RunsSchedule(const Task& task) {
   Schedule s = ScheduleOf(plan, choice);
   s.variant = chooser.VariantOf(choice.form, s.across, s.along);
   s.strategy = runs.kind == Runs::kSegments ? "segments" : "sorted_groups";
-  s.length = CeilDiv(runs.covered, runs.count);
   s.block_outputs = std::min(s.across.extent, kStripStates);
   s.block_depth = s.along.extent;
   if (!wide) {
@@ -307,7 +312,7 @@ int64_t BlockExtent(int64_t extent, int64_t block, int64_t iteration) {
 
 int64_t Schedule::FirstRun(int64_t strip) const {
   const int64_t block = strip / (strips / strip_loops.front().extent);
-  return variant.runs ? block * block_outputs : block;
+  return variant.runs && variant.form == Form::kRows ? block * block_outputs : block;
 }
 
 int64_t Schedule::FirstStep(int64_t slice) const {

@@ -12,6 +12,8 @@
 
 namespace warpfold::cpu {
 
+inline constexpr int64_t kLongestChain = 1 << 19;  // Additions that keep an f64 sum within 1e-10.
+
 // A block is some outputs, along one kept loop, by some depth, along one reduced loop.
 enum class Form {
   kRows,         // Lanes run down the depth. An output has a state in each lane.
@@ -36,8 +38,8 @@ struct Variant {
   bool rows_in_step = false;  // kRows: each stream has a row of its own, and not a part of one.
   std::array<Access, kMaxInputs> access = {};
 
-  // kRows only. Scattered elements are taken one at a time, into states that are not spread in
-  // lanes.
+  // For kRows, or for a table's sorted runs. Scattered elements are taken one at a time, into
+  // states that are not spread in lanes.
   std::optional<Runs::Kind> runs;
   DType id_type = DType::kI64;
 };

@@ -112,67 +112,118 @@ class Histogram {
 };
 
 template <typename Collector>
-void Collect(tbb::task_arena& arena, const Steps& steps, const Task& task,
-             std::span<const Address> inputs, std::span<const Address> outputs,
-             const std::stop_token& stop) {
-  const Schedule s = MakeSchedule(task);
-  std::vector<uint64_t> params;
-  for (const fold::Constant& param : task.fold.params()) params.push_back(param.bits);
-  std::vector<int64_t> index_offsets(std::min(s.block_depth, s.along.extent) +
-                                     int64_t{2} * s.variant.lanes);
-  for (int64_t k = 0; int64_t& offset : index_offsets)
-    offset = k++ * s.along.strides[kIndexOperand];
+class TableDriver {
+ public:
+  TableDriver(const Steps& steps, const Task& task, std::span<const Address> inputs,
+              std::span<const Address> outputs, const std::stop_token& stop)
+      : steps_(steps),
+        task_(task),
+        s_(MakeSchedule(task)),
+        inputs_(inputs),
+        outputs_(outputs),
+        stop_(stop),
+        params_(ParamsOf(task)),
+        index_offsets_(std::min(s_.block_depth, s_.along.extent) + int64_t{2} * s_.variant.lanes) {
+    for (int64_t k = 0; int64_t& offset : index_offsets_) {
+      offset = k++ * s_.along.strides[kIndexOperand];
+    }
+  }
 
-  std::mutex sharing;
-  const auto run = [&](int64_t begin, int64_t end) {
-    const int64_t pitch = FieldPitch(std::ssize(index_offsets));
+  void Run(tbb::task_arena& arena) {
+    Spread(arena, s_.strips * s_.slices,
+           s_.block_outputs * (s_.length / s_.slices + task_.table->width),
+           [this](int64_t begin, int64_t end) { RunItems(begin, end); });
+  }
+
+ private:
+  // An item is one slice of one strip.
+  void RunItems(int64_t begin, int64_t end) {
+    const int64_t pitch = FieldPitch(std::ssize(index_offsets_));
     const Scratch states(2 * pitch);
-    Frame frame = {.params = params.data(),
+    Frame frame = {.params = params_.data(),
                    .states = states.data(),
                    .pitch = pitch,
-                   .inputs = inputs.data(),
+                   .inputs = inputs_.data(),
                    .depth = 1,
-                   .across = s.along.strides,
-                   .index_offsets = index_offsets.data()};
-    std::vector collectors(s.block_outputs, Collector(*task.table, outputs));
+                   .across = s_.along.strides,
+                   .index_offsets = index_offsets_.data()};
+    std::vector collectors(s_.block_outputs, Collector(*task_.table, outputs_));
 
-    for (int64_t item = begin; item < end && !stop.stop_requested(); ++item) {
-      const int64_t strip = item % s.strips;
-      const std::span<Collector> own = std::span(collectors).first(s.OutputsAt(strip));
-      Positions origin = task.plan.origin;
-      Advance(s.strip_loops, strip, origin);
-      for (int64_t step = s.FirstStep(item / s.strips);
-           step < s.FirstStep(item / s.strips + 1) && !stop.stop_requested(); ++step) {
-        frame.origin = origin;
-        frame.count = s.DepthAt(step);
-        Advance(s.step_loops, step, frame.origin);
-        for (Collector& collector : own) {
-          steps.reset(&frame);
-          steps.accumulate(&frame);
-          collector.Add(frame);
-          for (int k = 0; k < kOperands; ++k) frame.origin[k] += s.across.strides[k];
-        }
-      }
+    for (int64_t item = begin; item < end && !stop_.stop_requested(); ++item) {
+      const int64_t strip = item % s_.strips;
+      const std::span<Collector> own = std::span(collectors).first(s_.OutputsAt(strip));
+      frame.origin = task_.plan.origin;
+      Advance(s_.strip_loops, strip, frame.origin);
+      task_.runs ? AddRun(frame, s_.FirstRun(strip), item / s_.strips, own)
+                 : AddSteps(frame, item / s_.strips, own);
 
-      std::unique_lock lock(sharing, std::defer_lock);
-      if (s.slices > 1) lock.lock();
+      std::unique_lock lock(sharing_, std::defer_lock);
+      if (s_.slices > 1) lock.lock();
       for (int64_t k = 0; Collector & collector : own) {
-        collector.MoveInto(origin[kResultOperand] + k++ * s.across.strides[kResultOperand]);
+        collector.MoveInto(frame.origin[kResultOperand] + k++ * s_.across.strides[kResultOperand]);
       }
     }
-  };
-  Spread(arena, s.strips * s.slices,
-         s.block_outputs * (task.plan.length / s.slices + task.table->width), run);
-}
+  }
+
+  void AddSteps(const Frame& strip, int64_t slice, std::span<Collector> collectors) const {
+    const int64_t end = s_.FirstStep(slice + 1);
+    for (int64_t step = s_.FirstStep(slice); step < end && !stop_.stop_requested(); ++step) {
+      Frame frame = strip;
+      frame.count = s_.DepthAt(step);
+      Advance(s_.step_loops, step, frame.origin);
+      AddBlock(frame, collectors);
+    }
+  }
+
+  void AddRun(const Frame& strip, int64_t run, int64_t slice,
+              std::span<Collector> collectors) const {
+    const std::span<const Address> cut = inputs_.subspan(task_.fold.inputs().size());
+    const int64_t* offsets = std::bit_cast<const int64_t*>(cut[0]) + run;
+    const int64_t share = CeilDiv(offsets[1] - offsets[0], s_.slices);
+    const int64_t begin = offsets[0] + slice * share;
+    const int64_t end = std::min(begin + share, offsets[1]);
+    for (int64_t at = begin; at < end && !stop_.stop_requested(); at += s_.block_depth) {
+      Frame frame = strip;
+      frame.count = std::min(s_.block_depth, end - at);
+      if (task_.runs->kind == Runs::kSorted) {
+        frame.order = std::bit_cast<const int64_t*>(cut[1]) + at;
+      } else {
+        for (int k = 0; k < kOperands; ++k) frame.origin[k] += at * s_.along.strides[k];
+      }
+      AddBlock(frame, collectors);
+    }
+  }
+
+  void AddBlock(Frame& frame, std::span<Collector> collectors) const {
+    for (Collector& collector : collectors) {
+      steps_.reset(&frame);
+      steps_.accumulate(&frame);
+      collector.Add(frame);
+      for (int k = 0; k < kOperands; ++k) frame.origin[k] += s_.across.strides[k];
+    }
+  }
+
+  const Steps& steps_;
+  const Task& task_;
+  const Schedule s_;
+  const std::span<const Address> inputs_;
+  const std::span<const Address> outputs_;
+  const std::stop_token& stop_;
+  const std::vector<uint64_t> params_;
+  std::vector<int64_t> index_offsets_;
+  std::mutex sharing_;  // Guards the tables, if slices share them.
+};
 
 }  // namespace
 
 void DriveTable(tbb::task_arena& arena, const Steps& steps, const Task& task,
                 std::span<const Address> inputs, std::span<const Address> outputs,
                 const std::stop_token& stop) {
-  const auto collect =
-      task.table->kind == fold::Table::kSelection ? Collect<Selection> : Collect<Histogram>;
-  collect(arena, steps, task, inputs, outputs, stop);
+  if (task.table->kind == fold::Table::kSelection) {
+    TableDriver<Selection>(steps, task, inputs, outputs, stop).Run(arena);
+  } else {
+    TableDriver<Histogram>(steps, task, inputs, outputs, stop).Run(arena);
+  }
 }
 
 }  // namespace warpfold::cpu

@@ -86,6 +86,12 @@ class TileReader : public StepBuilder {
     });
   }
 
+  void Prefetch(Value* address, int ahead_bytes) {
+    b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                       {Offset(address, Int(ahead_bytes), 1), /*write=*/b_.getInt32(0),
+                        /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+  }
+
   Value* depth_ = nullptr;
 
  private:
@@ -174,11 +180,11 @@ class TileReader : public StepBuilder {
     llvm::Type* indices = emitter_.VectorType(DType::kI64);
     Value* stride = strides_[kIndexOperand].along;
     Value* start = Splat(b_.CreateAdd(first_index_, b_.CreateMul(place.depth, stride)));
-    if (variant_.form == Form::kRows) {
+    if (variant_.form == Form::kRows || !place.depths.empty()) {
       Value* lanes = LaneNumbers();
       for (size_t k = 0; k < place.depths.size(); ++k)
         lanes = b_.CreateInsertElement(lanes, place.depths[k], k);
-      start = b_.CreateAdd(start, b_.CreateMul(lanes, Splat(stride)));
+      start = b_.CreateAdd(start, b_.CreateMul(lanes, Splat(LaneStride(strides_[kIndexOperand]))));
     } else if (variant_.form == Form::kThinColumns) {
       start = b_.CreateAdd(
           start,
@@ -201,12 +207,6 @@ class TileReader : public StepBuilder {
     for (int at = node.element * bytes; at < (node.element + 1) * bytes; ++at) {
       if (at % kLineBytes == 0) visit(at / kLineBytes);
     }
-  }
-
-  void Prefetch(Value* address, int ahead_bytes) {
-    b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-                       {Offset(address, Int(ahead_bytes), 1), /*write=*/b_.getInt32(0),
-                        /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
   }
 
   Value* first_index_ = nullptr;

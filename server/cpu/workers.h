@@ -4,9 +4,11 @@
 #include <oneapi/tbb/blocked_range.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,7 +27,13 @@ struct alignas(kCacheLine) Line {
 class Scratch {
  public:
   explicit Scratch(int64_t bytes)
-      : lines_(std::make_unique_for_overwrite<Line[]>(CeilDiv(bytes, kCacheLine))) {}
+      : lines_(std::make_unique_for_overwrite<Line[]>(CeilDiv(bytes, kCacheLine))) {
+    // Small pages would cost more to fault in and to look up than the states cost to update.
+    constexpr int64_t kHugePage = 2 << 20;
+    if (bytes < 4 * kHugePage) return;
+    const auto lead = static_cast<int64_t>(-std::bit_cast<uintptr_t>(data()) % kHugePage);
+    madvise(data() + lead, (bytes - lead) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
   std::byte* data() const { return reinterpret_cast<std::byte*>(lines_.get()); }
 
  private:

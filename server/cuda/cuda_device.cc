@@ -42,8 +42,9 @@ std::vector<uint64_t> Parameters(const Task& task, const cuda::Launch& launch,
   for (size_t k = 0; const fold::Input& input : task.fold.inputs()) {
     words.push_back(inputs[k++] + plan.origin[input.operand] * SizeOf(input.dtype));
   }
+  const int64_t first_result = task.table ? 0 : plan.origin[kResultOperand];
   for (size_t k = 0; const fold::Output& output : task.fold.outputs()) {
-    words.push_back(outputs[k++] + plan.origin[kResultOperand] * SizeOf(output.dtype));
+    words.push_back(outputs[k++] + first_result * SizeOf(output.dtype));
   }
   for (const fold::Constant& param : task.fold.params()) words.push_back(param.bits);
   words.push_back(0);
@@ -171,7 +172,10 @@ class CudaDevice : public Device {
     WF_RETURN_IF_ERROR(OnStream([&](Stream& stream) {
       seconds.queue = stopwatch.Lap();
       kernel::Call call = {task.plan.origin[kIndexOperand], task.plan.count};
-      if (task.table) call.table_width = task.table->width;
+      if (task.table) {
+        call.table_width = task.table->width;
+        call.first_table = task.plan.origin[kResultOperand];
+      }
       if (task.runs) call.cut = CutOf(task, inputs.subspan(task.fold.inputs().size()));
       WF_ASSIGN_OR_RETURN(const Context::Memory partials, Scratch(launch.partial_bytes, stream));
       WF_ASSIGN_OR_RETURN(const Context::Memory carried, Scratch(launch.carried_bytes, stream));

@@ -20,8 +20,10 @@ const absl::StatusOr<Driver>& Loaded() {
 }
 
 absl::StatusCode CodeOf(CUresult error) {
-  // cuda.h says that these ruin the context or the process. Older toolkits lack some of the names.
-  constexpr std::array kFatal = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  // Uncorrectable errors of memory and NVLink, and those that cuda.h says ruin the context or the
+  // process. Older toolkits lack some of the names.
+  constexpr std::array kFatal = {214, 220, 226, 700, 702, 710, 714, 715,
+                                 716, 717, 718, 719, 721, 810, 911};
   if (std::ranges::count(kFatal, static_cast<int>(error)) > 0)
     return absl::StatusCode::kUnavailable;
   return error == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted

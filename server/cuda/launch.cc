@@ -98,22 +98,24 @@ class Chooser {
     config_.access.fill(Access::kStrided);
     resident_blocks_ = target_.multiprocessors * kBlocksPerMultiprocessor;
 
-    geometry_.batches = geometry_.packs = plan_.outputs;
+    const int64_t tables = plan_.outputs * (task_.runs ? task_.runs->count : 1);
+    const int64_t length = task_.runs ? task_.runs->longest : plan_.length;
+    geometry_.batches = geometry_.packs = tables;
     geometry_.slots = 1;
     geometry_.team = geometry_.width = kThreads;
     geometry_.rows = row_.extent == 0 ? 0 : plan_.length / row_.extent;
     // A block's share must repay adding its table to the others'.
     geometry_.splits = std::max<int64_t>(
-        1, std::min(resident_blocks_ / plan_.outputs,
-                    plan_.length / (8 * std::max<int64_t>(table.width, kernel::kTableRun))));
+        1, std::min(resident_blocks_ / tables,
+                    length / (8 * std::max<int64_t>(table.width, kernel::kTableRun))));
     config_.split = selects && geometry_.splits > 1;
     if (config_.split)
-      launch_.partial_bytes = plan_.outputs * geometry_.splits * table.width * kEntryBytes;
+      launch_.partial_bytes = tables * geometry_.splits * table.width * kEntryBytes;
     launch_.strategy = geometry_.splits > 1 ? Strategy::kSplit : Strategy::kBlock;
-    launch_.blocks = std::min<int64_t>(plan_.outputs * geometry_.splits, resident_blocks_);
+    launch_.blocks = std::min<int64_t>(tables * geometry_.splits, resident_blocks_);
 
     // Between legs a state is in its table, so nothing is carried.
-    Pace(CeilDiv(plan_.length, geometry_.splits * kernel::kTableRun), Chunk());
+    Pace(CeilDiv(length, geometry_.splits * kernel::kTableRun), Chunk());
     return launch_;
   }
 

@@ -30,17 +30,19 @@ struct Runs {
     kSegments,  // i64 offsets: run k is the positions from offsets[k] up to offsets[k + 1].
     kSorted,    // The same, but those are places in a second i64 array, which has the positions.
 
-    // The run of each position, as an `id_type`. Only for a device that reads host memory, and a
-    // plan with one output.
+    // The run of each position, as an `id_type`. Only for a device that reads host memory, a plan
+    // with one output, and no table.
     kScattered,
   };
 
-  // No run of the first two kinds is longer, so one small team can take any.
+  // Unless the task has a table, no run of the first two kinds is longer, so one small team can
+  // take any.
   static constexpr int64_t kLongest = 4096;
 
   Kind kind = kSegments;
   int64_t count = 0;
   int64_t covered = 0;  // The positions in all runs together.
+  int64_t longest = 0;  // No run has more positions.
   int64_t result_stride = 0;
   DType id_type = DType::kI64;
 };
@@ -53,14 +55,14 @@ struct Task {
 
   // If it is set, the elements are added to a table for each output, which must hold a state. The
   // outputs are then the keys and the tags of a selection, or the counts and the f64 edges of a
-  // histogram. The plan's results are dense from position 0, and count in whole tables.
+  // histogram. Positions in the results count in whole tables.
   std::optional<fold::Table> table;
 
   std::optional<Runs> runs;
 
   // Whether one core is done with it in about the time that it takes to wake another.
   bool brief() const {
-    const int64_t each = table ? table->width : runs ? runs->count : 0;
+    const int64_t each = table || runs ? (table ? table->width : 1) * (runs ? runs->count : 1) : 0;
     const int64_t elements = plan.outputs * (std::max<int64_t>(plan.length, 1) + each);
     return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
   }
@@ -154,8 +156,8 @@ class Device {
   virtual absl::Status Download(Address from, std::span<std::byte> host) = 0;
   virtual absl::Status Copy(Address from, Address to, int64_t bytes) = 0;
 
-  // `kernel` is this device's, for a task with the same key. There is an address, a multiple of 16
-  // or for a table 8, for each of the fold's inputs and outputs. When no axis is reduced, an output
+  // `kernel` is this device's, for a task with the same key. There is an address, a multiple of 16,
+  // for each of the fold's inputs and outputs. When no axis is reduced, an output
   // may be the very elements of an input. Gives the time spent in the queue and in the kernel. A
   // stop ends even a long task soon, and leaves its outputs undefined.
   virtual absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,

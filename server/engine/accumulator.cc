@@ -88,14 +88,48 @@ absl::Status Accumulator::Reserve(int64_t outputs) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Array>> Accumulator::Bring(std::span<const Array> inputs) {
+  std::vector<Array> near;
+  for (const Array& input : inputs) {
+    WF_ASSIGN_OR_RETURN(near.emplace_back(), runner_.Bring(station_, input));
+  }
+  return near;
+}
+
 absl::Status Accumulator::Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
                                const Tuning& tuning) {
-  std::vector<Array> near;  // Copied to the device once for all the parts.
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    WF_ASSIGN_OR_RETURN(near.emplace_back(),
-                        problem.outputs == 0 ? inputs[k] : runner_.Bring(station_, inputs[k]));
-  }
+  WF_ASSIGN_OR_RETURN(const std::vector<Array> near, problem.outputs == 0
+                                                         ? std::vector(inputs.begin(), inputs.end())
+                                                         : Bring(inputs));
   for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Take(near, problem, first, tuning));
+  return absl::OkStatus();
+}
+
+absl::Status Accumulator::TakeGrouped(std::span<const Array> inputs, const Problem& block,
+                                      std::span<const int64_t> origin, Shape shape,
+                                      Grouping& grouping) {
+  const size_t axis = grouping.axis();
+  if (axis > 0) shape[0] = origin[0] + block.shape[0];  // A stream's rows so far.
+  WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
+  Cut cut;
+  if (outputs > 0 && block.length > 0) {
+    const bool may_scatter = block.outputs == 1 && !recipe_.has_tables();
+    WF_ASSIGN_OR_RETURN(cut, grouping.CutAt(origin[axis], block.length, may_scatter));
+  }
+  if (cut.count == 0) {
+    for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Extend(outputs));
+    return absl::OkStatus();
+  }
+
+  Layout reached = {block.shape, DenseStrides(shape)};
+  reached.shape[axis] = cut.count;
+  for (size_t k = 0; k < shape.size(); ++k) {
+    reached.offset += (k == axis ? cut.first : origin[k]) * reached.strides[k];
+  }
+  WF_ASSIGN_OR_RETURN(const std::vector<Array> near, Bring(inputs));
+  for (PartState& state : states_) {
+    WF_RETURN_IF_ERROR(state.TakeRuns(near, block, axis, cut, reached, outputs));
+  }
   return absl::OkStatus();
 }
 

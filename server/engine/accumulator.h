@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "server/engine/grouping.h"
 #include "server/engine/part_state.h"
 #include "server/engine/recipe.h"
 #include "server/engine/runner.h"
@@ -50,10 +51,7 @@ class Accumulator {
   // The same for segments or groups, whose results have `shape`. `block` starts at `origin`, and
   // blocks come in row-major order.
   absl::Status TakeGrouped(std::span<const Array> inputs, const Problem& block,
-                           std::span<const int64_t> origin, const Shape& shape,
-                           Grouping& grouping) {
-    return states_.front().TakeGrouped(inputs, block, origin, shape, grouping);
-  }
+                           std::span<const int64_t> origin, Shape shape, Grouping& grouping);
 
   // Joins a state, for all the outputs, to this one.
   absl::Status Absorb(const PackedState& packed);
@@ -68,6 +66,9 @@ class Accumulator {
   absl::Status Pack(const StateHeader& header, const Array& into);
 
  private:
+  // Copied to the device once for all the parts.
+  absl::StatusOr<std::vector<Array>> Bring(std::span<const Array> inputs);
+
   Runner& runner_;
   Station& station_;
   const Recipe& recipe_;

@@ -82,7 +82,9 @@ absl::Status Description::Adopt(const Array& bytes) {
     header_.shape = state.header.shape;
     WF_RETURN_IF_ERROR(ChooseRecipe(state.header.signature.starts_with(Recipe::kGrouped)));
   }
-  if (!shape_known()) header_.shape = state.header.shape;
+  // Only the rows are unknown. Slabs are written by this shape, so the rest must stay the
+  // request's.
+  if (!shape_known() && !state.header.shape.empty()) header_.shape[0] = state.header.shape[0];
   WF_ASSIGN_OR_RETURN(PackedState packed, state.Check(header_, *recipe_));
   header_.count += state.header.count;
   if (header_.count > kMaxElements) return Invalid("the states have over 2^58 elements in all");

@@ -11,11 +11,14 @@
 namespace warpfold {
 namespace {
 
-// With more groups, the CPU's private tables cost more to clear and merge than a sort.
-constexpr int64_t kMostScatteredGroups = int64_t{1} << 21;
-
 // Positions between two looks at the stop token.
 constexpr int64_t kStride = int64_t{1} << 20;
+
+// Whether keys can be checked and then used where they lie. Shared memory can change in between.
+bool IsSteady(const Operand& operand, const Array& keys) {
+  return keys.dense() && keys.first().address % SizeOf(keys.dtype) == 0 &&
+         !std::holds_alternative<SharedView>(operand);
+}
 
 Array Slice(Array vector, int64_t start, int64_t extent) {
   vector.layout = {{extent}, {}, vector.layout.offset + start};
@@ -45,7 +48,7 @@ absl::StatusOr<Grouping> Grouping::Open(Runner& runner, Station& station,
   return grouping;
 }
 
-// A u64 that i64 cannot hold becomes negative, and is refused as that.
+// A u64 that i64 cannot hold becomes negative, and so is out of range.
 absl::StatusOr<Array> Grouping::Widened(const Array& keys) {
   WF_ASSIGN_OR_RETURN(const Array wide,
                       Array::Allocate(station_, Pool::kWorking, DType::kI64, {keys.layout.shape}));
@@ -53,20 +56,40 @@ absl::StatusOr<Array> Grouping::Widened(const Array& keys) {
   return wide;
 }
 
+// As the caller wrote it.
+absl::StatusOr<std::string> Grouping::KeyText(const Array& keys, int64_t position) {
+  std::array<std::byte, sizeof(int64_t)> key;
+  const int size = SizeOf(keys.dtype);
+  WF_RETURN_IF_ERROR(runner_.Move(keys.first() + position * StridesOf(keys.layout)[0] * size,
+                                  Place::OnHost(key.data()), size));
+  return ToString(ReadElement(keys.dtype, key.data()));
+}
+
 absl::Status Grouping::OpenSegments(const Array& offsets) {
-  WF_ASSIGN_OR_RETURN(const Array wide, Widened(offsets));
+  const bool usable = offsets.dtype == DType::kI64 && IsSteady(*request_.segments, offsets);
+  WF_ASSIGN_OR_RETURN(const Array wide, usable ? offsets : Widened(offsets));
   WF_ASSIGN_OR_RETURN(offsets_, Words::Of(runner_, station_, wide));
   const std::span<const int64_t> all = offsets_.span();
-  if (all[0] < 0) return Invalid("offset 0 is ", all[0], "; it must not be negative");
-  const auto fall = std::ranges::is_sorted_until(all);
-  if (fall == all.end()) return absl::OkStatus();
-  return Invalid("offset ", fall - all.begin(), " is ", *fall, ", after ", fall[-1],
-                 "; offsets must not fall");
+  int64_t longest = 0;
+  int64_t before = std::max<int64_t>(all[0], 0);
+  for (const int64_t& offset : all) {
+    if (offset < before) {
+      const int64_t position = &offset - all.data();
+      WF_ASSIGN_OR_RETURN(const std::string text, KeyText(offsets, position));
+      if (offset < 0) return Invalid("offset ", position, " is ", text, "; it is outside the axis");
+      return Invalid("offset ", position, " is ", text, ", after ", before,
+                     "; offsets must not fall");
+    }
+    longest = std::max(longest, offset - before);
+    before = offset;
+  }
+  longest_segment_ = longest;
+  return absl::OkStatus();
 }
 
 absl::Status Grouping::OpenGroups(const Array& ids) {
-  const bool usable = ids.dense() && (ids.dtype == DType::kI32 || ids.dtype == DType::kI64) &&
-                      !std::holds_alternative<SharedView>(*request_.groups);
+  const bool usable =
+      (ids.dtype == DType::kI32 || ids.dtype == DType::kI64) && IsSteady(*request_.groups, ids);
   WF_ASSIGN_OR_RETURN(ids_, usable ? runner_.Bring(station_, ids) : Widened(ids));
   if (ids_.bytes() == 0) return absl::OkStatus();
 
@@ -80,10 +103,8 @@ absl::Status Grouping::OpenGroups(const Array& ids) {
   WF_RETURN_IF_ERROR(runner_.Move(found.base, Place::OnHost(&position), sizeof(position)));
   if (position < 0) return absl::OkStatus();
 
-  std::array<std::byte, sizeof(int64_t)> id;
-  WF_RETURN_IF_ERROR(
-      runner_.Move(Slice(ids_, position, 1).first(), Place::OnHost(id.data()), SizeOf(ids_.dtype)));
-  return Invalid("id ", position, " is ", ToString(ReadElement(ids_.dtype, id.data())),
+  WF_ASSIGN_OR_RETURN(const std::string text, KeyText(ids, position));
+  return Invalid("id ", position, " is ", text,
                  "; it must be at least 0 and less than num_groups, which is ",
                  request_.num_groups);
 }
@@ -103,7 +124,7 @@ absl::Status Grouping::CheckExtent(int64_t extent) const {
                  " positions");
 }
 
-absl::StatusOr<Cut> Grouping::CutAt(int64_t start, int64_t extent, int64_t outputs) {
+absl::StatusOr<Cut> Grouping::CutAt(int64_t start, int64_t extent, bool may_scatter) {
   if (request_.segments) {
     return ClipSegments(start + (request_.shard ? request_.shard->origin[axis_] : 0), extent);
   }
@@ -112,8 +133,7 @@ absl::StatusOr<Cut> Grouping::CutAt(int64_t start, int64_t extent, int64_t outpu
                    " has more positions");
   }
   const Array ids = Slice(ids_, start, extent);
-  if (station_.device().reads_host_memory() && outputs == 1 &&
-      request_.num_groups <= kMostScatteredGroups) {
+  if (may_scatter && station_.device().reads_host_memory()) {
     return Cut{.count = request_.num_groups, .ids = ids};
   }
   return SortGroups(ids);
@@ -122,7 +142,9 @@ absl::StatusOr<Cut> Grouping::CutAt(int64_t start, int64_t extent, int64_t outpu
 absl::StatusOr<Cut> Grouping::ClipSegments(int64_t start, int64_t extent) const {
   const std::span<const int64_t> all = offsets_.span();
   const int64_t count = std::ssize(all) - 1;
-  if (start == 0 && all.back() <= extent) return Cut{.count = count, .offsets = offsets_};
+  if (start == 0 && all.back() <= extent) {
+    return Cut{.count = count, .longest = longest_segment_, .offsets = offsets_};
+  }
 
   const int64_t first =
       std::max<int64_t>(std::ranges::upper_bound(all, start) - all.begin() - 1, 0);
@@ -133,12 +155,13 @@ absl::StatusOr<Cut> Grouping::ClipSegments(int64_t start, int64_t extent) const 
   std::ranges::transform(
       all.subspan(first, cut.count + 1), cut.offsets.span().begin(),
       [&](int64_t offset) { return std::clamp<int64_t>(offset - start, 0, extent); });
+  cut.longest = LongestRun(cut.offsets.span());
   return cut;
 }
 
 // A counting sort, which keeps each group's positions in order.
 absl::StatusOr<Cut> Grouping::SortGroups(const Array& ids) {
-  WF_ASSIGN_OR_RETURN(const Array wide, Widened(ids));
+  WF_ASSIGN_OR_RETURN(const Array wide, ids.dtype == DType::kI64 ? ids : Widened(ids));
   WF_ASSIGN_OR_RETURN(const Words words, Words::Of(runner_, station_, wide));
   const std::span<const int64_t> group_of = words.span();
   Cut cut = {.count = request_.num_groups};
@@ -158,6 +181,7 @@ absl::StatusOr<Cut> Grouping::SortGroups(const Array& ids) {
   };
   std::ranges::fill(offsets, 0);
   WF_RETURN_IF_ERROR(from_the_last([&](int64_t k) { ++offsets[group_of[k]]; }));
+  cut.longest = std::ranges::max(offsets);
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
   WF_RETURN_IF_ERROR(from_the_last([&](int64_t k) { order[--offsets[group_of[k]]] = k; }));
   return cut;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "common/request.h"
 #include "server/engine/runner.h"
@@ -27,9 +28,8 @@ class Grouping {
   // Whether the keys suit an axis that has turned out to have this extent.
   absl::Status CheckExtent(int64_t extent) const;
 
-  // The runs within `extent` positions from `start`, which they count from. The block has so many
-  // `outputs` for each run.
-  absl::StatusOr<Cut> CutAt(int64_t start, int64_t extent, int64_t outputs);
+  // The runs within `extent` positions from `start`, which they count from.
+  absl::StatusOr<Cut> CutAt(int64_t start, int64_t extent, bool may_scatter);
 
  private:
   Grouping(Runner& runner, Station& station, const ReduceRequest& request, size_t axis)
@@ -38,6 +38,7 @@ class Grouping {
   absl::Status OpenSegments(const Array& offsets);
   absl::Status OpenGroups(const Array& ids);
   absl::StatusOr<Array> Widened(const Array& keys);
+  absl::StatusOr<std::string> KeyText(const Array& keys, int64_t position);
   absl::StatusOr<Cut> ClipSegments(int64_t start, int64_t extent) const;
   absl::StatusOr<Cut> SortGroups(const Array& ids);
 
@@ -46,6 +47,7 @@ class Grouping {
   const ReduceRequest& request_;
   size_t axis_;
   Words offsets_;
+  int64_t longest_segment_ = 0;
   Array ids_;  // Dense i32 or i64, where no caller can change them.
 };
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
+#include "common/status.h"
 #include "server/fold/catalogue.h"
 #include "server/fold/fusion.h"
 
@@ -20,34 +22,42 @@ bool ShareState(const Reduction& a, const Reduction& b) {
   return a.k && selection(a) == selection(b);
 }
 
-Part PlainPart(const fold::Fold& fold) {
-  return {fold.Unfinished(), fold.Joining(), fold.Merging().Unfinished(), fold.Merging()};
-}
-
-// The fold of a whole request is within the limits, so these smaller ones cannot fail.
-Part MakePart(std::span<const Reduction> reductions, std::span<const DType> inputs) {
+absl::StatusOr<Part> MakePart(std::span<const Reduction> reductions, std::span<const DType> inputs,
+                              bool grouped) {
   const Reduction& first = reductions.front();
-  const fold::Fold fold = fold::Fuse(reductions, inputs).value();
+  WF_ASSIGN_OR_RETURN(const fold::Fold fold,
+                      fold::Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
   const std::optional<fold::Table> table = fold::TableOf(first);
   if (!table || table->kind == fold::Table::kSelection) {
-    Part part = PlainPart(fold);
+    Part part = Part::Plain(fold);
     part.table = table;
     return part;
   }
 
   // Counts join and finish as sums do, and a maximum has the type of the mapped elements.
   const std::array sum = {Reduction{.op = "sum", .out_dtype = first.out_dtype}};
-  const std::array max = {Reduction{.op = "max", .map = first.map, .params = first.params}};
-  Part part = PlainPart(fold::Fuse(sum, std::array{DType::kI64}).value());
+  const std::array max = {
+      Reduction{.op = "max", .map = first.map, .where = first.where, .params = first.params}};
+  WF_ASSIGN_OR_RETURN(const fold::Fold counts, fold::Fuse(sum, std::array{DType::kI64}));
+  WF_ASSIGN_OR_RETURN(const fold::Fold greatest, fold::Fuse(max, inputs));
+  Part part = Part::Plain(counts);
   part.accumulate = fold.Unfinished();
   part.table = table;
-  part.edges = fold::EdgesOf(first, fold::Fuse(max, inputs).value().outputs()[0].dtype);
+  WF_ASSIGN_OR_RETURN(part.edges, fold::EdgesOf(first, greatest.outputs()[0].dtype));
   return part;
 }
 
 }  // namespace
 
-std::vector<Part> Part::Split(const fold::Fold& whole, std::span<const Reduction> reductions) {
+Part Part::Plain(const fold::Fold& fold) {
+  Part part = {fold.Unfinished(), fold.Joining(), fold.Merging().Unfinished(), fold.Merging()};
+  part.results.resize(fold.outputs().size());
+  std::iota(part.results.begin(), part.results.end(), 0);
+  return part;
+}
+
+absl::StatusOr<std::vector<Part>> Part::Split(std::span<const Reduction> reductions,
+                                              std::span<const DType> inputs, bool grouped) {
   std::vector<std::vector<size_t>> groups;
   for (size_t k = 0; k < reductions.size(); ++k) {
     auto group = std::ranges::find_if(groups, [&](const std::vector<size_t>& members) {
@@ -58,15 +68,13 @@ std::vector<Part> Part::Split(const fold::Fold& whole, std::span<const Reduction
     group->push_back(k);
   }
 
-  std::vector<DType> inputs;
-  for (const fold::Input& input : whole.inputs()) inputs.push_back(input.dtype);
   std::vector<Part> parts;
   for (std::vector<size_t>& group : groups) {
     std::vector<Reduction> members(group.size());
     std::ranges::transform(group, members.begin(), [&](size_t k) { return reductions[k]; });
-    const bool all_plain = groups.size() == 1 && !AddedExtent(members.front());
-    parts.emplace_back(all_plain ? PlainPart(whole) : MakePart(members, inputs)).results =
-        std::move(group);
+    WF_ASSIGN_OR_RETURN(Part part, MakePart(members, inputs, grouped));
+    part.results = std::move(group);
+    parts.push_back(std::move(part));
   }
   return parts;
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "common/spec.h"
 #include "server/fold/fold.h"
 #include "server/fold/table.h"
@@ -14,9 +15,13 @@
 namespace warpfold {
 
 struct Part {
-  // What Fuse gave for `reductions`, split up. The plain part comes first, and then the tables in
-  // the order of their first reductions. Stored states have their fields in that order.
-  static std::vector<Part> Split(const fold::Fold& whole, std::span<const Reduction> reductions);
+  // All of a fold that has no tables.
+  static Part Plain(const fold::Fold& fold);
+
+  // The plain part comes first, and then the tables in the order of their first reductions. Stored
+  // states have their fields in that order. The arguments are those of Fuse.
+  static absl::StatusOr<std::vector<Part>> Split(std::span<const Reduction> reductions,
+                                                 std::span<const DType> inputs, bool grouped);
 
   // Elements that each field has for one output.
   int64_t width() const { return table ? table->width : 1; }

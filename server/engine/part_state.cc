@@ -68,20 +68,13 @@ absl::Status PartState::ReserveScratch(int64_t outputs) {
   return absl::OkStatus();
 }
 
-absl::Status PartState::TakeGrouped(std::span<const Array> inputs, const Problem& block,
-                                    std::span<const int64_t> origin, Shape shape,
-                                    Grouping& grouping) {
-  const size_t axis = grouping.axis();
-  if (axis > 0) shape[0] = origin[0] + block.shape[0];  // A stream's rows so far.
-  WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
-  if (outputs == 0 || block.length == 0) return Extend(outputs);
-  WF_ASSIGN_OR_RETURN(const Cut cut, grouping.CutAt(origin[axis], block.length, block.outputs));
-  if (cut.count == 0) return Extend(outputs);
-
-  Layout reached = {block.shape, DenseStrides(shape)};
-  reached.shape[axis] = cut.count;
-  for (size_t k = 0; k < shape.size(); ++k)
-    reached.offset += (k == axis ? cut.first : origin[k]) * reached.strides[k];
+absl::Status PartState::TakeRuns(std::span<const Array> inputs, const Problem& block, size_t axis,
+                                 const Cut& cut, const Layout& reached, int64_t outputs) {
+  if (part_.table) {
+    WF_RETURN_IF_ERROR(Extend(outputs));
+    WF_ASSIGN_OR_RETURN(const Fields tables, TablesAt(reached));
+    return CollectRuns(runner_, part_, inputs, block, axis, cut, tables);
+  }
   if (filled_ == 0 && block.outputs * cut.count == outputs) {
     WF_RETURN_IF_ERROR(Reserve(outputs));
     filled_ = outputs;
@@ -94,20 +87,24 @@ absl::Status PartState::TakeGrouped(std::span<const Array> inputs, const Problem
   return Join(reached, fresh);
 }
 
+// The outputs of a task that adds to tables.
+absl::StatusOr<PartState::Fields> PartState::TablesAt(const Layout& layout) {
+  Fields tables = Viewed(fields_, layout);
+  if (part_.selects()) return tables;
+  if (!edges_) {
+    const Array on_host = {
+        DType::kF64, {{std::ssize(part_.edges)}}, Place::OnHost(part_.edges.data())};
+    WF_ASSIGN_OR_RETURN(edges_, runner_.Bring(station_, on_host));
+  }
+  tables.push_back(*edges_);
+  return tables;
+}
+
 // Adds to the tables of the outputs from `first` on.
 absl::Status PartState::Collect(const fold::Fold& entries, std::span<const Array> inputs,
                                 const Problem& problem, int64_t first) {
   if (problem.length == 0) return absl::OkStatus();
-  Fields tables = Viewed(fields_, {problem.result.shape});
-  for (Array& table : tables) table.base = table.base + first * part_.width() * SizeOf(table.dtype);
-  if (!part_.selects()) {
-    if (!edges_) {
-      const Array on_host = {
-          DType::kF64, {{std::ssize(part_.edges)}}, Place::OnHost(part_.edges.data())};
-      WF_ASSIGN_OR_RETURN(edges_, runner_.Bring(station_, on_host));
-    }
-    tables.push_back(*edges_);
-  }
+  WF_ASSIGN_OR_RETURN(const Fields tables, TablesAt({problem.result.shape, {}, first}));
   return runner_.Run({.fold = entries,
                       .inputs = inputs,
                       .outputs = tables,
@@ -139,8 +136,7 @@ absl::Status PartState::Absorb(const Fields& others, int64_t outputs) {
   return Collect(part_.merge, Viewed(others, rows), problem, 0);
 }
 
-// Gives the outputs that have no state yet the identity, which is what a fold gives for no
-// elements.
+// The identity is what a fold gives for no elements.
 absl::Status PartState::Extend(int64_t outputs) {
   WF_RETURN_IF_ERROR(Reserve(outputs));
   const int64_t first = std::exchange(filled_, outputs);

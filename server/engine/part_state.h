@@ -6,13 +6,13 @@
 #include <span>
 #include <vector>
 
-#include "server/engine/grouping.h"
 #include "server/engine/part.h"
 #include "server/engine/runner.h"
+#include "server/engine/runs.h"
 
 namespace warpfold {
 
-// The methods are those of Accumulator. The arguments must outlive it.
+// Methods without a comment are those of Accumulator. The arguments must outlive it.
 class PartState {
  public:
   using Fields = std::vector<Array>;
@@ -23,10 +23,15 @@ class PartState {
   absl::Status Reserve(int64_t outputs);
   absl::Status Take(std::span<const Array> inputs, const Problem& problem, int64_t first,
                     const Tuning& tuning);
-  absl::Status TakeGrouped(std::span<const Array> inputs, const Problem& block,
-                           std::span<const int64_t> origin, Shape shape, Grouping& grouping);
   absl::Status Absorb(const Fields& others, int64_t outputs);
   absl::Status Reset(int64_t outputs);
+
+  // Gives the identity to those of so many outputs that have no state yet.
+  absl::Status Extend(int64_t outputs);
+
+  // Folds a block's runs into the outputs that `reached` picks out of so many.
+  absl::Status TakeRuns(std::span<const Array> inputs, const Problem& block, size_t axis,
+                        const Cut& cut, const Layout& reached, int64_t outputs);
 
   // `results` are those of the whole request.
   absl::Status Finish(std::span<const Array> results, int64_t count);
@@ -39,7 +44,7 @@ class PartState {
  private:
   absl::StatusOr<Fields> Allocate(int64_t outputs) const;
   absl::Status ReserveScratch(int64_t outputs);
-  absl::Status Extend(int64_t outputs);
+  absl::StatusOr<Fields> TablesAt(const Layout& layout);
   absl::Status Collect(const fold::Fold& entries, std::span<const Array> inputs,
                        const Problem& problem, int64_t first);
   absl::Status Join(const Layout& layout, const Fields& others);

@@ -79,6 +79,17 @@ std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> 
 
 }  // namespace
 
+absl::StatusOr<std::shared_ptr<const Recipe>> Recipe::Make(std::span<const Reduction> reductions,
+                                                           std::span<const DType> inputs,
+                                                           bool empty_axis, bool grouped) {
+  WF_ASSIGN_OR_RETURN(fold::Fold whole, fold::Fuse(reductions, inputs, empty_axis, grouped));
+  std::shared_ptr<Recipe> recipe(new Recipe(std::move(whole), reductions, grouped));
+  if (recipe->has_tables_) {
+    WF_ASSIGN_OR_RETURN(recipe->parts_, Part::Split(reductions, inputs, grouped));
+  }
+  return recipe;
+}
+
 Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool grouped)
     : whole_(std::move(whole)),
       signature_(grouped ? kGrouped : ""),
@@ -92,7 +103,7 @@ Recipe::Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool gro
 }
 
 const std::vector<Part>& Recipe::parts() const {
-  std::call_once(split_, [this] { parts_ = Part::Split(whole_, reductions_); });
+  if (!has_tables_) std::call_once(split_, [this] { parts_.push_back(Part::Plain(whole_)); });
   return parts_;
 }
 
@@ -113,9 +124,7 @@ absl::StatusOr<std::shared_ptr<const Recipe>> RecipeBook::Get(std::span<const Re
     const std::lock_guard lock(mutex_);
     if (const auto found = recipes_.find(key); found != recipes_.end()) return found->second;
   }
-  WF_ASSIGN_OR_RETURN(fold::Fold whole,
-                      fold::Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
-  auto recipe = std::make_shared<const Recipe>(std::move(whole), reductions, grouped);
+  WF_ASSIGN_OR_RETURN(auto recipe, Recipe::Make(reductions, inputs, /*empty_axis=*/false, grouped));
   if (key.size() <= kLongestKey) {
     const std::lock_guard lock(mutex_);
     // A recipe that is in demand is soon back, and costs far less than its kernel.

@@ -22,7 +22,10 @@ class Recipe {
   // How the signature of a recipe for segments or groups starts.
   static constexpr std::string_view kGrouped = "grouped;";
 
-  Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool grouped = false);
+  // The arguments are those of Fuse.
+  static absl::StatusOr<std::shared_ptr<const Recipe>> Make(std::span<const Reduction> reductions,
+                                                            std::span<const DType> inputs,
+                                                            bool empty_axis, bool grouped);
 
   // Elements to results, unless there are tables. Then it only gives the results' types.
   const fold::Fold& whole() const { return whole_; }
@@ -42,13 +45,15 @@ class Recipe {
   const std::string& signature() const { return signature_; }
 
  private:
+  Recipe(fold::Fold whole, std::span<const Reduction> reductions, bool grouped);
+
   const fold::Fold whole_;
   std::vector<std::string> labels_;
   std::string signature_;
   const std::vector<Reduction> reductions_;
   const bool has_tables_;
   mutable std::once_flag split_;
-  mutable std::vector<Part> parts_;
+  mutable std::vector<Part> parts_;  // Without tables, few calls need it, and it is made late.
 };
 
 // Building a fold takes longer than running a small one. Safe to share between threads.

@@ -97,7 +97,10 @@ class Call {
   // Takes in what is streamed, reducing slabs as they come.
   absl::Status Receive() {
     WF_RETURN_IF_ERROR(AdmitStream());
-    WF_ASSIGN_OR_RETURN(slabs_, Slabs::Cut(request_.inputs, problem().shape, options_.slab_bytes,
+    // Each slab visits every group's state, so many groups call for larger slabs.
+    const int64_t slab_bytes =
+        options_.slab_bytes * std::clamp<int64_t>(request_.num_groups >> 16, 1, 8);
+    WF_ASSIGN_OR_RETURN(slabs_, Slabs::Cut(request_.inputs, problem().shape, slab_bytes,
                                            sources_.station().host().buffers()));
     WF_RETURN_IF_ERROR(Reserve());
 

@@ -9,7 +9,6 @@
 #include "server/engine/destination.h"
 #include "server/engine/operand.h"
 #include "server/engine/recipe.h"
-#include "server/fold/fusion.h"
 
 namespace warpfold {
 namespace {
@@ -169,22 +168,22 @@ absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const Reduce
     input.layout.offset -= footprint.begin;
     dtypes.push_back(input.dtype);
   }
-  WF_ASSIGN_OR_RETURN(fold::Fold fold, fold::Fuse(spec.reductions, dtypes, problem.length == 0));
+  WF_ASSIGN_OR_RETURN(const auto recipe, Recipe::Make(spec.reductions, dtypes, problem.length == 0,
+                                                      /*grouped=*/false));
   WF_RETURN_IF_ERROR(CheckResultShapes(problem.result.shape, spec.reductions));
-  const Recipe recipe(std::move(fold), spec.reductions);
 
-  Request request = {{.fold = recipe.whole(), .tuning = spec.tuning}, std::move(problem)};
+  Request request = {{.fold = recipe->whole(), .tuning = spec.tuning}, std::move(problem)};
   Task& task = request.task;
-  if (recipe.has_tables()) {
-    task.fold = recipe.parts().front().accumulate;
-    task.table = recipe.parts().front().table;
+  if (recipe->has_tables()) {
+    task.fold = recipe->parts().front().accumulate;
+    task.table = recipe->parts().front().table;
     request.problem.result.strides.clear();
   }
   task.plan = MakePlan(trimmed, request.problem, task.fold.uses_index());
   for (size_t k = 0; k < spec.reductions.size(); ++k) {
-    request.results.push_back({recipe.labels()[k],
-                               {recipe.whole().outputs()[k].dtype,
-                                recipe.LayoutOf(k, request.problem.result.shape, spec.order)}});
+    request.results.push_back({recipe->labels()[k],
+                               {recipe->whole().outputs()[k].dtype,
+                                recipe->LayoutOf(k, request.problem.result.shape, spec.order)}});
   }
   return request;
 }

@@ -14,6 +14,12 @@ Runs::Kind KindOf(const Cut& cut) {
   return cut.ids ? Runs::kScattered : cut.order ? Runs::kSorted : Runs::kSegments;
 }
 
+std::vector<Array> ArraysOf(const Cut& cut) {
+  std::vector<Array> arrays = {cut.ids ? *cut.ids : cut.offsets.array()};
+  if (cut.order) arrays.push_back(cut.order->array());
+  return arrays;
+}
+
 // An empty run is one piece too.
 int64_t CountPieces(std::span<const int64_t> offsets) {
   int64_t pieces = 0;
@@ -21,6 +27,26 @@ int64_t CountPieces(std::span<const int64_t> offsets) {
     pieces += std::max<int64_t>(CeilDiv(offsets[k] - offsets[k - 1], Runs::kLongest), 1);
   }
   return pieces;
+}
+
+// The job's outputs have all of a cut's runs along `axis`. `runs` are those from `first_run` on.
+absl::Status RunOver(Runner& runner, Job job, size_t axis, Runs runs,
+                     std::span<const Array> cut_arrays, int64_t first_run = 0) {
+  std::vector<Array> inputs(job.inputs.begin(), job.inputs.end());
+  inputs.insert(inputs.end(), cut_arrays.begin(), cut_arrays.end());
+
+  Layout one_run = job.outputs.front().layout;
+  one_run.strides = StridesOf(one_run);
+  one_run.shape[axis] = 1;
+  runs.result_stride = one_run.strides[axis];
+  one_run.offset += first_run * runs.result_stride;
+  std::vector<Array> outputs(job.outputs.begin(), job.outputs.end());
+  for (Array& output : outputs) output.layout = one_run;
+
+  job.inputs = inputs;
+  job.outputs = outputs;
+  job.runs = runs;
+  return runner.Run(std::move(job));
 }
 
 class RunFolder {
@@ -31,11 +57,11 @@ class RunFolder {
   // Long runs are cut into pieces. The pieces' states are then elements, in runs that are shorter.
   absl::Status Fold(const fold::Fold& fold, std::span<const Array> inputs, const Problem& block,
                     const Cut& cut, std::span<const Array> states) {
-    const int64_t count = cut.ids ? cut.count : CountPieces(cut.offsets.span());
-    if (count == cut.count) return Launch(fold, inputs, block, cut, states);
+    if (cut.ids || cut.longest <= Runs::kLongest) return Launch(fold, inputs, block, cut, states);
 
-    Cut pieces = {.count = count, .order = cut.order};
-    Cut regrouped = {.count = cut.count};
+    const int64_t count = CountPieces(cut.offsets.span());
+    Cut pieces = {.count = count, .longest = Runs::kLongest, .order = cut.order};
+    Cut regrouped = {.count = cut.count, .longest = CeilDiv(cut.longest, Runs::kLongest)};
     WF_ASSIGN_OR_RETURN(pieces.offsets, Words::Allocate(station_, count + 1));
     WF_ASSIGN_OR_RETURN(regrouped.offsets, Words::Allocate(station_, cut.count + 1));
     Split(cut.offsets.span(), pieces.offsets.span(), regrouped.offsets.span());
@@ -71,24 +97,13 @@ class RunFolder {
 
   absl::Status Launch(const fold::Fold& fold, std::span<const Array> inputs, const Problem& block,
                       const Cut& cut, std::span<const Array> states) {
-    std::vector<Array> arrays(inputs.begin(), inputs.end());
-    arrays.push_back(cut.ids ? *cut.ids : cut.offsets.array());
-    if (cut.order) arrays.push_back(cut.order->array());
-
-    Layout first_run = states.front().layout;
-    first_run.strides = StridesOf(first_run);
-    first_run.shape[axis_] = 1;
-    std::vector<Array> outputs(states.begin(), states.end());
-    for (Array& output : outputs) output.layout = first_run;
-
     const std::span<const int64_t> offsets = cut.offsets.span();
     const Runs runs = {.kind = KindOf(cut),
                        .count = cut.count,
                        .covered = cut.ids ? block.length : offsets.back() - offsets.front(),
-                       .result_stride = first_run.strides[axis_],
+                       .longest = cut.longest,
                        .id_type = cut.ids ? cut.ids->dtype : DType::kI64};
-    return runner_.Run(
-        {.fold = fold, .inputs = arrays, .outputs = outputs, .problem = block, .runs = runs});
+    return RunOver(runner_, {fold, inputs, states, block}, axis_, runs, ArraysOf(cut));
   }
 
   Runner& runner_;
@@ -100,7 +115,7 @@ class RunFolder {
 }  // namespace
 
 Words::Words(const Array& on_host)
-    : words_(std::bit_cast<int64_t*>(on_host.base.address), on_host.layout.shape[0]),
+    : words_(std::bit_cast<int64_t*>(on_host.first().address), on_host.layout.shape[0]),
       owner_(on_host.block) {}
 
 absl::StatusOr<Words> Words::Allocate(Station& station, int64_t count) {
@@ -120,10 +135,18 @@ absl::StatusOr<Words> Words::Allocate(Station& station, int64_t count) {
 }
 
 absl::StatusOr<Words> Words::Of(Runner& runner, Station& station, const Array& array) {
-  if (station.device().reads_host_memory()) return Words(array);
+  const Station* home = array.base.station;
+  if (home == nullptr || home->device().reads_host_memory()) return Words(array);
   WF_ASSIGN_OR_RETURN(const Words words, Allocate(station, array.layout.shape[0]));
-  WF_RETURN_IF_ERROR(runner.Move(array.base, words.array().base, array.bytes()));
+  WF_RETURN_IF_ERROR(runner.Move(array.first(), words.array().base, array.bytes()));
   return words;
+}
+
+int64_t LongestRun(std::span<const int64_t> offsets) {
+  int64_t longest = 0;
+  for (size_t k = 1; k < offsets.size(); ++k)
+    longest = std::max(longest, offsets[k] - offsets[k - 1]);
+  return longest;
 }
 
 absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
@@ -131,6 +154,33 @@ absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> i
                       std::span<const Array> states) {
   return RunFolder(runner, *states.front().base.station, part, axis)
       .Fold(part.accumulate, inputs, block, cut, states);
+}
+
+// Pieces would need a table each. Instead a run with a large share of the work has a task to
+// itself, which a device spreads as it does any long row.
+absl::Status CollectRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+                         const Problem& block, size_t axis, const Cut& cut,
+                         std::span<const Array> tables) {
+  constexpr int64_t kMostLongRuns = 256;
+  std::vector<Array> arrays = ArraysOf(cut);
+  for (Array& array : arrays) {
+    WF_ASSIGN_OR_RETURN(array, runner.Bring(*tables.front().base.station, array));
+  }
+  const std::span<const int64_t> offsets = cut.offsets.span();
+  const int64_t most = std::max(Runs::kLongest, (offsets.back() - offsets.front()) / kMostLongRuns);
+  const auto is_long = [&](int64_t run) { return offsets[run + 1] - offsets[run] > most; };
+  const Job job = {part.accumulate, inputs, tables, block, {}, {}, part.table};
+
+  for (int64_t first = 0, end = 1; first < cut.count; first = end++) {
+    while (end < cut.count && !is_long(first) && !is_long(end)) ++end;
+    const Runs runs = {.kind = KindOf(cut),
+                       .count = end - first,
+                       .covered = offsets[end] - offsets[first],
+                       .longest = LongestRun(offsets.subspan(first, end - first + 1))};
+    arrays.front().layout = {{runs.count + 1}, {}, first};
+    if (runs.covered > 0) WF_RETURN_IF_ERROR(RunOver(runner, job, axis, runs, arrays, first));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace warpfold

@@ -18,7 +18,7 @@ class Words {
   Words() = default;
   static absl::StatusOr<Words> Allocate(Station& station, int64_t count);
 
-  // Those of a new, dense i64 array on the station.
+  // Those of a dense i64 array that is aligned, and that no caller can change.
   static absl::StatusOr<Words> Of(Runner& runner, Station& station, const Array& array);
 
   std::span<int64_t> span() const { return words_; }
@@ -37,15 +37,24 @@ class Words {
 struct Cut {
   int64_t first = 0;
   int64_t count = 0;
+  int64_t longest = 0;  // No run has more positions.
   Words offsets;
   std::optional<Words> order;
   std::optional<Array> ids;  // In place of the other two.
 };
+
+int64_t LongestRun(std::span<const int64_t> offsets);
 
 // `block` has elements, and reduces `axis` alone. `states` has a view for each field, in the
 // block's shape but with `cut.count`, which is not 0, along that axis.
 absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
                       const Problem& block, size_t axis, const Cut& cut,
                       std::span<const Array> states);
+
+// The same for a part with a table, where it adds to states. `tables` are the outputs of a Task,
+// and their layout counts in whole tables.
+absl::Status CollectRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+                         const Problem& block, size_t axis, const Cut& cut,
+                         std::span<const Array> tables);
 
 }  // namespace warpfold

@@ -207,9 +207,6 @@ class Fuser {
   absl::StatusOr<Finished> AddOperation(const Reduction& reduction, const Elements& elements) {
     WF_ASSIGN_OR_RETURN(const Operation* operation, FindOperation(reduction));
     WF_RETURN_IF_ERROR(CheckOptions(reduction, operation));
-    if (grouped_ && (operation->Is(Operation::kSelects) || operation->Is(Operation::kCounts))) {
-      return Invalid(operation->name, " does not take segments or groups");
-    }
     if (operation->Is(Operation::kSelects)) WF_RETURN_IF_ERROR(CheckSelection(reduction));
     if (operation->Is(Operation::kCounts)) {
       WF_RETURN_IF_ERROR(CheckHistogram(reduction));

@@ -1,5 +1,6 @@
 #include "server/fold/table.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -27,10 +28,12 @@ absl::Status CheckEvenBins(int64_t bins, const std::vector<double>& range) {
   return Invalid("range is ", range[0], " to ", range[1], "; it must rise, by a finite amount");
 }
 
+// A value beyond the type's range stays as it is.
 double RoundedTo(DType type, double value) {
   std::array<std::byte, sizeof(double)> bytes;
   WriteElement(type, value, bytes.data()).IgnoreError();  // A float type takes any value.
-  return ToDouble(ReadElement(type, bytes.data()));
+  const double rounded = ToDouble(ReadElement(type, bytes.data()));
+  return std::isinf(rounded) ? value : rounded;
 }
 
 }  // namespace
@@ -49,7 +52,7 @@ absl::Status CheckHistogram(const Reduction& reduction) {
   return even ? CheckEvenBins(*reduction.bins, reduction.range) : CheckEdges(reduction.edges);
 }
 
-std::vector<double> EdgesOf(const Reduction& histogram, DType values) {
+absl::StatusOr<std::vector<double>> EdgesOf(const Reduction& histogram, DType values) {
   if (!histogram.bins) return histogram.edges;
   const double margin = histogram.range[0] == histogram.range[1] ? 0.5 : 0;
   const double low = histogram.range[0] - margin;
@@ -61,7 +64,9 @@ std::vector<double> EdgesOf(const Reduction& histogram, DType values) {
   for (int64_t k = 0; k < *histogram.bins; ++k) {
     edges[k] = RoundedTo(type, std::min(static_cast<double>(k) * step + low, high));
   }
-  return edges;
+  if (std::ranges::adjacent_find(edges) == edges.end()) return edges;
+  return Invalid(Name(type), " cannot tell ", *histogram.bins, " bins from ", low, " to ", high,
+                 " apart; ask for fewer, or for a wider range or type");
 }
 
 }  // namespace warpfold::fold

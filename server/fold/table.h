@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "common/spec.h"
 
 namespace warpfold::fold {
@@ -34,7 +34,7 @@ absl::Status CheckSelection(const Reduction& reduction);
 absl::Status CheckHistogram(const Reduction& reduction);
 
 // Of a histogram that has passed that check. As in NumPy, even edges are rounded to `values`, the
-// type of the elements, if that is f32 or f16.
-std::vector<double> EdgesOf(const Reduction& histogram, DType values);
+// type of the elements, if that is f32 or f16, and are refused if two then fall together.
+absl::StatusOr<std::vector<double>> EdgesOf(const Reduction& histogram, DType values);
 
 }  // namespace warpfold::fold

@@ -109,7 +109,8 @@ TEST_F(FaultTest, ScratchCountsAgainstTheWorkingBudget) {
 }
 
 TEST_F(FaultTest, EachFatalCodeRuinsTheDeviceAndNoOtherDoes) {
-  for (const int code : {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
+  for (const int code :
+       {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
     Open(absl::StrCat("cuMemAllocFromPoolAsync:", code, ":1"));
     EXPECT_TRUE(Fails(CheckSum(), StatusCode::kUnavailable, absl::StrCat(code, ")")));
     EXPECT_EQ(fatal_errors, 1) << code;

@@ -42,6 +42,40 @@ TEST(Groups, ACallersFoldSeesTheAxissIndicesAndItsOwnCount) {
   EXPECT_OK(Gives(Grouped(request, {1, 0, 0, 1}, 2, kU8), {{kI64, {82, 122}}}));
 }
 
+TEST(Groups, EachHasATableOfItsOwn) {
+  const Request request =
+      MakeRequest({Vector(kF32, {9, 1, 5, 2, 7})},
+                  {{.op = "argtopk", .k = 2}, {.op = "histogram", .edges = {2, 8}}});
+  EXPECT_OK(
+      BothGive(Segmented(request, {0, 1, 1, 5}),
+               {{kI64, {0, -1, -1, -1, 4, 2}}, {kI64, {0, 0, 1, 0, 0, 0, 0, 0, 3, 1, 0, 0}}}));
+  EXPECT_OK(BothGive(Grouped(request, {1, 0, 1, 0, 1}, 2),
+                     {{kI64, {3, 1, 0, 4}}, {kI64, {1, 1, 0, 0, 2, 0, 1, 0}}}));
+}
+
+// A sum is at its worst when each term rounds the same way. The busy group is on a page of states
+// that is neither the first nor the last.
+TEST(Groups, ABusyOneAmongVeryManyKeepsItsAccuracy) {
+  if (OnCuda()) GTEST_SKIP() << "only the CPU scatters";
+  constexpr int64_t kLength = 1 << 23;
+  constexpr int64_t kBusy = 100'000;
+  constexpr double kSmall = 0x1.fp-54;
+  for (const int64_t count : {kBusy + 20'000, 4 * kBusy}) {
+    Request request =
+        MakeRequest({MakeTensor(kF32, {{kLength}}, [&](int64_t k) { return k == 0 ? 1 : kSmall; })},
+                    {{.op = "sum", .out_dtype = kF64}, {.op = "count"}});
+    request.groups =
+        MakeTensor(kI32, {{kLength}}, [&](int64_t k) { return k == 1 ? count - 1 : kBusy; });
+    request.num_groups = count;
+    const std::vector<double> found = Numbers(Ask(request));
+    ASSERT_EQ(std::ssize(found), 2 * count);
+    EXPECT_NEAR(found[kBusy], 1 + (kLength - 2) * kSmall, 1e-10);
+    EXPECT_EQ(found[count - 1], kSmall);
+    EXPECT_EQ(found[count + kBusy], kLength - 1);
+    EXPECT_EQ(std::ranges::count(found, 0), 2 * count - 4);
+  }
+}
+
 // Short runs beside some that are cut into pieces, alone and across narrow and wide rows.
 TEST(Groups, SkewedOnesAgreeAndRepeatToTheBit) {
   const int64_t length = OnSimulator() ? 9001 : 140'001;
@@ -60,6 +94,12 @@ TEST(Groups, SkewedOnesAgreeAndRepeatToTheBit) {
     });
     const Request request = MakeRequest(
         {x}, {{.op = "sum", .out_dtype = kF64}, {.op = "var"}, {.op = "argmin"}}, Shape{0});
+    const Request tables = MakeRequest(
+        {x}, {{.op = "argtopk", .k = 2}, {.op = "histogram", .edges = {-1, 0, 1}}}, Shape{0});
+    if (width == 1 || !OnSimulator()) {
+      EXPECT_OK(Agrees(Segmented(tables, offsets)));
+      EXPECT_OK(Agrees(Grouped(tables, ids, 300)));
+    }
     for (const Request& cut : {Segmented(request, offsets), Grouped(request, ids, 300, kI32)}) {
       const absl::StatusOr<Reply> reply = Ask(cut);
       ASSERT_OK(Judge(reply, cut));
@@ -91,11 +131,10 @@ TEST(DataGroups, BadKeysAreRefusedInlineResidentAndStreamed) {
       {Segmented(sum, {}), "n + 1 offsets"},
       {Segmented(sum, {0, 4}, kF32), "it must be integers"},
       {Segmented(rows, {0, 2}), "need one reduced axis, and the request has 2"},
-      {Segmented(MakeRequest(sum.inputs, {{.op = "topk", .k = 1}}), {0, 4}),
-       "topk does not take segments"},
+      {Segmented(sum, {0, 0x1p63L}, kU64), "offset 1 is 9223372036854775808; it is outside"},
       {Grouped(sum, {0, 1, 2, 0}, 2), "id 2 is 2"},
       {Grouped(sum, {0, -1, 0, 0}, 2), "id 1 is -1"},
-      {Grouped(sum, {0, 0, 0, 0x1p63L}, 2, kU64), "id 3 is"},
+      {Grouped(sum, {0, 0, 0, 0x1p63L}, 2, kU64), "id 3 is 9223372036854775808;"},
       {Grouped(sum, {0, 1, 0}, 2), "groups has 3 ids, but axis 0 has"},
       {Grouped(sum, {0, 1, 0, 0, 0}, 2), "groups has 5 ids, but axis 0 has 4"},
       {Grouped(sum, {0, 0, 0, 0}, 0), "num_groups is 0"},
@@ -129,6 +168,22 @@ TEST(DataGroups, TheirStatesDoNotMergeWithPlainOnesOfTheSameShape) {
   EXPECT_TRUE(IsInvalid(engine.Reduce(second), "of another fold"));
 }
 
+TEST(DataGroups, AStreamOfUnknownLengthRefusesAStateWithOtherGroups) {
+  DataEngine& data = SharedDataEngine();
+  const Request rows = MakeRequest({Dense(kF32, {1, 2}, {1, 2})}, Ops({"sum"}), Shape{1});
+  const Request few = Grouped(rows, {0, 1}, 2);
+  ReduceRequest request = Borrowed(few);
+  request.partial = true;
+  ASSERT_OK_AND_ASSIGN(const Reply state, data.engine.Reduce(request));
+
+  const Request many = Grouped(rows, {0, 999'999}, 1'000'000);
+  request = Borrowed(many);
+  request.inputs = {Streamed{kF32, {kUnknownExtent, 2}}};
+  request.states = {state.results[0].tensor.view()};
+  Feed feed(rows.inputs[0]);
+  EXPECT_TRUE(IsInvalid(data.Stream(request, feed), "has results of shape"));
+}
+
 TEST(DataGroups, RandomRequestsAgreeWithTheReferenceOnEveryRoad) {
   const int rounds = RandomCases() / (OnSimulator() ? 13 : 4);
   for (uint64_t seed = Seed(); seed < Seed() + rounds; ++seed) {
@@ -142,6 +197,9 @@ TEST(DataGroups, RandomRequestsAgreeWithTheReferenceOnEveryRoad) {
     const int64_t axis = random.Between(0, std::ssize(shape) - 1);
     request.spec.axes = {{axis}};
     request.spec.tuning = {};
+    if (random.OneIn(3) && std::ranges::none_of(request.inputs, IsComplex, &Tensor::dtype)) {
+      request.spec.reductions.back() = AsTable(random, request.spec.reductions.back());
+    }
 
     const int64_t count =
         random.Between(1, std::min<int64_t>(2 * shape[axis] + 1, random.Pick({3, 100})));

@@ -196,4 +196,23 @@ void Refill(Random& random, Flavor flavor, Request& request) {
   }
 }
 
+Reduction AsTable(Random& random, const Reduction& plain) {
+  Reduction table = {.op = random.Pick({"topk", "argtopk", "histogram"}),
+                     .map = plain.map,
+                     .where = plain.where,
+                     .skip_nan = plain.skip_nan,
+                     .params = plain.params};
+  if (random.OneIn(5)) table.out_dtype = DType::kF64;
+  if (table.op != "histogram") {
+    table.k = random.Pick({1, 2, 5, 17});
+    table.smallest = random.OneIn(2);
+  } else if (random.OneIn(2)) {
+    table.bins = random.Between(1, 12);
+    table.range = {-1.1, static_cast<double>(random.Between(1, 40))};
+  } else {
+    table.edges = {-3, -0.5, 0, 0, 1, 2, 100};
+  }
+  return table;
+}
+
 }  // namespace warpfold::test

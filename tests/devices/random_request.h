@@ -17,4 +17,7 @@ Request RandomRequest(Random& random);
 // Gives the inputs new data, which needs no new kernel.
 void Refill(Random& random, Flavor flavor, Request& request);
 
+// A selection or a histogram, with those options of `plain` that every reduction takes.
+Reduction AsTable(Random& random, const Reduction& plain);
+
 }  // namespace warpfold::test

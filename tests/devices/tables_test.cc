@@ -50,10 +50,11 @@ TEST(Selection, LongRowsAgreeInAnyOrder) {
 
 TEST(Histogram, BinsHoldTheirLowerEdgeAndTheLastItsUpperToo) {
   const Tensor x = Vector(kF32, {-1, 0, 0.5, 1, 1, 2, 4, 4.5, kInf, kNaN, 0.1F});
-  EXPECT_OK(Table({x}, {{{.op = "histogram", .edges = {0, 1, 1, 4}}, {kI64, {3, 0, 4, 1, 2, 1}}},
-                        {{.op = "histogram", .edges = {-INFINITY, 0, INFINITY}}, {kI64, {1, 9, 0, 0, 1}}},
-                        {{.op = "histogram", .skip_nan = true, .bins = 2, .range = {0, 4}},
-                         {kI64, {5, 2, 1, 2, 0}}}}));
+  EXPECT_OK(
+      Table({x}, {{{.op = "histogram", .edges = {0, 1, 1, 4}}, {kI64, {3, 0, 4, 1, 2, 1}}},
+                  {{.op = "histogram", .edges = {-INFINITY, 0, INFINITY}}, {kI64, {1, 9, 0, 0, 1}}},
+                  {{.op = "histogram", .skip_nan = true, .bins = 2, .range = {0, 4}},
+                   {kI64, {5, 2, 1, 2, 0}}}}));
 }
 
 // f32(0.7) is below 0.7, and yet NumPy counts it from that edge on.
@@ -75,15 +76,43 @@ TEST(Histogram, LongRowsAndManyBinsAgree) {
   EXPECT_OK(Agrees(MakeRequest({few}, {{.op = "histogram", .bins = 9000, .range = {-1, 1}}})));
 }
 
+TEST(Histogram, AnEdgeBeyondTheElementsTypeIsNotInfinite) {
+  const Reduction wide = {.op = "histogram", .bins = 2, .range = {-2e5, 2e5}};
+  EXPECT_OK(
+      Gives(MakeRequest({Vector(kF16, {-kInf, -1, 1, kInf})}, {wide}), {{kI64, {1, 1, 1, 1, 0}}}));
+}
+
+TEST(Tables, ReversedOutputsKeepTheirPlaces) {
+  Tensor x = Dense(kF32, {3, 2}, {1, 2, 4, 3, 5, 6});
+  x.layout = {{3, 2}, {-2, 1}, 4};
+  const Request request =
+      MakeRequest({x}, {{.op = "topk", .k = 2}, {.op = "histogram", .edges = {2, 4}}}, Shape{1});
+  EXPECT_OK(BothGive(request,
+                     {{kF32, {6, 5, 4, 3, 2, 1}}, {kI64, {0, 0, 2, 0, 2, 0, 0, 0, 1, 1, 0, 0}}}));
+}
+
+// The filter drops the map, whose values would be too many for a kernel.
+TEST(Histogram, AMapThatIsNeverReadDoesNotCount) {
+  Reduction unread = {
+      .op = "histogram", .map = "x", .where = "false", .params = {{"c", 1.0}}, .edges = {0, 1}};
+  for (int k = 0; k < 280; ++k) {
+    absl::StrAppend(&unread.map, k % 10 == 0 ? "+(" : "+", "x*(c+", k, ")", k % 10 == 9 ? ")" : "");
+  }
+  const absl::StatusOr<Reply> reply = Ask(MakeRequest({Vector(kF32, {1})}, {unread}));
+  EXPECT_THAT(Numbers(reply), ElementsAre(0, 0, 0, 0));
+}
+
 TEST(Tables, LegsOfAPacedKernelChangeNothing) {
   if (!OnCuda()) GTEST_SKIP() << "only a GPU runs a task in legs";
   Metrics metrics;
   Engine paced(OpenGpuThatPacesEverything(), metrics);
   Random random(Seed());
   const Tensor x = MakeTensor(kF32, {{2, 9001}}, [&](int64_t) { return random.Between(0, 999); });
-  const Request request = MakeRequest(
+  Request request = MakeRequest(
       {x}, {{.op = "argtopk", .k = 5}, {.op = "histogram", .bins = 9, .range = {0, 900}}},
       Shape{1});
+  EXPECT_OK(Judge(Ask(request, paced), request));
+  request.segments = Vector(kI64, {1, 5, 2000, 9000});
   EXPECT_OK(Judge(Ask(request, paced), request));
 }
 
@@ -105,28 +134,10 @@ TEST(Tables, RefusalsNameTheOption) {
   EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .edges = {0, NAN}}), "edges[1] is nan"));
   EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .bins = 0, .range = {0, 1}}), "bins is 0"));
   EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .bins = 1, .range = {0, INFINITY}}), "finite"));
+  EXPECT_TRUE(IsInvalid(ask({.op = "histogram", .bins = 9, .range = {1e8, 1e8 + 8}}),
+                        "f32 cannot tell 9 bins"));
   EXPECT_EQ(ask({.op = "histogram", .bins = INT64_MAX, .range = {0, 1}}).status().code(),
             absl::StatusCode::kResourceExhausted);
-}
-
-// Keeps the options that every reduction takes.
-Reduction AsTable(Random& random, const Reduction& plain) {
-  Reduction table = {.op = random.Pick({"topk", "argtopk", "histogram"}),
-                     .map = plain.map,
-                     .where = plain.where,
-                     .skip_nan = plain.skip_nan,
-                     .params = plain.params};
-  if (random.OneIn(5)) table.out_dtype = kF64;
-  if (table.op != "histogram") {
-    table.k = random.Pick({1, 2, 5, 17});
-    table.smallest = random.OneIn(2);
-  } else if (random.OneIn(2)) {
-    table.bins = random.Between(1, 12);
-    table.range = {-1.1, static_cast<double>(random.Between(1, 40))};
-  } else {
-    table.edges = {-3, -0.5, 0, 0, 1, 2, 100};
-  }
-  return table;
 }
 
 TEST(DataTables, RandomRequestsAgreeWithTheReferenceOnEveryRoad) {

@@ -96,11 +96,7 @@ class BoundsDevice : public Device {
     Require(Iterations(plan.kept) == plan.outputs && Iterations(plan.reduced) == plan.length,
             "the loops visit every element once");
     for (size_t k = 0; k < fold.inputs().size() && plan.length > 0; ++k) {
-      CheckOperand(plan, fold.inputs()[k].operand, fold.inputs()[k].dtype, inputs[k]);
-    }
-    if (task.table) {
-      CheckTable(*task.table, plan.outputs, outputs);
-      return StageTimes{};
+      CheckOperand(plan, fold.inputs()[k].operand, SizeOf(fold.inputs()[k].dtype), inputs[k]);
     }
     Plan written = plan;
     if (task.runs) {
@@ -108,17 +104,25 @@ class BoundsDevice : public Device {
       written.kept.emplace_back(Loop{task.runs->count}).strides[kResultOperand] =
           task.runs->result_stride;
     }
+    if (task.table) {
+      CheckTable(*task.table, written, outputs);
+      return StageTimes{};
+    }
     for (size_t k = 0; k < outputs.size(); ++k) {
-      CheckOperand(written, kResultOperand, fold.outputs()[k].dtype, outputs[k]);
+      CheckOperand(written, kResultOperand, SizeOf(fold.outputs()[k].dtype), outputs[k]);
     }
     return StageTimes{};
   }
 
  private:
-  void CheckTable(const fold::Table& table, int64_t count, std::span<const Address> arrays) const {
-    const Wide entries = Wide{count} * table.width;
-    Reach(arrays[0], 0, 8 * entries);
-    Reach(arrays[1], 0, 8 * (table.kind == fold::Table::kSelection ? entries : table.bins() + 1));
+  void CheckTable(const fold::Table& table, const Plan& plan,
+                  std::span<const Address> arrays) const {
+    CheckOperand(plan, kResultOperand, 8 * table.width, arrays[0]);
+    if (table.kind == fold::Table::kSelection) {
+      CheckOperand(plan, kResultOperand, 8 * table.width, arrays[1]);
+    } else {
+      Reach(arrays[1], 0, 8 * Wide{table.bins() + 1});
+    }
   }
 
   // No kernel runs here, so every group is refused for what its check seems to find.
@@ -129,10 +133,12 @@ class BoundsDevice : public Device {
         runs.count + 1);
     Require(offsets.front() >= 0 && offsets.back() <= length && std::ranges::is_sorted(offsets),
             "runs stay within their axis");
+    const auto too_long = [&](int64_t begin, int64_t end) { return end - begin > runs.longest; };
+    Require(std::ranges::adjacent_find(offsets, too_long) == offsets.end(), "no run is too long");
   }
 
   // Positions are linear in the loop counters, so every one lies between these two.
-  void CheckOperand(const Plan& plan, int operand, DType type, Address base) const {
+  void CheckOperand(const Plan& plan, int operand, int64_t size, Address base) const {
     Wide lowest = plan.origin[operand];
     Wide highest = lowest;
     for (const std::vector<Loop>* loops : {&plan.kept, &plan.reduced}) {
@@ -143,7 +149,7 @@ class BoundsDevice : public Device {
     }
     Require(highest <= INT32_MAX || !FitsInt32(plan), "32-bit positions do not overflow");
     Require(host_ || base % 16 == 0, "a kernel's addresses are aligned");
-    Reach(base, lowest * SizeOf(type), (highest + 1) * SizeOf(type));
+    Reach(base, lowest * size, (highest + 1) * size);
   }
 
   // Checks that the bytes from `base + begin` to `base + end` are all in `base`'s own allocation.

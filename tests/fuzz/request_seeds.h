@@ -46,6 +46,13 @@ inline constexpr auto kRequestSeeds = std::to_array<RequestSeed>({
                         reductions { op: "histogram" bins: 4 range: [0, 1] }
                         reductions { op: "histogram" edges: [0, 1, 5] }
                         reductions { op: "sum" reproducible: true } axes { list: 1 } })"},
+    {kReduce, R"(x { resident { name: "t" view { shape: [4, 6] strides: [-6, 1] offset: 18 } } }
+                 segments { dtype: DTYPE_I64 shape: 4 int_values: [0, 2, 2, 5] }
+                 spec { reductions { op: "topk" k: 2 } reductions { op: "histogram" edges: [0, 1] }
+                        reductions { op: "var" } axes { list: 1 } })"},
+    {kReduceStream, R"(x { dtype: DTYPE_F32 shape: [-1, 6] streamed {} }
+                       segments { dtype: DTYPE_I64 shape: 3 int_values: [0, 1, 6] }
+                       spec { reductions { op: "sum" } axes { list: 1 } } running { name: "new" })"},
     {kReduceStream, R"(x { dtype: DTYPE_F32 shape: [-1, 3, 6] streamed {} }
                        segments { dtype: DTYPE_I32 shape: 3 streamed {} }
                        spec { reductions { op: "mean" } axes { list: 1 } })"},

@@ -162,12 +162,12 @@ Shape ResultShape(const Shape& shape, const std::vector<bool>& reduced, bool kee
   return result;
 }
 
-// Reorders values that were listed as if `axis` came last.
-void MoveLastAxis(Expected& result, int64_t axis) {
+// Reorders values that were listed as if `axis` came last of the first `rank`.
+void MoveLastAxis(Expected& result, int64_t axis, int64_t rank) {
   Shape listed = result.shape;
-  std::rotate(listed.begin() + axis, listed.begin() + axis + 1, listed.end());
+  std::rotate(listed.begin() + axis, listed.begin() + axis + 1, listed.begin() + rank);
   std::vector<int64_t> strides = DenseStrides(listed);
-  std::rotate(strides.begin() + axis, strides.end() - 1, strides.end());
+  std::rotate(strides.begin() + axis, strides.begin() + rank - 1, strides.begin() + rank);
   std::vector<ComplexRange> values;
   for (const int64_t k : Positions({result.shape, strides})) values.push_back(result.values[k]);
   result.values = std::move(values);
@@ -280,7 +280,7 @@ absl::StatusOr<std::vector<Expected>> Reduce(std::span<const Tensor> inputs, con
     }
   }
   if (members) {
-    for (Expected& result : results) MoveLastAxis(result, axis);
+    for (Expected& result : results) MoveLastAxis(result, axis, std::ssize(shape));
   }
   return results;
 }

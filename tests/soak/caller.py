@@ -110,6 +110,19 @@ class Caller:
         states = await self.client.batch(steps)
         check(operations, await self.client.reduce(operations, states=states), x, 0)
 
+    async def group(self) -> None:
+        x, count = self._array().ravel(), int(10 ** self._rng.uniform(0, 2))
+        ids = self._rng.integers(count, size=len(x), dtype=np.int32)
+        keys: dict[str, Any] = {"groups": ids, "num_groups": count}
+        if self._rng.integers(2):
+            ids.sort()
+            keys = {"segments": np.searchsorted(ids, np.arange(count + 1))}
+        sums = await self.client.reduce("sum", x, **keys)
+        assert np.array_equal(sums, np.bincount(ids, x, count)), f"{count} groups of {x.shape}"
+        top, counts = await self.client.reduce(["topk", "histogram"], x, k=1, edges=[0, 99], **keys)
+        assert top.max() == x.max(), f"the top of {count} groups of {x.shape}"
+        assert np.array_equal(counts[:, 0], np.bincount(ids, x >= 0, count)), "wrong counts"
+
     async def compile(self) -> None:
         """Needs a kernel that is not in the cache, and so evicts another."""
         x, shift = self._array(), int(self._rng.integers(1 << 40))
@@ -213,6 +226,7 @@ MIX = {
     Caller.resident: 6,
     Caller.contend: 6,
     Caller.merge: 4,
+    Caller.group: 3,
     Caller.compile: 2,
     Caller.blunder: 10,
     Caller.babble: 2,

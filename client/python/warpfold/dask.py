@@ -197,7 +197,7 @@ class _Job:
         keys = {key: none for key, none in (("segments", [0]), ("groups", [])) if key in given}
         count = self.num_groups and min(self.num_groups, 1)
         results = self._reduce(0, *samples, **keys, num_groups=count)
-        return [(result.dtype, ()) for result in results]
+        return [(result.dtype, result.shape[inputs[0].ndim :]) for result in results]
 
     def fold(self, turn: int, piece: Piece, partial: bool, groups: Any, *chunks: Any) -> Any:
         return self._reduce(

@@ -48,7 +48,7 @@ struct Leg {
 
 // The runs that the reduced loop is cut into, if it is.
 struct Cut {
-  Word offsets;  // An address.
+  Word offsets;  // An address, or 0 if there are no runs.
   Word order;    // An address, or 0 if the positions are in order.
   Word result_stride;
   Word outputs;  // Of each run.
@@ -62,6 +62,7 @@ struct Call {
   Word tickets;   // The address of a counter for each batch. They are 0 before and after.
   Leg leg;        // A Reducer reads it only if it is paced.
   Word table_width;
+  Word first_table;
   Cut cut;
 };
 

@@ -32,18 +32,20 @@ class Scanner {
     const Geometry& geometry = args_.geometry;
     const Leg& leg = args_.call.leg;
     const Word gap = geometry.splits * kTableRun;
-    const Word length = geometry.rows * args_.reduced[0].extent;
-    const Word end = leg.finishes != 0 ? length : (leg.first_step + leg.steps) * gap;
     for (Word item = leg.first_item + blockIdx.x; item < leg.end_item; item += gridDim.x) {
-      const Word batch = item / geometry.splits;
-      const Word split = item % geometry.splits;
-      const auto origin = Cursor<Index>{}.Into(args_.kept, int(geometry.kept_loops), Index(batch));
-      collect(Share{origin.at[kResult], batch, split, leg.first_step * gap + split * kTableRun, end,
-                    gap, origin});
+      Share share = Whole(item / geometry.splits);
+      const Word leg_end = share.first + (leg.first_step + leg.steps) * gap;
+      if (leg.finishes == 0 && leg_end < share.end) share.end = leg_end;
+      share.split = item % geometry.splits;
+      share.first += leg.first_step * gap + share.split * kTableRun;
+      share.gap = gap;
+      collect(share);
     }
   }
 
   WF_DEVICE typename Fold::State Element(const Share& share, Word number) const {
+    if (args_.call.cut.order != 0)
+      number = reinterpret_cast<const Word*>(args_.call.cut.order)[number];
     const auto at =
         share.origin.Into(args_.reduced, int(args_.geometry.reduced_loops), Index(number));
     return Fold::Take(args_, Fold::template Load<1>(args_, at, args_.reduced[0]),
@@ -51,6 +53,22 @@ class Scanner {
   }
 
  private:
+  // A batch is one output, or one run of one output.
+  WF_DEVICE Share Whole(Word batch) const {
+    const Cut& cut = args_.call.cut;
+    const auto* offsets = reinterpret_cast<const Word*>(cut.offsets);
+    const Word run = offsets != nullptr ? batch / cut.outputs : 0;
+    Share share = {};
+    share.origin = Cursor<Index>{}.Into(args_.kept, int(args_.geometry.kept_loops),
+                                        Index(batch - run * cut.outputs));
+    share.output = args_.call.first_table + share.origin.at[kResult] + run * cut.result_stride;
+    share.batch = batch;
+    share.first = offsets != nullptr ? offsets[run] : 0;
+    share.end =
+        offsets != nullptr ? offsets[run + 1] : args_.geometry.rows * args_.reduced[0].extent;
+    return share;
+  }
+
   const Arguments& args_;
 };
 

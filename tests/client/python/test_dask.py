@@ -117,6 +117,15 @@ def test_segments_within_and_across_chunks(cluster, servers, offsets):
     check(cluster, lazy, per_group([np.arange(*ends) for ends in itertools.pairwise(offsets)]))
 
 
+def test_each_segment_has_a_table_of_its_own(cluster, servers):
+    x, even = da.from_array(np.array([4.0, 9, 1, 7, 3, 8]), 2), {"bins": 2, "range": (0, 10)}
+    lazy = warpfold.dask.reduce(
+        ["argtopk", "histogram"], x, segments=[0, 1, 1, 6], k=2, servers=servers, **even
+    )
+    counts = [[1, 0, 0, 0, 0], [0, 0, 0, 0, 0], [2, 3, 0, 0, 0]]
+    check(cluster, lazy, [np.array([[0, -1], [-1, -1], [1, 5]]), np.array(counts)])
+
+
 def test_groups_may_be_a_dask_array_with_other_chunks(cluster, servers):
     x, lazy, expected = da.from_array(X, CHUNKS), [], []
     for ids in ([3, 0, 3, 3, 1], da.from_array(np.array([2, 2, 0, 2, 0], np.uint8), 3)):
@@ -180,7 +189,6 @@ def test_mistakes_are_raised_before_anything_is_computed(servers):
         ("sum", x, {"servers": servers[0]}, "list"),
         ("sum", x, {"split_every": 1}, "at least 2"),
         ("topk", x, {}, "needs k"),
-        ("topk", x, {"k": 1, "axes": 0, "segments": [0, 7]}, "does not take segments"),
         ("sum", x, {"segments": [0, 7]}, "one reduced axis"),
         ("sum", x, {"axes": 0, "segments": [0, 8]}, "has 7 positions"),
         ("sum", x, {"axes": 0, "segments": np.array([3, 2], np.uint8)}, "must not fall"),

@@ -59,6 +59,7 @@ class DistributionTest(CliTest):
             assert_allclose(sums, np.add.reduceat(CUBE, [0, 1], axis=1))
         results = self.values("sum,argmax", "[1,2,4]", "--groups=[2,0,2]", "--num-groups=3")
         self.assertEqual(results, [[2, 0, 5], [1, -1, 2]])
+        self.assertEqual(self.values("sum", "[]", "--groups=[]", "--num-groups=2"), [[0, 0]])
 
     def test_ids_of_a_large_file_are_streamed(self):
         ids = np.arange(4_500_000) % 7  # More than is ever held, and so is x.
