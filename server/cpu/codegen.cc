@@ -83,6 +83,8 @@ class AccumulateStep : public TileReader {
   void Accumulate() {
     if (variant_.runs && variant_.form != Form::kRows) {
       Gather();
+    } else if (variant_.run_per_lane) {
+      AccumulateShortRuns();
     } else if (variant_.runs) {
       variant_.runs == Runs::kScattered ? Scatter() : AccumulateRuns();
     } else {
@@ -207,6 +209,38 @@ class AccumulateStep : public TileReader {
         StoreState(slot, Where(LanesBetween(b_.CreateSub(depth, start), b_.CreateSub(end, start)),
                                Combine(before, Take(1, place)), before));
       });
+    });
+  }
+
+  // Every lane reads a window as long as the longest run, so no branch depends on the offsets. It
+  // starts with the lane's run unless it would then leave the axis. A bit marks each step of the
+  // run.
+  void AccumulateShortRuns() {
+    Value* offsets = Pointer(offsetof(Frame, offsets));
+    Value* longest = Number(offsetof(Frame, longest));
+    Value* last_window = b_.CreateSub(depth_, longest);
+    const auto bit = [&](Value* k) {
+      return b_.CreateShl(b_.getInt32(1), b_.CreateTrunc(k, b_.getInt32Ty()));
+    };
+    For(Int(0), count_, lanes_, [&](Value* run) {
+      Values windows;
+      Value* marks = llvm::PoisonValue::get(emitter_.VectorType(DType::kI32));
+      Value* end = Entry(offsets, run);
+      for (int k = 0; k < lanes_; ++k) {
+        Value* begin =
+            std::exchange(end, Entry(offsets, Min(b_.CreateAdd(run, Int(k + 1)), count_)));
+        Value* window = windows.emplace_back(Min(begin, last_window));
+        marks = b_.CreateInsertElement(
+            marks, b_.CreateSub(bit(b_.CreateSub(end, window)), bit(b_.CreateSub(begin, window))),
+            k);
+      }
+      const auto add = [&](Value* step, const Values& state) {
+        Value* marked = b_.CreateIsNotNull(b_.CreateAnd(marks, Splat(bit(step))));
+        return Where(marked,
+                     Combine(state, Take(1, {.output = Int(0), .depth = step, .depths = windows})),
+                     state);
+      };
+      StoreState(run, For(Int(0), longest, 1, LoadState(states_, run), add));
     });
   }
 

@@ -17,7 +17,9 @@ class CpuCompiler : public Compiler {
     std::string key =
         absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ", variant.tile,
                      " ", variant.streams, " ", variant.rows_in_step, " ");
-    if (variant.runs) absl::StrAppend(&key, "runs ", *variant.runs, Name(variant.id_type), " ");
+    if (variant.runs)
+      absl::StrAppend(&key, "runs ", *variant.runs, variant.run_per_lane, Name(variant.id_type),
+                      " ");
     for (const cpu::Access access : variant.access) absl::StrAppend(&key, static_cast<int>(access));
     return {schedule.strategy, schedule.strips * schedule.slices, variant.lanes, schedule.slices,
             key + task.fold.key()};

@@ -143,14 +143,12 @@ class Driver {
   }
 
   void AddRuns(Frame frame, int64_t strip, int64_t step) const {
-    static constexpr std::array<int64_t, 16> kInOrder = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                         8, 9, 10, 11, 12, 13, 14, 15};
     const Runs& runs = *task_.runs;
     frame.count = s_.OutputsAt(strip);
     frame.depth = s_.DepthAt(step);
     frame.offsets = std::bit_cast<const int64_t*>(cut_[0]) + s_.FirstRun(strip);
-    frame.order =
-        runs.kind == Runs::kSorted ? std::bit_cast<const int64_t*>(cut_[1]) : kInOrder.data();
+    if (runs.kind == Runs::kSorted) frame.order = std::bit_cast<const int64_t*>(cut_[1]);
+    frame.longest = runs.longest;
     if (s_.variant.runs) return steps_.accumulate(&frame);
 
     // The kernel is that of plain columns, and the strip has one run.

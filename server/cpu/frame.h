@@ -32,6 +32,7 @@ struct Frame {
   // With a table, `order` has the position of each state's element.
   const int64_t* offsets = nullptr;
   const int64_t* order = nullptr;
+  int64_t longest = 0;
   const std::byte* ids = nullptr;  // Of the block's first position on.
 
   // For `merge` and `finish`: the states to read, from number `first` on.

@@ -286,17 +286,17 @@ Schedule RunsSchedule(const Task& task) {
   s.block_outputs = std::min(s.across.extent, kStripStates);
   s.block_depth = s.along.extent;
   if (!wide) {
-    // An axis with less than a vector is gathered like a sorted one, so nothing past it is read.
-    const bool tiny = runs.kind == Runs::kSegments && s.along.extent < chooser.lanes();
-    s.variant.runs = tiny ? Runs::kSorted : runs.kind;
+    s.variant.runs = runs.kind;
     s.variant.streams = 1;
     s.variant.rows_in_step = false;
     if (runs.kind == Runs::kScattered) {
       ScheduleScatter(s, task);
       return s;
     }
-    if (s.variant.runs == Runs::kSorted) s.variant.tile = 1;
-    s.copies = chooser.lanes();
+    // This takes in every axis of less than a vector, which the other kernel would read past.
+    s.variant.run_per_lane = runs.kind == Runs::kSegments && runs.longest <= chooser.lanes();
+    if (runs.kind == Runs::kSorted || s.variant.run_per_lane) s.variant.tile = 1;
+    s.copies = s.variant.run_per_lane ? 1 : chooser.lanes();
     s.block_outputs = std::min(
         runs.count, PowerOfTwoIn(kBlockElements / (s.length + 1), 1, kStripStates / s.copies));
   }

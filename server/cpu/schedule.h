@@ -41,6 +41,7 @@ struct Variant {
   // For kRows, or for a table's sorted runs. Scattered elements are taken one at a time, into
   // states that are not spread in lanes.
   std::optional<Runs::Kind> runs;
+  bool run_per_lane = false;  // Short segments, which then have one state each.
   DType id_type = DType::kI64;
 };
 

@@ -44,7 +44,7 @@ class TileReader : public StepBuilder {
     Value* depth;
     Value* last = nullptr;
     Value* gap = nullptr;  // For a tile of columns: the depth from each of its streams to the next.
-    Values depths;         // If there are any, each lane has its own, and `depth` is 0.
+    Values depths;         // If there are any, each lane adds its own to `depth`.
   };
 
   // The rows of a tile of columns that lie together in each of its streams.

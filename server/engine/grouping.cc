@@ -11,6 +11,9 @@
 namespace warpfold {
 namespace {
 
+// Offsets that a device checks faster than one core of the host.
+constexpr int64_t kWorthAKernel = int64_t{1} << 18;
+
 // Positions between two looks at the stop token.
 constexpr int64_t kStride = int64_t{1} << 20;
 
@@ -52,8 +55,20 @@ absl::StatusOr<Grouping> Grouping::Open(Runner& runner, Station& station,
 absl::StatusOr<Array> Grouping::Widened(const Array& keys) {
   WF_ASSIGN_OR_RETURN(const Array wide,
                       Array::Allocate(station_, Pool::kWorking, DType::kI64, {keys.layout.shape}));
-  WF_RETURN_IF_ERROR(runner_.Apply({.op = "max", .map = "i64(x)"}, keys, {.axes = Shape()}, wide));
+  WF_RETURN_IF_ERROR(
+      runner_.Apply({.op = "max", .map = "i64(x)"}, {keys}, {.axes = Shape()}, wide));
   return wide;
+}
+
+// The one i64 that a reduction over all axes gives.
+absl::StatusOr<int64_t> Grouping::Ask(const Reduction& reduction,
+                                      const std::vector<Array>& inputs) {
+  WF_ASSIGN_OR_RETURN(const Array result,
+                      Array::Allocate(station_, Pool::kWorking, DType::kI64, {}));
+  WF_RETURN_IF_ERROR(runner_.Apply(reduction, inputs, {}, result));
+  int64_t answer = 0;
+  WF_RETURN_IF_ERROR(runner_.Move(result.base, Place::OnHost(&answer), sizeof(answer)));
+  return answer;
 }
 
 // As the caller wrote it.
@@ -70,6 +85,14 @@ absl::Status Grouping::OpenSegments(const Array& offsets) {
   WF_ASSIGN_OR_RETURN(const Array wide, usable ? offsets : Widened(offsets));
   WF_ASSIGN_OR_RETURN(offsets_, Words::Of(runner_, station_, wide));
   const std::span<const int64_t> all = offsets_.span();
+  if (const int64_t count = std::ssize(all) - 1; count > kWorthAKernel && all[0] >= 0) {
+    const Reduction longest = {
+        .op = "max", .map = "y < x ? fall : y - x", .params = {{"fall", INT64_MAX}}};
+    WF_ASSIGN_OR_RETURN(longest_segment_,
+                        Ask(longest, {Slice(wide, 0, count), Slice(wide, 1, count)}));
+    if (longest_segment_ < INT64_MAX) return absl::OkStatus();
+  }
+
   int64_t longest = 0;
   int64_t before = std::max<int64_t>(all[0], 0);
   for (const int64_t& offset : all) {
@@ -93,14 +116,10 @@ absl::Status Grouping::OpenGroups(const Array& ids) {
   WF_ASSIGN_OR_RETURN(ids_, usable ? runner_.Bring(station_, ids) : Widened(ids));
   if (ids_.bytes() == 0) return absl::OkStatus();
 
-  WF_ASSIGN_OR_RETURN(const Array found,
-                      Array::Allocate(station_, Pool::kWorking, DType::kI64, {}));
   const Reduction stray = {.op = "first_index",
                            .map = "x < 0 || x >= count",
                            .params = {{"count", request_.num_groups}}};
-  WF_RETURN_IF_ERROR(runner_.Apply(stray, ids_, {}, found));
-  int64_t position = 0;
-  WF_RETURN_IF_ERROR(runner_.Move(found.base, Place::OnHost(&position), sizeof(position)));
+  WF_ASSIGN_OR_RETURN(const int64_t position, Ask(stray, {ids_}));
   if (position < 0) return absl::OkStatus();
 
   WF_ASSIGN_OR_RETURN(const std::string text, KeyText(ids, position));

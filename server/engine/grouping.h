@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/request.h"
 #include "server/engine/runner.h"
@@ -38,6 +39,7 @@ class Grouping {
   absl::Status OpenSegments(const Array& offsets);
   absl::Status OpenGroups(const Array& ids);
   absl::StatusOr<Array> Widened(const Array& keys);
+  absl::StatusOr<int64_t> Ask(const Reduction& reduction, const std::vector<Array>& inputs);
   absl::StatusOr<std::string> KeyText(const Array& keys, int64_t position);
   absl::StatusOr<Cut> ClipSegments(int64_t start, int64_t extent) const;
   absl::StatusOr<Cut> SortGroups(const Array& ids);

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "server/engine/accumulator.h"
@@ -59,9 +60,12 @@ class Call {
   const Recipe& recipe() const { return *description_.recipe(); }
   const Tuning& tuning() const { return request_.spec.tuning; }
 
-  // Whether one kernel can take each output's elements all the way to its result.
+  // Whether each output's elements can go all the way to its result, with no state that lasts.
   bool one_step() const {
-    if (HasStates(request_) || recipe().has_tables() || recipe().grouped()) return false;
+    if (HasStates(request_) || recipe().has_tables()) return false;
+    if (recipe().grouped()) {
+      return !sources_.awaiting() && !slabs_ && !request_.shard && problem().length > 0;
+    }
     if (!slabs_) return true;
     return description_.first_reduced() > slabs_->axis() && !open_ended_ &&
            request_.spec.order == Order::kRowMajor;
@@ -175,6 +179,17 @@ class Call {
                                      *grouping_);
   }
 
+  absl::Status ReduceGroups() {
+    WF_RETURN_IF_ERROR(OpenGrouping());
+    const absl::Cleanup unpin = [this] { grouping_.reset(); };
+    const std::vector<Array>& results = results_.values();
+    if (results.front().bytes() == 0) return absl::OkStatus();
+    WF_ASSIGN_OR_RETURN(const Cut cut,
+                        grouping_->CutAt(0, problem().length, problem().outputs == 1));
+    return ReduceRuns(runner_, recipe(), sources_.inputs, problem(), grouping_->axis(), cut,
+                      results);
+  }
+
   // Slabs have been numbered on from the count that a running state had when the stream began.
   absl::Status DescribeAgain() {
     const int64_t numbered_from = problem().first_index;
@@ -192,6 +207,7 @@ class Call {
     const std::vector<Array>& inputs = sources_.inputs;
     const std::vector<Array>& results = results_.values();
     if (!accumulator_) {
+      if (sources_.keys) return ReduceGroups();
       return slabs_ ? absl::OkStatus()
                     : runner_.Run({recipe().whole(), inputs, results, problem(), tuning()});
     }

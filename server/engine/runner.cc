@@ -52,10 +52,13 @@ absl::Status Runner::Admit(double least_seconds) const {
 absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, const Task& task) {
   Device& device = station.device();
   const Outline outline = device.compiler().Describe(task);
-  if (execution_.kernel.empty()) {
+  // Tables and runs come after kernels that only prepare for them.
+  const bool central = task.table || task.runs;
+  if (execution_.kernel.empty()) execution_.kernel_cached = true;
+  if (execution_.kernel.empty() || (central && !named_for_good_)) {
     execution_.strategy = outline.strategy;
     execution_.kernel = outline.KernelName();
-    execution_.kernel_cached = true;
+    named_for_good_ = central;
   }
   // A kernel is loaded on one device, so the device is part of its key.
   const std::string key = absl::StrCat(station.name(), " ", outline.key);
@@ -171,11 +174,17 @@ absl::StatusOr<Pass> Runner::PrepareAdd(const Array& from, const Array& to) {
   return Prepare({recipe->whole(), std::array{to, from}, {&to, 1}, Elementwise(to.layout)});
 }
 
-absl::Status Runner::Apply(const Reduction& reduction, const Array& x, const ReduceSpec& how,
-                           const Array& result) {
-  WF_ASSIGN_OR_RETURN(const auto recipe, resources_.recipes.Get({&reduction, 1}, {&x.dtype, 1}));
-  WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(std::array{TensorType{x.dtype, x.layout}}, how));
-  return Run({recipe->whole(), {&x, 1}, {&result, 1}, std::move(problem)});
+absl::Status Runner::Apply(const Reduction& reduction, const std::vector<Array>& inputs,
+                           const ReduceSpec& how, const Array& result) {
+  std::vector<DType> dtypes;
+  std::vector<TensorType> types;
+  for (const Array& input : inputs) {
+    dtypes.push_back(input.dtype);
+    types.push_back({input.dtype, input.layout});
+  }
+  WF_ASSIGN_OR_RETURN(const auto recipe, resources_.recipes.Get({&reduction, 1}, dtypes));
+  WF_ASSIGN_OR_RETURN(Problem problem, MakeProblem(types, how));
+  return Run({recipe->whole(), inputs, {&result, 1}, std::move(problem)});
 }
 
 absl::Status Runner::Copy(const Array& from, const Array& to) {

@@ -67,9 +67,9 @@ class Runner {
   absl::StatusOr<Pass> PrepareAssign(const Array& from, const Array& to);
   absl::StatusOr<Pass> PrepareAdd(const Array& from, const Array& to);
 
-  // Reduces `x` over the axes of `how` into `result`, whose type is that of the reduction.
-  absl::Status Apply(const Reduction& reduction, const Array& x, const ReduceSpec& how,
-                     const Array& result);
+  // Reduces `inputs` over the axes of `how` into `result`, whose type is that of the reduction.
+  absl::Status Apply(const Reduction& reduction, const std::vector<Array>& inputs,
+                     const ReduceSpec& how, const Array& result);
 
   // Copies any array into a dense one of its type and shape, on any device.
   absl::Status Copy(const Array& from, const Array& to);
@@ -82,7 +82,7 @@ class Runner {
 
   const std::stop_token& stop() const { return stop_; }
 
-  // Names the call's first kernel, and adds up the times of all.
+  // Names the call's first kernel, or its first for tables or runs, and adds up the times of all.
   Execution& execution() { return execution_; }
 
   // Hands that over, and starts on the account of a batch's next step.
@@ -98,6 +98,7 @@ class Runner {
   const std::stop_token stop_;
   double seconds_left_;
   Execution execution_ = {.strategy = "none"};
+  bool named_for_good_ = false;
 };
 
 }  // namespace warpfold

@@ -51,13 +51,22 @@ absl::Status RunOver(Runner& runner, Job job, size_t axis, Runs runs,
 
 class RunFolder {
  public:
-  RunFolder(Runner& runner, Station& station, const Part& part, size_t axis)
-      : runner_(runner), station_(station), part_(part), axis_(axis) {}
+  // `last_merge` takes states to the outputs.
+  RunFolder(Runner& runner, const Part& part, const fold::Fold& last_merge, size_t axis,
+            std::span<const Array> outputs)
+      : runner_(runner),
+        station_(*outputs.front().base.station),
+        part_(part),
+        last_merge_(last_merge),
+        axis_(axis),
+        outputs_(outputs) {}
 
   // Long runs are cut into pieces. The pieces' states are then elements, in runs that are shorter.
-  absl::Status Fold(const fold::Fold& fold, std::span<const Array> inputs, const Problem& block,
-                    const Cut& cut, std::span<const Array> states) {
-    if (cut.ids || cut.longest <= Runs::kLongest) return Launch(fold, inputs, block, cut, states);
+  absl::Status Fold(const fold::Fold& to_outputs, const fold::Fold& to_states,
+                    std::span<const Array> inputs, const Problem& block, const Cut& cut) {
+    if (cut.ids || cut.longest <= Runs::kLongest) {
+      return Launch(to_outputs, inputs, block, cut, outputs_);
+    }
 
     const int64_t count = CountPieces(cut.offsets.span());
     Cut pieces = {.count = count, .longest = Runs::kLongest, .order = cut.order};
@@ -69,15 +78,15 @@ class RunFolder {
     Layout layout = {block.shape};
     layout.shape[axis_] = count;
     std::vector<Array> partials;
-    for (const Array& state : states) {
+    for (const fold::Input& field : part_.fields()) {
       WF_ASSIGN_OR_RETURN(partials.emplace_back(),
-                          Array::Allocate(station_, Pool::kWorking, state.dtype, layout));
+                          Array::Allocate(station_, Pool::kWorking, field.dtype, layout));
     }
-    WF_RETURN_IF_ERROR(Launch(fold, inputs, block, pieces, partials));
+    WF_RETURN_IF_ERROR(Launch(to_states, inputs, block, pieces, partials));
     WF_ASSIGN_OR_RETURN(const Problem merge,
                         MakeProblem(std::vector{TensorType{partials[0].dtype, layout}},
                                     {.axes = {{static_cast<int64_t>(axis_)}}}));
-    return Fold(part_.merge, partials, merge, regrouped, states);
+    return Fold(last_merge_, part_.merge, partials, merge, regrouped);
   }
 
  private:
@@ -109,7 +118,9 @@ class RunFolder {
   Runner& runner_;
   Station& station_;
   const Part& part_;
+  const fold::Fold& last_merge_;
   const size_t axis_;
+  const std::span<const Array> outputs_;
 };
 
 }  // namespace
@@ -152,8 +163,16 @@ int64_t LongestRun(std::span<const int64_t> offsets) {
 absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
                       const Problem& block, size_t axis, const Cut& cut,
                       std::span<const Array> states) {
-  return RunFolder(runner, *states.front().base.station, part, axis)
-      .Fold(part.accumulate, inputs, block, cut, states);
+  return RunFolder(runner, part, part.merge, axis, states)
+      .Fold(part.accumulate, part.accumulate, inputs, block, cut);
+}
+
+absl::Status ReduceRuns(Runner& runner, const Recipe& recipe, std::span<const Array> inputs,
+                        const Problem& block, size_t axis, const Cut& cut,
+                        std::span<const Array> results) {
+  const Part& part = recipe.parts().front();
+  return RunFolder(runner, part, part.finish, axis, results)
+      .Fold(recipe.whole(), part.accumulate, inputs, block, cut);
 }
 
 // Pieces would need a table each. Instead a run with a large share of the work has a task to

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "server/engine/part.h"
+#include "server/engine/recipe.h"
 #include "server/engine/runner.h"
 
 namespace warpfold {
@@ -51,7 +51,12 @@ absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> i
                       const Problem& block, size_t axis, const Cut& cut,
                       std::span<const Array> states);
 
-// The same for a part with a table, where it adds to states. `tables` are the outputs of a Task,
+// The same all the way to results, for a recipe without tables.
+absl::Status ReduceRuns(Runner& runner, const Recipe& recipe, std::span<const Array> inputs,
+                        const Problem& block, size_t axis, const Cut& cut,
+                        std::span<const Array> results);
+
+// As FoldRuns for a part with a table, where it adds to states. `tables` are the outputs of a Task,
 // and their layout counts in whole tables.
 absl::Status CollectRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
                          const Problem& block, size_t axis, const Cut& cut,

@@ -42,6 +42,13 @@ TEST(Groups, ACallersFoldSeesTheAxissIndicesAndItsOwnCount) {
   EXPECT_OK(Gives(Grouped(request, {1, 0, 0, 1}, 2, kU8), {{kI64, {82, 122}}}));
 }
 
+TEST(Groups, TheReplyNamesTheirKernelAndNotTheCheckOfTheirIds) {
+  if (OnCuda()) GTEST_SKIP() << "these are the CPU's strategies";
+  const Request sum = MakeRequest({Vector(kF32, {1, 2})}, Ops({"sum"}));
+  EXPECT_EQ(Ask(Grouped(sum, {1, 0}, 2)).value().execution.strategy, "scatter");
+  EXPECT_EQ(Ask(Segmented(sum, {0, 2}, kU8)).value().execution.strategy, "segments");
+}
+
 TEST(Groups, EachHasATableOfItsOwn) {
   const Request request =
       MakeRequest({Vector(kF32, {9, 1, 5, 2, 7})},
@@ -108,6 +115,19 @@ TEST(Groups, SkewedOnesAgreeAndRepeatToTheBit) {
                 Ask(cut, one_thread.engine)->results[0].tensor.bytes);
     }
   }
+}
+
+TEST(Groups, SoManyOffsetsThatAKernelChecksThem) {
+  if (OnSimulator()) GTEST_SKIP() << "too many elements";
+  constexpr int64_t kCount = 300'000;
+  std::vector<Real> offsets = {1};
+  while (std::ssize(offsets) <= kCount) offsets.push_back(offsets.back() + offsets.size() % 6);
+  const Tensor x =
+      MakeTensor(kI32, {{static_cast<int64_t>(offsets.back())}}, [](int64_t k) { return k % 97; });
+  const Request request = MakeRequest({x}, Ops({"sum", "argmax"}));
+  EXPECT_OK(Agrees(Segmented(request, offsets)));
+  offsets[kCount] = 7;
+  EXPECT_TRUE(IsInvalid(Ask(Segmented(request, offsets)), "offset 300000 is 7, after"));
 }
 
 // Its pieces' states are so many that they are cut into pieces in turn.

@@ -38,7 +38,7 @@ std::vector<Heat> BeyondSuite(int64_t bytes) {
   using enum Cut::Form;
   using enum Cut::Lengths;
   const int64_t length = bytes / SizeOf(DType::kF32);
-  const int64_t cut_length = length / 4;
+  const int64_t cut_length = std::min<int64_t>(length, 1 << 26);  // Ids take twice the room of x.
   const std::vector<Reduction> top = {{.op = "topk", .k = 10}, {.op = "argtopk", .k = 10}};
   const Reduction histogram = {.op = "histogram", .bins = 256, .range = {-4, 4}};
   return {
