@@ -95,15 +95,8 @@ constexpr Source kBinnedSum = {
       biased_exponent = u64(bits(abs(high > -low ? high : low))) >> 52;
       top = i64(biased_exponent * 1561 >> 16);
       scale = pow2(1022 - 42 * top);
-      rounded0 = fma(f64(v), scale, 0x1.8p52);
-      left0 = fma(f64(v), scale, 0x1.8p52 - rounded0);
-      rounded1 = fma(left0, 0x1p42, 0x1.8p52);
-      left1 = fma(left0, 0x1p42, 0x1.8p52 - rounded1);
-      rounded2 = fma(left1, 0x1p42, 0x1.8p52);
-      excess = tile_sum(true) * bits(0x1.8p52);
-      rest0 = tile_sum(bits(rounded0)) - excess; carry0 = i64(0);
-      rest1 = tile_sum(bits(rounded1)) - excess; carry1 = i64(0);
-      rest2 = tile_sum(bits(rounded2)) - excess; carry2 = i64(0))",
+      $2;
+      carry0 = i64(0); carry1 = i64(0); carry2 = i64(0))",
     .combine = R"(
       special = a.special + b.special;
       top = max(a.top, b.top);
@@ -119,15 +112,44 @@ constexpr Source kBinnedSum = {
          + (f64(carry2) * 0x1p48 + f64(rest2)) * 0x1p-84) * pow2(42 * top - 1022))",
 };
 
-const Accumulator& BinnedTotal(DType /*term*/, DType /*inputs*/) {
+constexpr absl::string_view kSlicedApart = R"(
+      rounded0 = fma(f64(v), scale, 0x1.8p52);
+      left0 = fma(f64(v), scale, 0x1.8p52 - rounded0);
+      rounded1 = fma(left0, 0x1p42, 0x1.8p52);
+      left1 = fma(left0, 0x1p42, 0x1.8p52 - rounded1);
+      rounded2 = fma(left1, 0x1p42, 0x1.8p52);
+      excess = tile_sum(true) * bits(0x1.8p52);
+      rest0 = tile_sum(bits(rounded0)) - excess;
+      rest1 = tile_sum(bits(rounded1)) - excess;
+      rest2 = tile_sum(bits(rounded2)) - excess)";
+
+// Here the addition that rounds a term also adds it to the others. A tie would then go by their
+// parity, so the factors are a hair too large: that breaks every tie of a term of 24 bits, away
+// from zero, and changes nothing else.
+constexpr absl::string_view kSlicedInChains = R"(
+      nudged = scale * 0x1.0000000000001p0;
+      step = f64(0x1.0000000000001p42);
+      sum0 = tile_before(v, nudged, 0x1.8p52);
+      left0 = fma(f64(v), scale, sum0 - fma(f64(v), nudged, sum0));
+      sum1 = tile_before(left0, step, 0x1.8p52);
+      left1 = fma(left0, 0x1p42, sum1 - fma(left0, step, sum1));
+      rest0 = bits(tile_chain(v, nudged, 0x1.8p52)) - bits(0x1.8p52);
+      rest1 = bits(tile_chain(left0, step, 0x1.8p52)) - bits(0x1.8p52);
+      rest2 = bits(tile_chain(left1, step, 0x1.8p52)) - bits(0x1.8p52))";
+
+const Accumulator& BinnedTotal(DType term, DType /*inputs*/) {
   // Adds the fields named $0 bin to bin, once both states are moved down to the higher top.
   constexpr absl::string_view kAligned = R"(
       $00 = (a0 ? a.$00 : 0) + (b0 ? b.$00 : 0);
       $01 = (a0 ? a.$01 : a1 ? a.$00 : 0) + (b0 ? b.$01 : b1 ? b.$00 : 0);
       $02 = (a0 ? a.$02 : a1 ? a.$01 : a2 ? a.$00 : 0) + (b0 ? b.$02 : b1 ? b.$01 : b2 ? b.$00 : 0))";
-  static const auto& binned =
-      Define(kBinnedSum, absl::Substitute(kAligned, "rest"), absl::Substitute(kAligned, "carry"));
-  return binned;
+  const auto sliced = [&](absl::string_view slices) -> const Accumulator& {
+    return Define(kBinnedSum, absl::Substitute(kAligned, "rest"),
+                  absl::Substitute(kAligned, "carry"), slices);
+  };
+  static const auto& apart = sliced(kSlicedApart);
+  static const auto& chained = sliced(kSlicedInChains);
+  return IsNarrowFloat(term) ? chained : apart;
 }
 
 // Sums of integers are exact, and so need no bins.

@@ -15,7 +15,8 @@ Syntax ParseBuiltin(std::string_view text);
 
 // A fold over a term `x`. It differs from a caller's fold in two ways: a step is a list of
 // assignments, and `take` may describe a whole tile, through tile_sum, tile_prod, tile_min,
-// tile_max and tile_first, which skip filtered elements. `map` is that same text for a tile of one.
+// tile_max, tile_first, tile_chain and tile_before, which skip filtered elements. `map` is that
+// same text for a tile of one.
 struct Accumulator {
   struct Assignment {
     std::string name;

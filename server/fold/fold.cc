@@ -140,6 +140,15 @@ class TileExpander {
     return graph_.Binary(op, left, Across(op, term, (begin + end) / 2, end));
   }
 
+  NodeId Chain(const Node& node, int end) {
+    NodeId sum = elements_[0](node.args[2]);
+    for (int k = 0; k < end; ++k) {
+      const NodeId first = elements_[k](node.args[0]);
+      sum = graph_.Math("fma", first, elements_[k](node.args[1]), sum);
+    }
+    return sum;
+  }
+
   std::optional<NodeId> Replace(Node node, int position) {
     switch (node.op) {
       case Op::kPosition:
@@ -149,6 +158,10 @@ class TileExpander {
         return graph_.Add(node);
       case Op::kAcross:
         return Across(static_cast<Op>(node.slot), node.args[0], 0, tile_);
+      case Op::kChain:
+        return Chain(node, tile_);
+      case Op::kBefore:
+        return Chain(node, position);
       case Op::kFirst: {
         NodeId first = graph_.Literal(node.type, 0);
         for (int k = tile_ - 1; k >= 0; --k) {

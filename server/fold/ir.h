@@ -31,6 +31,8 @@ enum class Op : uint8_t {
   kPosition,  // The number of the present element.
   kAcross,    // args[0] of all elements, joined by Op(slot).
   kFirst,     // args[0] of the first element whose args[1] is true, else 0.
+  kChain,     // args[2], to which each element in turn adds args[0] * args[1] with one rounding.
+  kBefore,    // That chain as the present element finds it.
 
   kCast,  // Integers wrap. A float is within the range of the integer it becomes. Never to bool.
   kBitcast,

@@ -103,13 +103,22 @@ Functions StateBuilder::TileFunctions(NodeId keep) {
   const auto first = [keep](Graph& g, Args args) {
     return Value{args[0].type, g.Binary(Op::kFirst, args[0].node, keep)};
   };
+  const auto chain = [keep](Op op) {
+    const auto apply = [=](Graph& g, Args args) {
+      const auto wide = [&](int k) { return Convert(g, args[k], DType::kF64).node; };
+      const NodeId term = wide(0);
+      const NodeId kept = g.Select(keep, term, g.Literal(DType::kF64, 0));
+      return Value{DType::kF64,
+                   g.Add({.op = op, .type = DType::kF64, .args = {kept, wide(1), wide(2)}})};
+    };
+    return Function{3, false, apply, false};
+  };
   const auto zero = [](Graph& g, DType type) { return Value{type, g.Literal(type, 0)}; };
   const auto one = [](Graph& g, DType type) { return Value{type, g.Literal(type, 1)}; };
-  return {{"tile_sum", across(Op::kAdd, zero)},
-          {"tile_prod", across(Op::kMul, one)},
-          {"tile_min", across(Op::kMin, Highest)},
-          {"tile_max", across(Op::kMax, Lowest)},
-          {"tile_first", {1, false, first, false}}};
+  return {{"tile_sum", across(Op::kAdd, zero)},     {"tile_prod", across(Op::kMul, one)},
+          {"tile_min", across(Op::kMin, Highest)},  {"tile_max", across(Op::kMax, Lowest)},
+          {"tile_first", {1, false, first, false}}, {"tile_chain", chain(Op::kChain)},
+          {"tile_before", chain(Op::kBefore)}};
 }
 
 Value StateBuilder::Accumulate(const Accumulator& accumulator, Scope scope, NodeId keep) {

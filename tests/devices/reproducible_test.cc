@@ -61,6 +61,26 @@ TEST(Reproducible, HasTheSameBitsInEveryOrderLayoutAndStrategy) {
   }
 }
 
+// The large terms cancel, and leave 2^-98 as the unit of the lowest bin. The others lie half way
+// between two steps of one bin or another.
+TEST(Reproducible, TiesDoNotDependOnWhatCameBefore) {
+  Random random(Seed());
+  const Route route = Routes().front();
+  std::vector<Real> terms = {1, -1};
+  while (std::ssize(terms) + 2 <= route.length) {
+    const int bin = random.Pick({-15, -57, -99});
+    terms.push_back(std::ldexp(2 * random.Between(-3, 3) + 1, bin));
+    if (bin > -99) terms.push_back(-terms.back());
+  }
+  terms.resize(route.length);
+  const Tensor x = route.Fill(kF32, [&](int64_t, int64_t index) {
+    if (index == 0) random.Shuffle(terms);
+    return terms[index];
+  });
+  EXPECT_THAT(Numbers(Ask(route.Reduce({x}, {kSum}))),
+              testing::Each(OneByOne(Vector(kF32, terms))));
+}
+
 TEST(Reproducible, EachOperationIsWithinItsBound) {
   Random random(Seed());
   const Route route = Routes().front();
