@@ -27,6 +27,7 @@ constexpr int kColumnStreams = 8;
 constexpr int kRowStreams = 4;
 constexpr int64_t kStreamVectors = 128;  // Parts of a row pay only if each is a page or more.
 constexpr size_t kLightFold = 28;        // Nodes.
+constexpr size_t kHeavyFold = 100;       // Only such a one gains from long tiles of columns.
 
 constexpr int64_t kPartialFields = 1 << 19;  // Words of states that wait to be merged: 4 MiB.
 
@@ -81,6 +82,9 @@ class Chooser {
     if (form == Form::kRows) {
       ShapeRows(variant, across, along, may_spread);
     } else if (form != Form::kShortRows && may_spread) {
+      if (along.extent >= kLongRow && fold_.loop_size() > kHeavyFold) {
+        variant.tile = fold_.AffordableTile(fold::kMaxTile);
+      }
       variant.streams = std::min(variant.tile, kColumnStreams);
     }
     return variant;
