@@ -54,9 +54,9 @@ fold::Program InElementOrder(const fold::Program& program, int tile) {
   PutOff(program, progress);
   std::vector<fold::NodeId> order(program.nodes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](fold::NodeId id) {
+  std::ranges::sort(order, {}, [&](fold::NodeId id) {
     const auto& [passes, elements, height] = progress[id];
-    return std::tuple(passes, (std::bit_width(elements) + abreast - 1) / abreast, height);
+    return std::tuple(passes, (std::bit_width(elements) + abreast - 1) / abreast, height, id);
   });
 
   fold::Program ordered;

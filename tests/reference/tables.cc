@@ -10,7 +10,8 @@ std::vector<Real> Select(const Slice& slice) {
   const Reduction& options = slice.options;
   const auto below = [](Real a, Real b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
   std::vector<Element> sorted = slice.elements;
-  std::ranges::stable_sort(sorted, [&](const Element& a, const Element& b) {
+  std::ranges::sort(sorted, [&](const Element& a, const Element& b) {
+    if (!below(a.x, b.x) && !below(b.x, a.x)) return a.index < b.index;
     return options.smallest ? below(a.x, b.x) : below(b.x, a.x);
   });
 
