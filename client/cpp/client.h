@@ -42,7 +42,7 @@ class Client {
   absl::StatusOr<Tensor> Reduce(std::string op, Inputs inputs, const ReduceOptions& options = {},
                                 CallOptions call = {}) const;
 
-  // Computes all of `spec`'s reductions in one pass.
+  // Computes all of `spec`'s reductions. All but top-k and histograms share one pass.
   absl::StatusOr<Reply> Reduce(Inputs inputs, const ReduceSpec& spec, CallOptions call = {}) const;
 
   // Also destinations, partial states, shards and running states.

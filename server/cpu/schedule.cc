@@ -164,11 +164,14 @@ class Chooser {
   int tile_;
 };
 
+int64_t LongestChain(const Task& task) { return task.fold.fragile() ? 1 << 12 : kLongestChain; }
+
 void SizeBlocks(Schedule& s, bool strided, const Task& task) {
   // Streams gather speed with their length, so their blocks are as large as still leaves enough.
   const int64_t share = task.plan.outputs * task.plan.length / kFewestBlocks;
-  const int64_t elements =
-      s.variant.streams > 1 ? PowerOfTwoIn(share, kBlockElements, kLargestBlock) : kBlockElements;
+  const int64_t elements = s.variant.streams > 1 && !task.fold.fragile()
+                               ? PowerOfTwoIn(share, kBlockElements, kLargestBlock)
+                               : kBlockElements;
   const int64_t tile = s.variant.tile;
   const int64_t lanes = s.variant.lanes;
   if (s.variant.form == Form::kRows) {
@@ -188,7 +191,8 @@ void SizeBlocks(Schedule& s, bool strided, const Task& task) {
   s.block_outputs =
       std::min(s.across.extent, strided ? kStripStates / 8 : kStripStates * (wide ? 4 : 1));
   // An odd number of tiles keeps the streams out of each other's cache sets.
-  s.block_depth = (CeilDiv(elements / s.block_outputs, tile * s.copies) | 1) * tile * s.copies;
+  const int64_t depth = std::min(elements / s.block_outputs, LongestChain(task) * s.copies);
+  s.block_depth = (CeilDiv(depth, tile * s.copies) | 1) * tile * s.copies;
 }
 
 // Makes loops[level] step by blocks. Gives the iterations of the nest, and of the loops inside that
@@ -347,8 +351,8 @@ Schedule MakeSchedule(const Task& task) {
   SizeBlocks(s, strided, task);
   CutLoops(s, choice);
   s.slices = Slices(s, task);
-  s.steps_per_run =
-      kLongestChain * s.copies / std::clamp<int64_t>(s.along.extent, 1, s.block_depth);
+  s.steps_per_run = std::max<int64_t>(
+      LongestChain(task) * s.copies / std::clamp<int64_t>(s.along.extent, 1, s.block_depth), 1);
   return s;
 }
 

@@ -41,14 +41,27 @@ class Selection {
     }
   }
 
+  void StartOn(int64_t output) {
+    const int64_t last = (output + 1) * width_ - 1;
+    bar_ = {keys_[last], tags_[last]};
+  }
+
+  // Merges from the back, so that the table's entries move once and its best not at all.
   void MoveInto(int64_t output) {
     uint64_t* keys = keys_ + output * width_;
     uint64_t* tags = tags_ + output * width_;
-    for (int64_t k = 0; k < width_; ++k) entries_.emplace_back(keys[k], tags[k]);
-    std::ranges::partial_sort(entries_, entries_.begin() + width_, std::greater());
-    for (int64_t k = 0; k < width_; ++k) std::tie(keys[k], tags[k]) = entries_[k];
-    entries_.clear();
-    bar_ = {};
+    std::ranges::sort(entries_, std::greater());
+    for (int64_t old = width_; !entries_.empty();) {
+      const int64_t place = old + std::ssize(entries_) - 1;
+      Entry least = entries_.back();
+      if (old > 0 && Entry(keys[old - 1], tags[old - 1]) < least) {
+        --old;
+        least = {keys[old], tags[old]};
+      } else {
+        entries_.pop_back();
+      }
+      if (place < width_) std::tie(keys[place], tags[place]) = least;
+    }
   }
 
  private:
@@ -86,6 +99,8 @@ class Histogram {
       counts[right ? guess : Search(values[k])] += kept[k];
     }
   }
+
+  void StartOn(int64_t /*output*/) {}
 
   void MoveInto(int64_t output) {
     uint64_t* total = totals_ + output * std::ssize(counts_);
@@ -154,14 +169,19 @@ class TableDriver {
       const std::span<Collector> own = std::span(collectors).first(s_.OutputsAt(strip));
       frame.origin = task_.plan.origin;
       Advance(s_.strip_loops, strip, frame.origin);
+      OnTables(&Collector::StartOn, frame, own);
       task_.runs ? AddRun(frame, s_.FirstRun(strip), item / s_.strips, own)
                  : AddSteps(frame, item / s_.strips, own);
+      OnTables(&Collector::MoveInto, frame, own);
+    }
+  }
 
-      std::unique_lock lock(sharing_, std::defer_lock);
-      if (s_.slices > 1) lock.lock();
-      for (int64_t k = 0; Collector & collector : own) {
-        collector.MoveInto(frame.origin[kResultOperand] + k++ * s_.across.strides[kResultOperand]);
-      }
+  void OnTables(void (Collector::*visit)(int64_t), const Frame& strip,
+                std::span<Collector> collectors) {
+    std::unique_lock lock(sharing_, std::defer_lock);
+    if (s_.slices > 1) lock.lock();
+    for (int64_t k = 0; Collector & collector : collectors) {
+      (collector.*visit)(strip.origin[kResultOperand] + k++ * s_.across.strides[kResultOperand]);
     }
   }
 

@@ -31,7 +31,7 @@ struct Runs {
     kSorted,    // The same, but those are places in a second i64 array, which has the positions.
 
     // The run of each position, as an `id_type`. Only for a device that reads host memory, a plan
-    // with one output, and no table.
+    // with one output, no table, and a fold that is not fragile.
     kScattered,
   };
 

@@ -113,8 +113,8 @@ absl::Status Accumulator::TakeGrouped(std::span<const Array> inputs, const Probl
   WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
   Cut cut;
   if (outputs > 0 && block.length > 0) {
-    const bool may_scatter = block.outputs == 1 && !recipe_.has_tables();
-    WF_ASSIGN_OR_RETURN(cut, grouping.CutAt(origin[axis], block.length, may_scatter));
+    WF_ASSIGN_OR_RETURN(
+        cut, grouping.CutAt(origin[axis], block.length, recipe_.MayScatter(block.outputs)));
   }
   if (cut.count == 0) {
     for (PartState& state : states_) WF_RETURN_IF_ERROR(state.Extend(outputs));

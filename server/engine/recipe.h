@@ -32,6 +32,11 @@ class Recipe {
   bool grouped() const { return signature_.starts_with(kGrouped); }
   bool has_tables() const { return has_tables_; }
 
+  // Whether a block with so many outputs for each group may have Runs::kScattered.
+  bool MayScatter(int64_t outputs) const {
+    return outputs == 1 && !has_tables_ && !whole_.fragile();
+  }
+
   // For a reduction that is spread over several kernels.
   const std::vector<Part>& parts() const;
 

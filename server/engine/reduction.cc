@@ -184,8 +184,8 @@ class Call {
     const absl::Cleanup unpin = [this] { grouping_.reset(); };
     const std::vector<Array>& results = results_.values();
     if (results.front().bytes() == 0) return absl::OkStatus();
-    WF_ASSIGN_OR_RETURN(const Cut cut,
-                        grouping_->CutAt(0, problem().length, problem().outputs == 1));
+    WF_ASSIGN_OR_RETURN(const Cut cut, grouping_->CutAt(0, problem().length,
+                                                        recipe().MayScatter(problem().outputs)));
     return ReduceRuns(runner_, recipe(), sources_.inputs, problem(), grouping_->axis(), cut,
                       results);
   }

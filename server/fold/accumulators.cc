@@ -36,9 +36,6 @@ const Accumulator& Define(const Source& source, const Words&... words) {
                           absl::StrContains(fill(source.take), "tile_")};
 }
 
-// Whether f64 has digits and range to spare for arithmetic on such inputs.
-bool IsNarrowFloat(DType type) { return IsFloat(PartOf(type)) && PartOf(type) != DType::kF64; }
-
 constexpr Source kPlainSum = {
     .identity = "s = 0",
     .take = "s = $0",
@@ -348,9 +345,9 @@ const std::vector<AccumulatorFamily>& AccumulatorFamilies() {
       {"norm", Norm},
       {"least", WF_ALWAYS(kExtreme, "min", "highest")},
       {"greatest", WF_ALWAYS(kExtreme, "max", "lowest")},
-      {"deviation", Deviation},
-      {"power_norm", WF_ALWAYS(kPowerNorm)},
-      {"log_sum_exp", WF_ALWAYS(kLogSumExp)},
+      {.name = "deviation", .choose = Deviation, .uncompensated = true},
+      {.name = "power_norm", .choose = WF_ALWAYS(kPowerNorm), .uncompensated = true},
+      {.name = "log_sum_exp", .choose = WF_ALWAYS(kLogSumExp), .uncompensated = true},
       {"first_true", WF_ALWAYS(kFind, "min", "highest")},
       {"last_true", WF_ALWAYS(kFind, "max", "lowest")},
       {"first_least", WF_ALWAYS(kArgExtreme, "min", "highest", "min", "highest")},

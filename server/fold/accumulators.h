@@ -10,6 +10,11 @@
 
 namespace warpfold::fold {
 
+// Whether f64 has digits and range to spare for arithmetic on such inputs.
+inline bool IsNarrowFloat(DType type) {
+  return IsFloat(PartOf(type)) && PartOf(type) != DType::kF64;
+}
+
 // Parses the project's own expressions, in which a mistake is a bug.
 Syntax ParseBuiltin(std::string_view text);
 
@@ -35,7 +40,8 @@ struct Accumulator {
 struct AccumulatorFamily {
   const char* name;
   const Accumulator& (*choose)(DType term, DType inputs);
-  bool by_parts = false;  // A complex term is accumulated as two real ones.
+  bool by_parts = false;       // A complex term is accumulated as two real ones.
+  bool uncompensated = false;  // It rounds at every join, even for f64 inputs.
 };
 
 const std::vector<AccumulatorFamily>& AccumulatorFamilies();

@@ -44,6 +44,7 @@ struct Draft {
   std::vector<Field> fields;
   std::vector<Group> groups;
   std::vector<Output> outputs;
+  bool fragile = false;
 };
 
 // A kernel starts each state at Identity(), joins Take() of every tile into it with Combine(),
@@ -66,6 +67,10 @@ class Fold {
 
   // Whether the fold is so large that a back end should favour a short compilation over fast code.
   bool sprawling() const;
+
+  // Whether it has a plain f64 sum that must stay within 1e-12, which only a short chain of joins
+  // does.
+  bool fragile() const { return draft_.fragile; }
 
   // This fold without its last step: it has one output for each field. Those outputs are the
   // partial state, and mean the same on every device.

@@ -155,6 +155,7 @@ Value StateBuilder::Evaluate(const Syntax& formula, Scope scope, NodeId keep, DT
   scope.libraries = {&accumulators, &CatalogueFunctions()};
   for (const AccumulatorFamily& family : AccumulatorFamilies()) {
     const auto over = [&](const Value& term) {
+      draft_.fragile |= family.uncompensated && !IsNarrowFloat(inputs);
       Scope inner = scope;
       inner.values["x"] = {term.type, term.node, term.imag};
       return Accumulate(family.choose(term.type, inputs), std::move(inner), keep);

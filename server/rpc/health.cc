@@ -17,7 +17,7 @@ namespace {
 constexpr int kProbeMessageBytes = 1 << 10;
 constexpr int64_t kProbeBufferBytes = 8 << 20;
 constexpr int kProbeStreams = 16;
-constexpr int kProbeSpareFiles = 64;  // Fewer than the main port's, so that probes outlast it.
+constexpr int kProbeSpareFiles = 320;  // Fewer than the main port's, so that probes outlast it.
 
 // Reflection adds itself to every builder.
 class NoPlugins final : public grpc::ServerBuilderOption {

@@ -2,6 +2,7 @@
 
 #include <grpc/grpc.h>
 #include <grpcpp/resource_quota.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <utility>
@@ -18,6 +19,7 @@ namespace {
 // as health watchers, hold the server for this long and not for the whole grace period.
 constexpr std::chrono::milliseconds kLinger(200);
 
+constexpr int kFewestFiles = 512;
 constexpr int64_t kWatcherBytes = 32 << 10;
 constexpr int kMostReflectionThreads = 32;
 constexpr int kHandshakeMs = 20'000;
@@ -47,6 +49,11 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(grpc::ServerBuilder& b
                                                           Settings settings) {
   const std::string failure = absl::StrCat("cannot listen on ", Quoted(settings.address));
   WF_RETURN_IF_ERROR(Within(failure, CheckAddressForm(settings.address)));
+  if (const int64_t files = sysconf(_SC_OPEN_MAX); files < kFewestFiles) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(failure, ": the limit on open files (ulimit -Hn) is ", files, "; it must be ",
+                     kFewestFiles, " or more"));
+  }
   WF_ASSIGN_OR_RETURN(ListeningSockets sockets,
                       Within(failure, ListeningSockets::Open(settings.address)));
 

@@ -16,8 +16,8 @@ namespace {
 // A client queues what it may not send, so the gate should refuse long before this is reached.
 constexpr int kSpareStreams = 1024;
 
-// For the health port, metrics, compilers and shared memory.
-constexpr int kSpareFiles = 128;
+// For 256 regions of shared memory, and for the health port, metrics and compilers.
+constexpr int kSpareFiles = 384;
 
 std::shared_ptr<grpc::ServerCredentials> TransportOf(const Credentials& credentials) {
   if (credentials.certificate_chain.empty()) return grpc::InsecureServerCredentials();

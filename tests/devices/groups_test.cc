@@ -83,6 +83,15 @@ TEST(Groups, ABusyOneAmongVeryManyKeepsItsAccuracy) {
   }
 }
 
+// Each small term is under half a unit in the last place of the sum.
+TEST(Groups, ABusyOneOfF64KeepsItsTighterBound) {
+  if (OnSimulator()) GTEST_SKIP() << "too many elements";
+  constexpr int64_t kLength = 1 << 19;
+  const Tensor x = MakeTensor(kF64, {{kLength}}, [](int64_t k) { return k == 0 ? 0 : -36.8; });
+  const Request request = MakeRequest({x}, Ops({"logsumexp", "var"}));
+  EXPECT_OK(Agrees(Grouped(request, std::vector<Real>(kLength), 2)));
+}
+
 // Short runs beside some that are cut into pieces, alone and across narrow and wide rows.
 TEST(Groups, SkewedOnesAgreeAndRepeatToTheBit) {
   const int64_t length = OnSimulator() ? 9001 : 140'001;

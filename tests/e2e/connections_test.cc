@@ -34,7 +34,7 @@ class IdleConnection {
 TEST_F(Connections, ThosePastTheLimitOnFilesAreRefusedAndThePortRecovers) {
   StartWith({.flags = {"--health-listen=127.0.0.1:0"}, .metrics = true});
   ASSERT_OK(Call(&Stub::GetInfo, "{}"));
-  const rlimit few = {200, 200};
+  const rlimit few = {512, 512};
   ASSERT_EQ(prlimit(server->pid(), RLIMIT_NOFILE, &few, nullptr), 0);
 
   std::list<IdleConnection> idle;

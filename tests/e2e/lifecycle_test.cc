@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "tests/e2e/served_test.h"
 #include "tests/rpc/temporary_file.h"
 
@@ -65,6 +66,9 @@ TEST_F(Lifecycle, RefusesBadVariables) {
 
 TEST_F(Lifecycle, ListensOnAName) {
   Serve({.flags = {"--listen=localhost:0"}});
+  // By number, since the resolver that gRPC's client uses leaks on a name.
+  client =
+      Client::Connect(absl::StrReplaceAll(server->address(), {{"localhost", "127.0.0.1"}})).value();
   EXPECT_OK(client->Reduce("sum", View(kData)));
 }
 

@@ -87,7 +87,7 @@ async def reduce(
     timeout: float | None = None,
     **options: Unpack[StepOptions],
 ) -> Any:
-    """Computes one reduction, or a list of them in one pass, which gives a tuple.
+    """Computes one reduction, or a list of them, which gives a tuple.
 
     An input is anything that NumPy or DLPack can read, a resident tensor or a view of one, or an
     iterable of blocks of rows. A result is an array; with `store` or `to` a handle; and with

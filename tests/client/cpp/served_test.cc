@@ -49,7 +49,7 @@ ReduceRequest Request(const char* op, std::vector<Operand> inputs, const Axes& a
 Source Reading(const Numbers& numbers) {
   return [rest = std::as_bytes(std::span(numbers))](std::span<std::byte> buffer) mutable {
     const size_t size = std::min({rest.size(), buffer.size(), size_t{9999}});
-    std::memcpy(buffer.data(), rest.data(), size);
+    std::ranges::copy(rest.first(size), buffer.begin());
     rest = rest.subspan(size);
     return size;
   };

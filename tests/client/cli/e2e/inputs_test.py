@@ -157,7 +157,8 @@ class LargeFileTest(CliTest):
         *lines, kibibytes = subprocess.check_output(
             command, env=ENVIRONMENT, text=True
         ).splitlines()
-        self.assertLess(int(kibibytes) * 1024, self.array.nbytes / 2)
+        if not os.environ.get("WARPFOLD_TEST_SANITIZER"):  # ASan holds 256 MiB of freed memory.
+            self.assertLess(int(kibibytes) * 1024, self.array.nbytes / 2)
         return "\n".join(lines)
 
     def test_reduce_holds_little_of_a_file(self):
