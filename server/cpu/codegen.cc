@@ -116,7 +116,7 @@ class AccumulateStep : public TileReader {
     const int span = variant_.tile * lanes_;
     const int parts = variant_.rows_in_step ? 1 : variant_.streams;
     Value* part = RoundDown(
-        b_.CreateUDiv(b_.CreateAdd(tiles_end, Int((parts - 1) * span)), Int(parts)), span);
+        b_.CreateUDiv(b_.CreateAdd(tiles_end, Int(int64_t{parts - 1} * span)), Int(parts)), span);
     For(Int(0), part, span, [&](Value* depth) {
       const auto stream = [&](Value* k) {
         return variant_.rows_in_step ? Place{b_.CreateAdd(first, b_.CreateMul(k, apart)), depth}

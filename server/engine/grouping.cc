@@ -53,7 +53,7 @@ absl::StatusOr<Grouping> Grouping::Open(Runner& runner, Station& station,
 
 // A u64 that i64 cannot hold becomes negative, and so is out of range.
 absl::StatusOr<Array> Grouping::Widened(const Array& keys) {
-  WF_ASSIGN_OR_RETURN(const Array wide,
+  WF_ASSIGN_OR_RETURN(Array wide,
                       Array::Allocate(station_, Pool::kWorking, DType::kI64, {keys.layout.shape}));
   WF_RETURN_IF_ERROR(
       runner_.Apply({.op = "max", .map = "i64(x)"}, {keys}, {.axes = Shape()}, wide));
@@ -82,7 +82,7 @@ absl::StatusOr<std::string> Grouping::KeyText(const Array& keys, int64_t positio
 
 absl::Status Grouping::OpenSegments(const Array& offsets) {
   const bool usable = offsets.dtype == DType::kI64 && IsSteady(*request_.segments, offsets);
-  WF_ASSIGN_OR_RETURN(const Array wide, usable ? offsets : Widened(offsets));
+  WF_ASSIGN_OR_RETURN(Array wide, usable ? offsets : Widened(offsets));
   WF_ASSIGN_OR_RETURN(offsets_, Words::Of(runner_, station_, wide));
   const std::span<const int64_t> all = offsets_.span();
   if (const int64_t count = std::ssize(all) - 1; count > kWorthAKernel && all[0] >= 0) {
@@ -180,7 +180,7 @@ absl::StatusOr<Cut> Grouping::ClipSegments(int64_t start, int64_t extent) const 
 
 // A counting sort, which keeps each group's positions in order.
 absl::StatusOr<Cut> Grouping::SortGroups(const Array& ids) {
-  WF_ASSIGN_OR_RETURN(const Array wide, ids.dtype == DType::kI64 ? ids : Widened(ids));
+  WF_ASSIGN_OR_RETURN(Array wide, ids.dtype == DType::kI64 ? ids : Widened(ids));
   WF_ASSIGN_OR_RETURN(const Words words, Words::Of(runner_, station_, wide));
   const std::span<const int64_t> group_of = words.span();
   Cut cut = {.count = request_.num_groups};
