@@ -93,6 +93,7 @@ class Call {
   absl::Status AdmitStream() const {
     if (sources_.inputs.empty()) return absl::OkStatus();
     std::vector<TensorType> types;
+    types.reserve(sources_.inputs.size());
     for (const Array& input : sources_.inputs) types.push_back({input.dtype, input.layout});
     return runner_.Admit(
         LeastSeconds(sources_.station(), recipe().whole(), types, problem(), tuning()));

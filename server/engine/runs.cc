@@ -148,7 +148,7 @@ absl::StatusOr<Words> Words::Allocate(Station& station, int64_t count) {
 absl::StatusOr<Words> Words::Of(Runner& runner, Station& station, const Array& array) {
   const Station* home = array.base.station;
   if (home == nullptr || home->device().reads_host_memory()) return Words(array);
-  WF_ASSIGN_OR_RETURN(const Words words, Allocate(station, array.layout.shape[0]));
+  WF_ASSIGN_OR_RETURN(Words words, Allocate(station, array.layout.shape[0]));
   WF_RETURN_IF_ERROR(runner.Move(array.first(), words.array().base, array.bytes()));
   return words;
 }

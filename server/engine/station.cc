@@ -64,8 +64,8 @@ absl::StatusOr<std::shared_ptr<Block>> Station::Allocate(Pool pool, int64_t byte
   WF_RETURN_IF_ERROR(contents.Resize(resident ? std::max(bytes, kLeastResidentCharge) : bytes));
   WF_RETURN_IF_ERROR(record.Resize(resident ? kRecordBytes : 0));
   WF_ASSIGN_OR_RETURN(std::unique_ptr<Buffer> buffer, device_->Allocate(bytes));
-  return std::shared_ptr<Block>(
-      new Block{*this, pool, bytes, std::move(contents), std::move(record), std::move(buffer)});
+  return std::make_shared<Block>(*this, pool, bytes, std::move(contents), std::move(record),
+                                 std::move(buffer));
 }
 
 absl::StatusOr<Station*> FindStation(Stations& stations, const std::string& name) {

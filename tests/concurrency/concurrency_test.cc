@@ -147,12 +147,14 @@ TEST_F(EngineStress, ReadersSeeWholeWritesAndNoWriteIsLost) {
     } else if (choice == 1) {
       const auto reply =
           engine_->Reduce({{ResidentView{"t"}}, {{{.op = "min"}, {.op = "max"}}}}, stop);
-      if ((status = reply.status()).ok()) {
+      status = reply.status();
+      if (status.ok()) {
         EXPECT_EQ(Values(*reply, 0), Values(*reply, 1));
       }
     } else {
       const auto download = engine_->Get({"t"});
-      if ((status = download.status()).ok()) {
+      status = download.status();
+      if (status.ok()) {
         const Numbers seen = ReadSlowly(download->elements);
         EXPECT_THAT(seen, Each(seen.front()));
       }
@@ -202,7 +204,8 @@ TEST_F(EngineStress, BudgetsHoldWhileTensorsComeAndGo) {
     } else if (choice < 6) {
       const ResidentView corner = {name, Layout{{4, 1}, {1, 1}, length - 4}};
       const auto reply = engine_->Reduce({{corner}, {{{.op = "sum"}}, Numbers{1}}});
-      if ((status = reply.status()).ok()) {
+      status = reply.status();
+      if (status.ok()) {
         EXPECT_EQ(Values(*reply), Numbers(4, length));
       }
     } else if (choice == 6) {

@@ -21,7 +21,7 @@ class KernelCacheTest : public testing::Test {
 
   Answer Get(const std::string& key, const std::function<absl::Status()>& work = absl::OkStatus,
              const std::stop_token& stop = {}) {
-    const auto compile = [this, work]() -> absl::StatusOr<std::shared_ptr<const Kernel>> {
+    auto compile = [this, work]() -> absl::StatusOr<std::shared_ptr<const Kernel>> {
       ++compilations;
       WF_RETURN_IF_ERROR(work());
       return std::make_shared<Kernel>();

@@ -119,7 +119,9 @@ TEST(Reproducible, IsRightAtTheEndsOfTheRange) {
 
 TEST(Reproducible, EveryBinadeKeepsItsLastBit) {
   constexpr int64_t kBinades = 2046;
-  const auto term = [](int64_t k) { return std::ldexp(2 - Real{DBL_EPSILON}, int(k) - 1022); };
+  const auto term = [](int64_t k) {
+    return std::ldexp(2 - Real{DBL_EPSILON}, static_cast<int>(k) - 1022);
+  };
   const Tensor x = MakeTensor(kF64, {{kBinades, 3}},
                               [&](int64_t k) { return k % 3 == 1 ? term(k / 3) : -term(k / 3); });
   std::vector<Real> wanted(kBinades);

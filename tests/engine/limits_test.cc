@@ -81,7 +81,7 @@ TEST_F(MemoryLimitTest, InVersion1AContainersMountStartsPartWayDown) {
 }
 
 TEST(HostTest, TheBudgetsLeaveRoomForMessagesAndTheProcess) {
-  for (const int64_t limit : {512 * kMiB, 2048 * kMiB, 1024 * 1024 * kMiB}) {
+  for (const int64_t limit : {512 * kMiB, 2048 * kMiB, kMiB * 1024 * 1024}) {
     for (const int64_t messages : {int64_t{0}, limit / 5}) {
       const int64_t process = 40 * kMiB;
       const int64_t scratch = limit / 10;

@@ -40,7 +40,7 @@ void ListSlots(Message& message, Random& random, std::vector<Slot>& slots) {
 }
 
 template <typename T, typename Value>
-void Put(const Slot& slot, Value value, Random& random,
+void Put(const Slot& slot, const Value& value, Random& random,
          void (Reflection::*set)(Message*, const FieldDescriptor*, T) const,
          void (Reflection::*add)(Message*, const FieldDescriptor*, T) const) {
   const auto [message, field] = slot;

@@ -146,6 +146,7 @@ absl::Status ReduceStream(Engine& engine, const v1::ReduceRequest& message) {
 absl::Status Batch(Engine& engine, const v1::BatchRequest& message) {
   WF_ASSIGN_OR_RETURN(codec::BatchCall call, codec::Decode(message));
   std::vector<bool> inside;
+  inside.reserve(call.steps.size());
   for (auto& step : call.steps) inside.push_back(step.ok() && Share(*step));
   WF_ASSIGN_OR_RETURN(const auto replies, engine.Batch(call.steps));
   absl::Status verdict = Invalid("no step ran");

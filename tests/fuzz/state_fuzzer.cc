@@ -77,7 +77,7 @@ absl::StatusOr<std::string> Merge(const Case& chosen, const std::vector<std::str
     request.states.emplace_back(
         TensorView{DType::kU8, {{std::ssize(state)}}, std::as_bytes(std::span(state))});
   }
-  if (const absl::Status status = Checked().Reduce(request).status(); !status.ok()) {
+  if (absl::Status status = Checked().Reduce(request).status(); !status.ok()) {
     RequireClearRefusal(status);
     return status;
   }
