@@ -3,6 +3,7 @@
 #include "common/status.h"
 #include "server/cpu/jit.h"
 #include "server/cpu/schedule.h"
+#include "server/cpu/tuning.h"
 
 namespace warpfold {
 namespace {
@@ -38,7 +39,7 @@ class CpuCompiler : public Compiler {
   }
 
   absl::StatusOr<std::string> List(const Task& task, Listing listing) const override {
-    const cpu::Variant variant = cpu::MakeSchedule(task).variant;
+    const cpu::Variant variant = cpu::TunedFor(cpu::HostCpuName(), cpu::MakeSchedule(task).variant);
     if (listing == Listing::kSource) return cpu::ListIr(task.fold, variant);
     if (listing == Listing::kAssembly) return cpu::ListAssembly(task.fold, variant);
     return Invalid("the CPU has no PTX; ask for source or assembly, or for an arch such as sm_90");

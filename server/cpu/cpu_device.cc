@@ -19,6 +19,7 @@
 #include "server/cpu/driver.h"
 #include "server/cpu/host_memory.h"
 #include "server/cpu/jit.h"
+#include "server/cpu/tuning.h"
 #include "server/metrics/process_memory.h"
 
 namespace warpfold {
@@ -55,10 +56,11 @@ class Arenas {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(int threads, std::unique_ptr<Compiler> compiler, std::unique_ptr<cpu::Jit> jit)
+  CpuDevice(int threads, std::string design, std::unique_ptr<Compiler> compiler,
+            std::unique_ptr<cpu::Jit> jit)
       : compiler_(std::move(compiler)),
         jit_(std::move(jit)),
-        info_{"cpu", cpu::HostCpuName(), compiler_->arch(),
+        info_{"cpu", std::move(design), compiler_->arch(),
               sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
               threads == 0 ? tbb::info::default_concurrency() : threads} {
     if (threads != 0) most_threads_.emplace(tbb::global_control::max_allowed_parallelism, threads);
@@ -82,7 +84,7 @@ class CpuDevice : public Device {
   }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
-    return jit_->Load(task.fold, cpu::MakeSchedule(task).variant);
+    return jit_->Load(task.fold, cpu::TunedFor(info_.model, cpu::MakeSchedule(task).variant));
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
@@ -138,11 +140,13 @@ class CpuDevice : public Device {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(int threads) {
+absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(int threads,
+                                                      const std::optional<std::string>& design) {
   if (threads < 0) return Invalid("threads is ", threads, "; it must be 0 or more");
   WF_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, MakeCpuCompiler());
   WF_ASSIGN_OR_RETURN(std::unique_ptr<cpu::Jit> jit, cpu::Jit::Create());
-  return std::make_unique<CpuDevice>(threads, std::move(compiler), std::move(jit));
+  return std::make_unique<CpuDevice>(threads, design.value_or(cpu::HostCpuName()),
+                                     std::move(compiler), std::move(jit));
 }
 
 }  // namespace warpfold

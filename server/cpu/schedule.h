@@ -35,7 +35,8 @@ struct Variant {
   // half as fast again as one, and far faster than it fetches short rows in turn.
   int streams = 1;
 
-  bool rows_in_step = false;  // kRows: each stream has a row of its own, and not a part of one.
+  bool rows_in_step = false;     // kRows: each stream has a row of its own, and not a part of one.
+  int least_prefetch_bytes = 0;  // kRows: how far ahead, if that is more than a tile.
   std::array<Access, kMaxInputs> access = {};
 
   // For kRows, or for a table's sorted runs. Scattered elements are taken one at a time, into

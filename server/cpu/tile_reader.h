@@ -66,12 +66,13 @@ class TileReader : public StepBuilder {
 
   // Streams take turns a tile at a time, but memory is fastest when asked for one line of each in
   // rotation. So for each line that it reads, a turn asks for the next line of that rotation, a
-  // little more than one tile ahead. Further ahead, the requests would only wait for each other.
+  // little more than one tile ahead. Further ahead, most CPUs' requests only wait for each other.
   void PrefetchInRotation(const fold::Node& node, Value* turn, const std::vector<Place>& streams) {
     const int tile_bytes = VectorBytes(node.slot) * variant_.tile;
     const int share = tile_bytes / variant_.streams;
     if (share < kLineBytes) return;
-    const int ahead_bytes = tile_bytes + 8 * kLineBytes / variant_.streams;
+    const int ahead_bytes =
+        std::max(tile_bytes + 8 * kLineBytes / variant_.streams, variant_.least_prefetch_bytes);
     ForEachLineOf(node, [&](int line) {
       Prefetch(Offset(TileAddress(node.slot, streams[line % variant_.streams]), turn, share),
                ahead_bytes + line / variant_.streams * kLineBytes);

@@ -7,8 +7,10 @@
 #include <future>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "server/cpu/cpu_device.h"
 #include "server/device/device.h"
 #include "tests/devices/fixture.h"
 #include "tests/devices/random_request.h"
@@ -236,6 +238,18 @@ TEST(SameBits, WhateverTheThreadCount) {
       TestEngine other(threads);
       EXPECT_TRUE(SameBits(usual, Ask(request, other.engine))) << threads << " threads";
     }
+  }
+}
+
+TEST(SameBits, WhicheverCpuTheKernelsAreTunedFor) {
+  if (OnCuda()) GTEST_SKIP() << "only the CPU is tuned by its design";
+  Metrics metrics;
+  Engine usual(Alone(OpenCpuDevice(0, "generic").value()), metrics);
+  Engine tuned(Alone(OpenCpuDevice(0, "znver5").value()), metrics);
+  // Rows that are read in parts, and in step with some left over.
+  for (const auto& [outputs, length] : {std::pair(2, 140001), {39, 5003}}) {
+    const Request request = OrderSensitive({"rows", Route::Storage::kRows, outputs, length});
+    EXPECT_TRUE(SameBits(Ask(request, usual), Ask(request, tuned))) << outputs << " rows";
   }
 }
 

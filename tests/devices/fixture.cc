@@ -49,12 +49,6 @@ absl::StatusOr<std::unique_ptr<Device>> TryOpenDevice(int cpu_threads) {
   return absl::NotFoundError("there is no CUDA device, or this build is for the CPU only");
 }
 
-std::vector<std::unique_ptr<Device>> Alone(std::unique_ptr<Device> device) {
-  std::vector<std::unique_ptr<Device>> devices;
-  devices.push_back(std::move(device));
-  return devices;
-}
-
 absl::Status WithRequest(const absl::Status& status, const Request& request) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(status.message(), Describe(request))};
@@ -128,6 +122,12 @@ std::unique_ptr<Device> OpenDevice(int cpu_threads) {
               << std::flush;
   });
   return *std::move(device);
+}
+
+std::vector<std::unique_ptr<Device>> Alone(std::unique_ptr<Device> device) {
+  std::vector<std::unique_ptr<Device>> devices;
+  devices.push_back(std::move(device));
+  return devices;
 }
 
 std::vector<std::unique_ptr<Device>> OpenDevices() {

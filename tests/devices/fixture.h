@@ -22,7 +22,10 @@ namespace warpfold::test {
 // so that no test can pass on another device. The first call prints the device's name.
 std::unique_ptr<Device> OpenDevice(int cpu_threads = 0);
 
-// That device, and beside a GPU a second one: another GPU if there is one, and otherwise the CPU.
+std::vector<std::unique_ptr<Device>> Alone(std::unique_ptr<Device> device);
+
+// The device under test, and beside a GPU a second one: another GPU if there is one, and otherwise
+// the CPU.
 std::vector<std::unique_ptr<Device>> OpenDevices();
 
 // The first GPU alone, taking every task of more than one step for a long one.
