@@ -76,10 +76,9 @@ absl::StatusOr<std::unique_ptr<Buffer>> HostMemory::Allocate(int64_t bytes) {
 
 HostMemory::Memory HostMemory::TakeSpare(int64_t size) {
   const std::lock_guard lock(mutex_);
-  const auto spare =
-      std::ranges::find(spares_, size, [](const Memory& m) { return m.get_deleter().size; });
+  const auto spare = std::ranges::find(spares_, size, &Spare::size);
   if (spare == spares_.end()) return {nullptr, {0}};
-  Memory memory = std::move(*spare);
+  Memory memory = std::move(spare->memory);
   spares_.erase(spare);
   spare_bytes_ -= size;
   return memory;
@@ -88,12 +87,20 @@ HostMemory::Memory HostMemory::TakeSpare(int64_t size) {
 void HostMemory::GiveBack(Memory memory) {
   const int64_t size = memory.get_deleter().size;
   if (size < kHugePage || size > spare_limit_) return;
-  std::list<Memory> oldest;  // Freeing is slow, so it happens outside the lock.
+  {
+    const std::lock_guard lock(mutex_);
+    spare_bytes_ += size;
+    spares_.push_front({std::move(memory), Clock::now() + kSpareLife});
+  }
+  FreeSurplus();
+}
+
+void HostMemory::FreeSurplus() {
+  std::list<Spare> oldest;  // Freeing is slow, so it happens outside the lock.
   const std::lock_guard lock(mutex_);
-  spare_bytes_ += size;
-  spares_.push_front(std::move(memory));
-  while (spare_bytes_ > spare_limit_) {
-    spare_bytes_ -= spares_.back().get_deleter().size;
+  const Clock::time_point now = Clock::now();
+  while (!spares_.empty() && (spare_bytes_ > spare_limit_ || spares_.back().expiry < now)) {
+    spare_bytes_ -= spares_.back().size();
     oldest.splice(oldest.end(), spares_, std::prev(spares_.end()));
   }
 }

@@ -13,14 +13,12 @@ namespace warpfold {
 CallGate::CallGate(Metrics& metrics, const RpcOptions& options, std::optional<Tokens> tokens)
     : metrics_(metrics),
       tokens_(std::move(tokens)),
+      idle_timeout_(options.idle_timeout_seconds),
       messages_(options.message_memory),
       threads_(options.max_calls),
       watched_(metrics.WatchCalls([this, max_calls = options.max_calls] {
         return CallUsage{threads_.busy(), max_calls, messages_.used(), messages_.limit()};
-      })),
-      watchdog_([this, seconds = options.idle_timeout_seconds](const std::stop_token& stop) {
-        WatchForIdleCalls(std::chrono::duration<double>(seconds), stop);
-      }) {}
+      })) {}
 
 absl::StatusOr<Access> CallGate::Authenticate(const grpc::ServerContextBase& context) const {
   if (!tokens_) return Access::kFull;
@@ -88,18 +86,12 @@ absl::Status CallGate::WhyCutShort(Ticket ticket) {
   return ticket->cut_short;
 }
 
-void CallGate::WatchForIdleCalls(std::chrono::duration<double> timeout,
-                                 const std::stop_token& stop) {
-  const absl::Status why = absl::DeadlineExceededError(
-      absl::StrCat("the server waited ", timeout.count(),
-                   " seconds for the caller to send or take a message (--idle-timeout)"));
-  std::mutex unshared;
-  std::unique_lock lock(unshared);
-  std::condition_variable_any sleeper;
-  while (!sleeper.wait_for(lock, stop, timeout / 16, [&] { return stop.stop_requested(); })) {
-    const auto overdue = Clock::now() - std::chrono::ceil<Clock::duration>(timeout);
-    CutShort([&](const OpenCall& call) { return call.idle_since.load() < overdue; }, why);
-  }
+void CallGate::CutShortIdleCalls() {
+  const auto overdue = Clock::now() - std::chrono::ceil<Clock::duration>(idle_timeout_);
+  CutShort([&](const OpenCall& call) { return call.idle_since.load() < overdue; },
+           absl::DeadlineExceededError(
+               absl::StrCat("the server waited ", idle_timeout_.count(),
+                            " seconds for the caller to send or take a message (--idle-timeout)")));
 }
 
 }  // namespace warpfold

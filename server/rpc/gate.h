@@ -11,11 +11,10 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <stop_token>
-#include <thread>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "server/device/periodic.h"
 #include "server/metrics/metrics.h"
 #include "server/rpc/message_budget.h"
 #include "server/rpc/options.h"
@@ -66,10 +65,11 @@ class CallGate {
 
   void CutShort(absl::FunctionRef<bool(const OpenCall&)> chosen, const absl::Status& why);
   absl::Status WhyCutShort(Ticket ticket);  // OK if it was not.
-  void WatchForIdleCalls(std::chrono::duration<double> timeout, const std::stop_token& stop);
+  void CutShortIdleCalls();
 
   Metrics& metrics_;
   const std::optional<Tokens> tokens_;
+  const std::chrono::duration<double> idle_timeout_;
   std::atomic<bool> closed_ = false;
   MessageBudget messages_;
 
@@ -79,7 +79,7 @@ class CallGate {
 
   ThreadPool threads_;
   const std::shared_ptr<void> watched_;
-  const std::jthread watchdog_;
+  const Periodic watchdog_{idle_timeout_ / 16, [this] { CutShortIdleCalls(); }};
 };
 
 }  // namespace warpfold

@@ -9,11 +9,13 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <chrono>
 #include <string>
 #include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/synchronization/mutex.h"
+#include "server/device/periodic.h"
 #include "server/rpc/log.h"
 
 namespace warpfold {
@@ -50,6 +52,11 @@ void TuneAllocator(const RpcOptions& options) {
                            options.message_memory / kSpareBytes / 2, 1, usual_arenas)));
 }
 
+// Unasked, an arena gives back only its top, so each would keep the pages of its busiest moment.
+void KeepTrimmingHeap() {
+  static const Periodic trimmer(std::chrono::seconds(5), [] { malloc_trim(0); });
+}
+
 // The limit on open files is the limit on connections, so it follows the memory that they may take.
 void LimitOpenFiles(const RpcOptions& options) {
   constexpr int64_t kConnectionBytes = 64 << 10;
@@ -65,6 +72,7 @@ void LimitOpenFiles(const RpcOptions& options) {
 void PrepareProcess(const RpcOptions& options) {
   LimitOpenFiles(options);
   TuneAllocator(options);
+  KeepTrimmingHeap();
   TakeOverLibrariesLogs();
   // Distributions leave on this debugging aid, which takes a global lock for each of gRPC's
   // mutexes.
