@@ -17,3 +17,11 @@ target_compile_definitions(warpfold-server PRIVATE WARPFOLD_VERSION="${PROJECT_V
 target_link_libraries(
   warpfold-server PRIVATE warpfold_cpu $<TARGET_NAME_IF_EXISTS:warpfold_cuda> warpfold_engine
                           warpfold_metrics warpfold_rpc CLI11::CLI11)
+
+# A sanitizer brings its own allocator.
+if(NOT WARPFOLD_SANITIZER)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
+  target_sources(warpfold-server PRIVATE allocator.cc)
+  target_link_libraries(warpfold-server PRIVATE PkgConfig::JEMALLOC)
+endif()

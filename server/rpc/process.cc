@@ -5,17 +5,13 @@
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 #include <string>
-#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/synchronization/mutex.h"
-#include "server/device/periodic.h"
 #include "server/rpc/log.h"
 
 namespace warpfold {
@@ -39,24 +35,6 @@ void TakeOverLibrariesLogs() {
   });
 }
 
-// gRPC allocates each read's buffer anew. With glibc's thresholds the heap would shrink and grow
-// for every chunk, and faulting its pages in again would cost more than receiving it. Each arena
-// keeps that much spare, so a small budget allows few of them.
-void TuneAllocator(const RpcOptions& options) {
-  constexpr int kSpareBytes = 8 * kWidestWindowBytes;
-  mallopt(M_MMAP_THRESHOLD, 2 * kWidestWindowBytes);
-  mallopt(M_TRIM_THRESHOLD, kSpareBytes);
-  mallopt(M_TOP_PAD, kWidestWindowBytes);
-  const int64_t usual_arenas = int64_t{8} * std::max(1U, std::thread::hardware_concurrency());
-  mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<int64_t>(
-                           options.message_memory / kSpareBytes / 2, 1, usual_arenas)));
-}
-
-// Unasked, an arena gives back only its top, so each would keep the pages of its busiest moment.
-void KeepTrimmingHeap() {
-  static const Periodic trimmer(std::chrono::seconds(5), [] { malloc_trim(0); });
-}
-
 // The limit on open files is the limit on connections, so it follows the memory that they may take.
 void LimitOpenFiles(const RpcOptions& options) {
   constexpr int64_t kConnectionBytes = 64 << 10;
@@ -71,8 +49,6 @@ void LimitOpenFiles(const RpcOptions& options) {
 
 void PrepareProcess(const RpcOptions& options) {
   LimitOpenFiles(options);
-  TuneAllocator(options);
-  KeepTrimmingHeap();
   TakeOverLibrariesLogs();
   // Distributions leave on this debugging aid, which takes a global lock for each of gRPC's
   // mutexes.

@@ -1,4 +1,4 @@
-// Settings of gRPC, protobuf and the allocator that hold for the whole process.
+// Settings of gRPC, protobuf and the system that hold for the whole process.
 #pragma once
 
 #include "server/rpc/options.h"
