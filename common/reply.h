@@ -67,6 +67,7 @@ struct Reply {
   std::vector<Result> results;
   Execution execution;
   std::optional<TensorInfo> running;  // The running state after the call.
+  std::vector<std::string> warnings;  // About a request that is valid but probably a mistake.
 };
 
 // How a request would run.
@@ -86,9 +87,18 @@ struct Explanation {
     std::string type;
   };
 
+  // A copy, or one task for the device.
+  struct Step {
+    std::string kind;  // "copy", "fold", "selection", "histogram", "key check" or "grouped fold".
+    std::string description;           // What it does, and to which buffers.
+    int64_t repeats = 1;               // For a step of each block or each state, their number.
+    std::string strategy;              // Of its main kernel. Empty if it has none.
+    std::vector<std::string> kernels;  // Their stable names.
+  };
+
   std::string equation;  // As in einsum: "ij,j->i".
   std::vector<ResultType> results;
-  std::vector<Loop> loops;  // Kept loops, then reduced ones, each outermost first.
+  std::vector<Loop> loops;  // Of the main kernel: kept loops, then reduced ones, outermost first.
   std::string arch;
   std::string strategy;
   int64_t blocks = 0;             // CUDA blocks, or tasks on the CPU.
@@ -97,7 +107,13 @@ struct Explanation {
   std::string kernel;
   std::vector<Argument> arguments;
   std::string listing;
-  bool compiled = false;  // Whether this call left the kernel in the cache.
+  bool compiled = false;  // Whether this call left every step's kernels in the cache.
+
+  std::string mode;           // "direct", "accumulated" or "streamed".
+  std::vector<Step> steps;    // In the order that they run.
+  int64_t working_bytes = 0;  // What its buffers and scratch take from --working-bytes.
+  double least_seconds = 0;   // Its time on the device at the peak rate, which admission goes by.
+  std::vector<std::string> warnings;
 };
 
 struct DeviceInfo {

@@ -108,7 +108,17 @@ struct ExplainSpec {
   ReduceSpec reduce;
   std::string arch;  // "cpu" or "sm_90" and the like; empty means the server's own device.
   Listing listing = Listing::kNone;
-  bool compile = false;  // Leaves the kernel in the cache of every device of that architecture.
+  bool compile = false;  // Leaves the kernels in the cache of every device of that architecture.
+
+  // As in ReduceRequest.
+  std::optional<TensorType> segments;
+  std::optional<TensorType> groups;
+  int64_t num_groups = 0;
+  bool partial = false;
+
+  int states = 0;         // How many partial states are merged with the inputs.
+  bool running = false;   // Whether it adds to a running state that exists.
+  bool streamed = false;  // Whether the inputs follow in chunks, and so are dense.
 };
 
 }  // namespace warpfold

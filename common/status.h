@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 
 #define WF_RETURN_IF_ERROR(expression)                            \
@@ -35,10 +36,13 @@ absl::Status Invalid(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 
-// `status` with "context: " before its message. OK stays OK.
+// `status` with "context: " before its message, and the same payloads. OK stays OK.
 inline absl::Status Within(absl::string_view context, const absl::Status& status) {
-  return status.ok() ? status
-                     : absl::Status(status.code(), absl::StrCat(context, ": ", status.message()));
+  if (status.ok()) return status;
+  absl::Status longer(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](absl::string_view key, const absl::Cord& payload) { longer.SetPayload(key, payload); });
+  return longer;
 }
 
 template <typename T>

@@ -12,7 +12,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "server/metrics/process_memory.h"
-#include "server/rpc/address.h"
+#include "server/rpc/net/address.h"
 
 namespace warpfold {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "server/engine/options.h"
-#include "server/rpc/credentials.h"
-#include "server/rpc/log.h"
+#include "server/log/log.h"
+#include "server/rpc/auth/credentials.h"
 #include "server/rpc/options.h"
 
 namespace warpfold {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "server/rpc/log.h"
+#include "server/log/log.h"
 
 namespace warpfold {
 namespace {

@@ -2,9 +2,11 @@ find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 find_package(TBB REQUIRED)
 llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
 
-add_library(warpfold_cpu SHARED codegen.cc cpu_compiler.cc cpu_device.cc driver.cc finisher.cc
-            host_memory.cc jit.cc scatter_driver.cc schedule.cc table_driver.cc tile_order.cc
-            vector_emitter.cc)
+add_library(
+  warpfold_cpu SHARED
+  codegen/codegen.cc codegen/jit.cc codegen/tile_order.cc codegen/vector_emitter.cc
+  cpu_compiler.cc cpu_device.cc drivers/driver.cc drivers/finisher.cc drivers/scatter_driver.cc
+  drivers/table_driver.cc host_memory.cc schedule.cc)
 target_include_directories(warpfold_cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(warpfold_cpu PUBLIC warpfold_device
                       PRIVATE ${llvm_libraries} TBB::tbb ${CMAKE_DL_LIBS})

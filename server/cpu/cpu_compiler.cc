@@ -1,7 +1,7 @@
 #include "server/cpu/cpu_compiler.h"
 
 #include "common/status.h"
-#include "server/cpu/jit.h"
+#include "server/cpu/codegen/jit.h"
 #include "server/cpu/schedule.h"
 #include "server/cpu/tuning.h"
 

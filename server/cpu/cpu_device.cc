@@ -15,10 +15,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/status.h"
+#include "server/cpu/codegen/jit.h"
 #include "server/cpu/cpu_compiler.h"
-#include "server/cpu/driver.h"
+#include "server/cpu/drivers/driver.h"
 #include "server/cpu/host_memory.h"
-#include "server/cpu/jit.h"
 #include "server/cpu/tuning.h"
 #include "server/metrics/process_memory.h"
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/reason.h"
 
 namespace warpfold::cpu {
 namespace {
@@ -69,7 +70,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> HostMemory::Allocate(int64_t bytes) {
       size < kHugePage ? Memory(std::aligned_alloc(kCacheLine, size), {size}) : TakeSpare(size);
   if (memory == nullptr && size >= kHugePage) memory = Memory(MapHugePages(size), {size});
   if (memory == nullptr) {
-    return absl::ResourceExhaustedError(absl::StrCat("the host has no room for ", bytes, " bytes"));
+    return Failure(Reason::kMemoryLimit, "the host has no room for ", bytes, " bytes");
   }
   return std::make_unique<HostBuffer>(*this, std::move(memory));
 }

@@ -8,8 +8,8 @@
 #include <memory>
 #include <mutex>
 
+#include "server/base/periodic.h"
 #include "server/device/device.h"
-#include "server/device/periodic.h"
 
 namespace warpfold::cpu {
 

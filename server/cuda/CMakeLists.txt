@@ -9,8 +9,10 @@ endforeach()
 file(CONFIGURE OUTPUT kernel_headers.inc CONTENT "@KERNEL_HEADERS@" @ONLY)
 
 # The driver and NVRTC are opened at run time, so only the toolkit's headers are needed here.
-add_library(warpfold_cuda SHARED context.cc cuda_compiler.cc cuda_device.cc driver.cc launch.cc
-            nvrtc.cc pacer.cc source.cc stream.cc)
+add_library(
+  warpfold_cuda SHARED
+  cuda_compiler.cc cuda_device.cc launch.cc pacer.cc runtime/context.cc runtime/driver.cc
+  runtime/nvrtc.cc runtime/stream.cc source.cc)
 target_include_directories(warpfold_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(warpfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(warpfold_cuda INTERFACE WARPFOLD_HAVE_CUDA

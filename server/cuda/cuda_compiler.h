@@ -4,7 +4,7 @@
 #include <string>
 
 #include "server/cuda/launch.h"
-#include "server/cuda/nvrtc.h"
+#include "server/cuda/runtime/nvrtc.h"
 #include "server/device/device.h"
 
 namespace warpfold {

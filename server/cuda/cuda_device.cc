@@ -7,10 +7,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
-#include "server/cuda/context.h"
 #include "server/cuda/cuda_compiler.h"
 #include "server/cuda/pacer.h"
-#include "server/cuda/stream.h"
+#include "server/cuda/runtime/context.h"
+#include "server/cuda/runtime/stream.h"
 
 namespace warpfold {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
-#include "server/fold/value.h"
+#include "server/fold/language/value.h"
 
 namespace warpfold::cuda {
 namespace {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/reason.h"
 
 namespace warpfold {
 namespace {
@@ -26,9 +27,8 @@ CompileQueue::Product CompileQueue::Await(const std::string& key, absl::Function
   if (const auto found = orders_.find(key); found != orders_.end()) {
     order = found->second;
   } else if (std::ssize(orders_) >= most_jobs_) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the request needs a new kernel, and ", most_jobs_,
-                     " are compiling or waiting to, which is the limit (--max-compiles)"));
+    return Failure(Reason::kOverloaded, "the request needs a new kernel, and ", most_jobs_,
+                   " are compiling or waiting to, which is the limit (--max-compiles)");
   } else {
     order = orders_[key] = std::make_shared<Order>(Order{key, make_job()});
     waiting_.push_back(order);

@@ -16,8 +16,8 @@
 #include "absl/status/statusor.h"
 #include "common/reply.h"
 #include "common/spec.h"
+#include "server/fold/catalogue/table.h"
 #include "server/fold/fold.h"
-#include "server/fold/table.h"
 #include "server/metrics/metrics.h"
 #include "server/plan/plan.h"
 

@@ -13,9 +13,7 @@ add_library(
   host.cc
   intake.cc
   operand.cc
-  part.cc
   part_state.cc
-  recipe.cc
   reduction.cc
   regions.cc
   request.cc

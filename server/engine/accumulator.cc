@@ -49,7 +49,7 @@ absl::StatusOr<OpenedState> OpenedState::Open(Runner& runner, Station& station,
 }
 
 absl::StatusOr<PackedState> OpenedState::Check(const StateHeader& wanted,
-                                               const Recipe& recipe) const {
+                                               const fold::FusedReductions& recipe) const {
   if (header.signature != wanted.signature) {
     // Long texts are quoted in part, so both start at the first reduction that differs.
     const size_t same =
@@ -72,15 +72,15 @@ absl::StatusOr<PackedState> OpenedState::Check(const StateHeader& wanted,
   return PackedState{bytes, header_bytes, *ElementCount(header.shape)};
 }
 
-absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const Recipe& recipe) {
+absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const fold::FusedReductions& recipe) {
   WF_ASSIGN_OR_RETURN(const auto offsets,
                       FieldOffsets(std::ssize(header.Serialize()), header.shape, recipe.parts()));
   return offsets.back();
 }
 
-Accumulator::Accumulator(Runner& runner, Station& station, const Recipe& recipe)
+Accumulator::Accumulator(Runner& runner, Station& station, const fold::FusedReductions& recipe)
     : runner_(runner), station_(station), recipe_(recipe) {
-  for (const Part& part : recipe.parts()) states_.emplace_back(runner, station, part);
+  for (const fold::Part& part : recipe.parts()) states_.emplace_back(runner, station, part);
 }
 
 absl::Status Accumulator::Reserve(int64_t outputs) {

@@ -7,9 +7,9 @@
 
 #include "server/engine/grouping.h"
 #include "server/engine/part_state.h"
-#include "server/engine/recipe.h"
 #include "server/engine/runner.h"
 #include "server/engine/state_format.h"
+#include "server/fold/fused_reductions.h"
 
 namespace warpfold {
 
@@ -26,19 +26,20 @@ struct OpenedState {
   static absl::StatusOr<OpenedState> Open(Runner& runner, Station& station, const Array& bytes);
 
   // Refuses a state of other reductions, input types or shape than `wanted`, or of the wrong size.
-  absl::StatusOr<PackedState> Check(const StateHeader& wanted, const Recipe& recipe) const;
+  absl::StatusOr<PackedState> Check(const StateHeader& wanted,
+                                    const fold::FusedReductions& recipe) const;
 
   Array bytes;  // Dense, from its base on.
   StateHeader header;
   int64_t header_bytes = 0;
 };
 
-absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const Recipe& recipe);
+absl::StatusOr<int64_t> PackedSize(const StateHeader& header, const fold::FusedReductions& recipe);
 
 // It has one state for each output, in row-major order. The arguments must outlive it.
 class Accumulator {
  public:
-  Accumulator(Runner& runner, Station& station, const Recipe& recipe);
+  Accumulator(Runner& runner, Station& station, const fold::FusedReductions& recipe);
 
   // Makes room for so many outputs, keeping the states that there are.
   absl::Status Reserve(int64_t outputs);
@@ -71,7 +72,7 @@ class Accumulator {
 
   Runner& runner_;
   Station& station_;
-  const Recipe& recipe_;
+  const fold::FusedReductions& recipe_;
   std::vector<PartState> states_;
 };
 

@@ -1,6 +1,7 @@
 #include "server/engine/budget.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/reason.h"
 
 namespace warpfold {
 
@@ -11,9 +12,8 @@ absl::Status Charge::Resize(int64_t bytes) {
   do {
     if (more > budget_->limit_ - used) {
       const auto& [place, holders, setting] = budget_->names_;
-      return absl::ResourceExhaustedError(absl::StrCat(more, " more bytes are needed on ", place,
-                                                       ", where ", holders, " hold ", used, " of ",
-                                                       budget_->limit_, " (", setting, ")"));
+      return Failure(Reason::kMemoryLimit, more, " more bytes are needed on ", place, ", where ",
+                     holders, " hold ", used, " of ", budget_->limit_, " (", setting, ")");
     }
   } while (!budget_->used_.compare_exchange_weak(used, used + more));
   bytes_ = bytes;

@@ -80,7 +80,8 @@ absl::Status Description::Adopt(const Array& bytes) {
   if (recipe_ == nullptr) {
     header_.inputs = state.header.inputs;
     header_.shape = state.header.shape;
-    WF_RETURN_IF_ERROR(ChooseRecipe(state.header.signature.starts_with(Recipe::kGrouped)));
+    WF_RETURN_IF_ERROR(
+        ChooseRecipe(state.header.signature.starts_with(fold::FusedReductions::kGrouped)));
   }
   // Only the rows are unknown. Slabs are written by this shape, so the rest must stay the
   // request's.

@@ -30,7 +30,7 @@ class Description {
   const StateHeader& header() const { return header_; }
 
   // Null while there are only states that are still to come. It never changes after that.
-  const Recipe* recipe() const { return recipe_.get(); }
+  const fold::FusedReductions* recipe() const { return recipe_.get(); }
 
   // Whether the recipe and the results' shape are known.
   bool complete() const { return recipe_ != nullptr && shape_known(); }
@@ -55,7 +55,7 @@ class Description {
 
   Problem problem_;
   StateHeader header_;
-  std::shared_ptr<const Recipe> recipe_;
+  std::shared_ptr<const fold::FusedReductions> recipe_;
   std::vector<PackedState> states_;
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -75,10 +76,9 @@ absl::StatusOr<Array> AimPastEnd(const Resident& target, Shape rows) {
                    Quoted(target.name), ", which has shape ", ShapeToString(present));
   }
   if (rows[0] > target.capacity_rows - present[0]) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(Quoted(target.name), " has ", present[0], " rows, and ", rows[0],
-                     " more would pass the capacity_rows of ", target.capacity_rows,
-                     " that it was stored with"));
+    return Failure(Reason::kMemoryLimit, Quoted(target.name), " has ", present[0], " rows, and ",
+                   rows[0], " more would pass the capacity_rows of ", target.capacity_rows,
+                   " that it was stored with");
   }
   Array tail = target.array;
   tail.layout = {std::move(rows), {}, target.array.bytes() / SizeOf(tail.dtype)};

@@ -1,5 +1,6 @@
 #include "server/engine/device_health.h"
 
+#include "common/reason.h"
 #include "common/status.h"
 
 namespace warpfold {
@@ -68,7 +69,8 @@ std::unique_ptr<Device> DeviceHealth::Watch(std::unique_ptr<Device> device) {
 
 void DeviceHealth::Ruin(const std::string& device, const absl::Status& error) {
   std::call_once(first_error_, [&] {
-    cause_ = Within(absl::StrCat(device, " has failed, and the server must restart"), error);
+    cause_ = Failure(Reason::kDeviceFailed, device,
+                     " has failed, and the server must restart: ", error.message());
     ruined_.request_stop();
     if (on_fatal_) on_fatal_(cause_);
   });

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "server/engine/estimate.h"
 #include "server/engine/explain.h"
 #include "server/engine/reduction.h"
 #include "server/engine/resources.h"
 #include "server/engine/tensors.h"
-#include "server/fold/catalogue.h"
+#include "server/fold/catalogue/catalogue.h"
 
 namespace warpfold {
 namespace {
@@ -139,8 +140,8 @@ absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
     std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop,
     const ReserveReply& reserve_reply) {
   if (steps.size() > kMaxBatchSteps) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the batch has ", steps.size(), " steps; the limit is ", kMaxBatchSteps));
+    return Failure(Reason::kRequestLimit, "the batch has ", steps.size(), " steps; the limit is ",
+                   kMaxBatchSteps);
   }
   Runner runner(*resources_, stop);
   WF_RETURN_IF_ERROR(runner.Admit(LeastSeconds(*resources_, steps, stop)));

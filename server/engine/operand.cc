@@ -1,5 +1,6 @@
 #include "server/engine/operand.h"
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -67,7 +68,7 @@ absl::StatusOr<Array> Resolver::ResolveStep(const StepResult& reference) const {
   }
   const absl::StatusOr<std::vector<Array>>& results = (*steps_)[reference.step];
   if (!results.ok()) {
-    return absl::AbortedError(absl::StrCat("it needs step ", reference.step, ", which failed"));
+    return Failure(Reason::kStepFailed, "it needs step ", reference.step, ", which failed");
   }
   if (reference.result < 0 || reference.result >= std::ssize(*results)) {
     return Invalid("result is ", reference.result, " but step ", reference.step, " has ",

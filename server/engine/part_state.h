@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "server/engine/part.h"
 #include "server/engine/runner.h"
 #include "server/engine/runs.h"
+#include "server/fold/part.h"
 
 namespace warpfold {
 
@@ -17,7 +17,7 @@ class PartState {
  public:
   using Fields = std::vector<Array>;
 
-  PartState(Runner& runner, Station& station, const Part& part)
+  PartState(Runner& runner, Station& station, const fold::Part& part)
       : runner_(runner), station_(station), part_(part) {}
 
   absl::Status Reserve(int64_t outputs);
@@ -36,7 +36,7 @@ class PartState {
   // `results` are those of the whole request.
   absl::Status Finish(std::span<const Array> results, int64_t count);
 
-  const Part& part() const { return part_; }
+  const fold::Part& part() const { return part_; }
 
   // As far as they hold a state.
   Fields fields() const;
@@ -51,7 +51,7 @@ class PartState {
 
   Runner& runner_;
   Station& station_;
-  const Part& part_;
+  const fold::Part& part_;
   Fields fields_;
   Fields scratch_;
   std::optional<Array> edges_;

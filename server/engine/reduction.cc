@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "server/engine/accumulator.h"
@@ -57,7 +58,7 @@ class Call {
 
  private:
   const Problem& problem() const { return description_.problem(); }
-  const Recipe& recipe() const { return *description_.recipe(); }
+  const fold::FusedReductions& recipe() const { return *description_.recipe(); }
   const Tuning& tuning() const { return request_.spec.tuning; }
 
   // Whether each output's elements can go all the way to its result, with no state that lasts.
@@ -198,9 +199,9 @@ class Call {
     if (!request_.running || !slabs_ || problem().first_index == numbered_from) {
       return absl::OkStatus();
     }
-    return absl::AbortedError(absl::StrCat(
-        "running state ", Quoted(request_.running->name),
-        " changed during the stream, so its indices would be wrong; try again, or give a shard"));
+    return Failure(
+        Reason::kStateChanged, "running state ", Quoted(request_.running->name),
+        " changed during the stream, so its indices would be wrong; try again, or give a shard");
   }
 
   // Reduces what no slab has, merges the states, and finishes.

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <utility>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "server/engine/store.h"
@@ -106,8 +107,8 @@ absl::StatusOr<std::shared_ptr<const Region>> Region::Map(const std::string& nam
 
   const auto guard = std::ranges::find_if(guards, [](Guard& g) { return !g.taken.exchange(true); });
   if (guard == guards.end()) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(failure, ": ", kMostRegions, " regions are mapped, which is the limit"));
+    return Failure(Reason::kOverloaded, failure, ": ", kMostRegions,
+                   " regions are mapped, which is the limit");
   }
   region->guard_ = &*guard;
   guard->size = guard->intact = facts.st_size;

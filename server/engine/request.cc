@@ -4,11 +4,12 @@
 #include <bit>
 #include <utility>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "server/engine/destination.h"
 #include "server/engine/operand.h"
-#include "server/engine/recipe.h"
+#include "server/fold/fused_reductions.h"
 
 namespace warpfold {
 namespace {
@@ -29,9 +30,8 @@ absl::Status CheckTuning(const Tuning& tuning, int64_t outputs) {
   constexpr int64_t kMostBlocks = int64_t{1} << 22;
   if (tuning.strategy == Strategy::kSplit &&
       outputs > kMostBlocks / std::max(tuning.split_blocks, 2)) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("strategy split is forced on ", outputs,
-                     " outputs; outputs times split_blocks may be at most ", kMostBlocks));
+    return Failure(Reason::kRequestLimit, "strategy split is forced on ", outputs,
+                   " outputs; outputs times split_blocks may be at most ", kMostBlocks);
   }
   return absl::OkStatus();
 }
@@ -63,8 +63,8 @@ absl::Status CheckRequest(const ReduceRequest& request) {
   }
   if (request.inputs.empty() && request.shard) return Invalid("shard needs x");
   if (request.states.size() > kMaxStates) {
-    return absl::ResourceExhaustedError(absl::StrCat("the request has ", request.states.size(),
-                                                     " states; the limit is ", kMaxStates));
+    return Failure(Reason::kRequestLimit, "the request has ", request.states.size(),
+                   " states; the limit is ", kMaxStates);
   }
   if (std::ranges::any_of(request.states, IsOpenEnded)) {
     return Invalid("states: a streamed state needs its length");
@@ -133,9 +133,8 @@ absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_ope
 absl::Status CheckElements(const Shape& shape, const EngineOptions& limits) {
   WF_ASSIGN_OR_RETURN(const int64_t elements, ElementCount(shape));
   if (elements <= limits.max_elements) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("shape ", ShapeToString(shape), " has ",
-                                                   elements, " elements; the limit is ",
-                                                   limits.max_elements, " (--max-elements)"));
+  return Failure(Reason::kRequestLimit, "shape ", ShapeToString(shape), " has ", elements,
+                 " elements; the limit is ", limits.max_elements, " (--max-elements)");
 }
 
 absl::Status CheckLimits(const Problem& problem, const Tuning& tuning,
@@ -168,8 +167,9 @@ absl::StatusOr<Request> Prepare(std::span<const TensorType> inputs, const Reduce
     input.layout.offset -= footprint.begin;
     dtypes.push_back(input.dtype);
   }
-  WF_ASSIGN_OR_RETURN(const auto recipe, Recipe::Make(spec.reductions, dtypes, problem.length == 0,
-                                                      /*grouped=*/false));
+  WF_ASSIGN_OR_RETURN(const auto recipe,
+                      fold::FusedReductions::Make(spec.reductions, dtypes, problem.length == 0,
+                                                  /*grouped=*/false));
   WF_RETURN_IF_ERROR(CheckResultShapes(problem.result.shape, spec.reductions));
 
   Request request = {{.fold = recipe->whole(), .tuning = spec.tuning}, std::move(problem)};

@@ -6,11 +6,11 @@
 #include "server/engine/device_health.h"
 #include "server/engine/host.h"
 #include "server/engine/options.h"
-#include "server/engine/recipe.h"
 #include "server/engine/regions.h"
 #include "server/engine/station.h"
 #include "server/engine/store.h"
 #include "server/engine/watchdog.h"
+#include "server/fold/fused_reductions.h"
 
 namespace warpfold {
 
@@ -28,7 +28,7 @@ struct Resources {
 
   CompileQueue compilers{host.compiler_threads(), options.max_compiles, metrics};
   KernelCache kernels{options.kernel_cache_entries, compilers, metrics, host.kernel_bytes()};
-  RecipeBook recipes;
+  fold::FusionCache recipes;
   Store store{metrics};
   Regions regions{options, host.records()};
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "server/engine/destination.h"
 #include "server/engine/request.h"
@@ -23,7 +24,7 @@ const Destination& Results::DestinationOf(size_t result) const {
 
 absl::Status Results::Reserve(const Description& description) {
   const StateHeader& header = description.header();
-  const Recipe& recipe = *description.recipe();
+  const fold::FusedReductions& recipe = *description.recipe();
   if (wanted()) WF_RETURN_IF_ERROR(ReserveValues(header, recipe));
   if (!request_.running || !WritesRunningState(request_)) return absl::OkStatus();
 
@@ -35,7 +36,8 @@ absl::Status Results::Reserve(const Description& description) {
   return absl::OkStatus();
 }
 
-absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& recipe) {
+absl::Status Results::ReserveValues(const StateHeader& header,
+                                    const fold::FusedReductions& recipe) {
   std::vector<TensorType> types;
   if (request_.partial) {
     WF_ASSIGN_OR_RETURN(const int64_t size, PackedSize(header, recipe));
@@ -52,10 +54,10 @@ absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& rec
     const auto& [dtype, layout] = types[k];
     const int64_t elements = *ElementCount(layout.shape);
     if (elements > (setting_.returnable_bytes - returned) / SizeOf(dtype)) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "a result of shape ", ShapeToString(layout.shape), " takes ", SizeOf(dtype),
-          " bytes an element; the reply has room for ", setting_.returnable_bytes - returned,
-          " bytes (--max-message-bytes), and ReduceStream has no such limit"));
+      return Failure(Reason::kMessageTooLarge, "a result of shape ", ShapeToString(layout.shape),
+                     " takes ", SizeOf(dtype), " bytes an element; the reply has room for ",
+                     setting_.returnable_bytes - returned,
+                     " bytes (--max-message-bytes), and ReduceStream has no such limit");
     }
     returned += elements * SizeOf(dtype);
   }
@@ -69,12 +71,13 @@ absl::Status Results::ReserveValues(const StateHeader& header, const Recipe& rec
   return absl::OkStatus();
 }
 
-absl::StatusOr<Outcome> Results::Deliver(Runner& runner, const Recipe& recipe) {
+absl::StatusOr<Outcome> Results::Deliver(Runner& runner, const fold::FusedReductions& recipe) {
   Outcome outcome;
   Writes writes(resources_, runner, sources_.claim());
   std::vector<std::pair<std::optional<TensorInfo>*, size_t>> staged;
   std::vector<Result>& results = outcome.reply.results;
   results.resize(count());
+  outcome.reply.warnings = recipe.warnings();
   for (size_t k = 0; k < results.size(); ++k) {
     const Destination& destination = DestinationOf(k);
     results[k].label = request_.partial ? "state" : recipe.labels()[k];

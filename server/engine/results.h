@@ -28,12 +28,12 @@ class Results {
   const std::optional<Array>& running_state() const { return running_state_; }
 
   // Writes to resident tensors, all at once. Call it last.
-  absl::StatusOr<Outcome> Deliver(Runner& runner, const Recipe& recipe);
+  absl::StatusOr<Outcome> Deliver(Runner& runner, const fold::FusedReductions& recipe);
 
  private:
   size_t count() const { return request_.partial ? 1 : request_.spec.reductions.size(); }
   const Destination& DestinationOf(size_t result) const;
-  absl::Status ReserveValues(const StateHeader& header, const Recipe& recipe);
+  absl::Status ReserveValues(const StateHeader& header, const fold::FusedReductions& recipe);
 
   Resources& resources_;
   const ReduceRequest& request_;

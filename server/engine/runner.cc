@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/reason.h"
 #include "common/status.h"
 
 namespace warpfold {
@@ -17,7 +18,8 @@ bool IsInstant(const Pass& pass) {
 }
 
 absl::Status OutOfTime(const EngineOptions& options) {
-  return absl::ResourceExhaustedError(
+  return Failure(
+      Reason::kComputeLimit,
       absl::StrFormat("the call has computed for %g s, which is the limit (--max-compute-seconds)",
                       options.max_compute_seconds));
 }
@@ -44,9 +46,11 @@ absl::Status Runner::Admit(double least_seconds) const {
   if (seconds_left_ <= 0) return OutOfTime(resources_.options);
   if (least_seconds <= seconds_left_) return absl::OkStatus();
   const double limit = resources_.options.max_compute_seconds;
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the call would compute for at least %.3g s; the limit is %g s (--max-compute-seconds)",
-      limit - seconds_left_ + least_seconds, limit));
+  return Failure(
+      Reason::kComputeLimit,
+      absl::StrFormat(
+          "the call would compute for at least %.3g s; the limit is %g s (--max-compute-seconds)",
+          limit - seconds_left_ + least_seconds, limit));
 }
 
 absl::StatusOr<std::shared_ptr<const Kernel>> Runner::Fetch(Station& station, const Task& task) {

@@ -52,7 +52,7 @@ absl::Status RunOver(Runner& runner, Job job, size_t axis, Runs runs,
 class RunFolder {
  public:
   // `last_merge` takes states to the outputs.
-  RunFolder(Runner& runner, const Part& part, const fold::Fold& last_merge, size_t axis,
+  RunFolder(Runner& runner, const fold::Part& part, const fold::Fold& last_merge, size_t axis,
             std::span<const Array> outputs)
       : runner_(runner),
         station_(*outputs.front().base.station),
@@ -117,7 +117,7 @@ class RunFolder {
 
   Runner& runner_;
   Station& station_;
-  const Part& part_;
+  const fold::Part& part_;
   const fold::Fold& last_merge_;
   const size_t axis_;
   const std::span<const Array> outputs_;
@@ -160,24 +160,24 @@ int64_t LongestRun(std::span<const int64_t> offsets) {
   return longest;
 }
 
-absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+absl::Status FoldRuns(Runner& runner, const fold::Part& part, std::span<const Array> inputs,
                       const Problem& block, size_t axis, const Cut& cut,
                       std::span<const Array> states) {
   return RunFolder(runner, part, part.merge, axis, states)
       .Fold(part.accumulate, part.accumulate, inputs, block, cut);
 }
 
-absl::Status ReduceRuns(Runner& runner, const Recipe& recipe, std::span<const Array> inputs,
-                        const Problem& block, size_t axis, const Cut& cut,
-                        std::span<const Array> results) {
-  const Part& part = recipe.parts().front();
+absl::Status ReduceRuns(Runner& runner, const fold::FusedReductions& recipe,
+                        std::span<const Array> inputs, const Problem& block, size_t axis,
+                        const Cut& cut, std::span<const Array> results) {
+  const fold::Part& part = recipe.parts().front();
   return RunFolder(runner, part, part.finish, axis, results)
       .Fold(recipe.whole(), part.accumulate, inputs, block, cut);
 }
 
 // Pieces would need a table each. Instead a run with a large share of the work has a task to
 // itself, which a device spreads as it does any long row.
-absl::Status CollectRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+absl::Status CollectRuns(Runner& runner, const fold::Part& part, std::span<const Array> inputs,
                          const Problem& block, size_t axis, const Cut& cut,
                          std::span<const Array> tables) {
   constexpr int64_t kMostLongRuns = 256;

@@ -7,8 +7,8 @@
 #include <optional>
 #include <span>
 
-#include "server/engine/recipe.h"
 #include "server/engine/runner.h"
+#include "server/fold/fused_reductions.h"
 
 namespace warpfold {
 
@@ -47,18 +47,18 @@ int64_t LongestRun(std::span<const int64_t> offsets);
 
 // `block` has elements, and reduces `axis` alone. `states` has a view for each field, in the
 // block's shape but with `cut.count`, which is not 0, along that axis.
-absl::Status FoldRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+absl::Status FoldRuns(Runner& runner, const fold::Part& part, std::span<const Array> inputs,
                       const Problem& block, size_t axis, const Cut& cut,
                       std::span<const Array> states);
 
 // The same all the way to results, for a recipe without tables.
-absl::Status ReduceRuns(Runner& runner, const Recipe& recipe, std::span<const Array> inputs,
-                        const Problem& block, size_t axis, const Cut& cut,
-                        std::span<const Array> results);
+absl::Status ReduceRuns(Runner& runner, const fold::FusedReductions& recipe,
+                        std::span<const Array> inputs, const Problem& block, size_t axis,
+                        const Cut& cut, std::span<const Array> results);
 
 // As FoldRuns for a part with a table, where it adds to states. `tables` are the outputs of a Task,
 // and their layout counts in whole tables.
-absl::Status CollectRuns(Runner& runner, const Part& part, std::span<const Array> inputs,
+absl::Status CollectRuns(Runner& runner, const fold::Part& part, std::span<const Array> inputs,
                          const Problem& block, size_t axis, const Cut& cut,
                          std::span<const Array> tables);
 

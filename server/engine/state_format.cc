@@ -114,10 +114,10 @@ std::string StateHeader::Serialize() const {
 }
 
 absl::StatusOr<std::vector<int64_t>> FieldOffsets(int64_t header_bytes, const Shape& shape,
-                                                  std::span<const Part> parts) {
+                                                  std::span<const fold::Part> parts) {
   WF_ASSIGN_OR_RETURN(const int64_t outputs, ElementCount(shape));
   std::vector<int64_t> offsets = {header_bytes};
-  for (const Part& part : parts) {
+  for (const fold::Part& part : parts) {
     if (outputs > kMostOutputs / part.width()) {
       return Invalid("a partial state of shape ", ShapeToString(shape), " would fit no memory");
     }

@@ -19,7 +19,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/layout.h"
-#include "server/engine/part.h"
+#include "server/fold/part.h"
 
 namespace warpfold {
 
@@ -39,6 +39,6 @@ struct StateHeader {
 
 // Where each field starts, and then where the state ends.
 absl::StatusOr<std::vector<int64_t>> FieldOffsets(int64_t header_bytes, const Shape& shape,
-                                                  std::span<const Part> parts);
+                                                  std::span<const fold::Part> parts);
 
 }  // namespace warpfold

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "common/reason.h"
 #include "server/engine/watchdog.h"
 
 namespace warpfold {
@@ -22,10 +23,11 @@ absl::StatusOr<StreamQueue::Turn> StreamQueue::Wait(double seconds, const std::s
 
   const double ahead = running_seconds_ + WaitingSeconds();
   if (IsLong(seconds) && ahead + seconds > limit_seconds_) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "%s has at least %.3g s of work running or queued, and %.3g s more would pass the limit of "
-        "%g s (--max-compute-seconds); try again later",
-        device_, ahead, seconds, limit_seconds_));
+    return Failure(Reason::kOverloaded,
+                   absl::StrFormat("%s has at least %.3g s of work running or queued, and %.3g s "
+                                   "more would pass the limit of "
+                                   "%g s (--max-compute-seconds); try again later",
+                                   device_, ahead, seconds, limit_seconds_));
   }
 
   Waiter waiter = {seconds};
@@ -36,9 +38,10 @@ absl::StatusOr<StreamQueue::Turn> StreamQueue::Wait(double seconds, const std::s
   }
   waiters_.erase(place);
   if (stop.stop_requested()) return Ended();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "%s had no stream free for %g s, which is the limit (--max-compute-seconds); try again later",
-      device_, limit_seconds_));
+  return Failure(Reason::kOverloaded,
+                 absl::StrFormat("%s had no stream free for %g s, which is the limit "
+                                 "(--max-compute-seconds); try again later",
+                                 device_, limit_seconds_));
 }
 
 int64_t StreamQueue::waiting() const {

@@ -1,3 +1,6 @@
-add_library(warpfold_fold SHARED accumulators.cc catalogue.cc checker.cc evaluate.cc fold.cc
-            functions.cc fusion.cc graph.cc operators.cc state.cc syntax.cc table.cc value.cc)
+add_library(
+  warpfold_fold SHARED
+  catalogue/accumulators.cc catalogue/catalogue.cc catalogue/state.cc catalogue/table.cc fold.cc
+  fused_reductions.cc fusion.cc graph/evaluate.cc graph/graph.cc language/checker.cc
+  language/functions.cc language/operators.cc language/syntax.cc language/value.cc part.cc)
 target_link_libraries(warpfold_fold PUBLIC warpfold_common PRIVATE absl::hash)

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/dtype.h"
-#include "server/fold/graph.h"
-#include "server/fold/ir.h"
+#include "server/fold/graph/graph.h"
+#include "server/fold/graph/ir.h"
 
 namespace warpfold::fold {
 

@@ -6,12 +6,13 @@
 #include <set>
 #include <tuple>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "server/fold/catalogue.h"
-#include "server/fold/checker.h"
-#include "server/fold/operators.h"
-#include "server/fold/state.h"
+#include "server/fold/catalogue/catalogue.h"
+#include "server/fold/catalogue/state.h"
+#include "server/fold/language/checker.h"
+#include "server/fold/language/operators.h"
 
 namespace warpfold::fold {
 namespace {
@@ -19,8 +20,8 @@ namespace {
 constexpr double kDefaultEps = 1e-5;
 
 absl::Status TooMany(const char* what, size_t count, int limit) {
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the request has ", count, " ", what, "; the limit is ", limit));
+  return Failure(Reason::kRequestLimit, "the request has ", count, " ", what, "; the limit is ",
+                 limit);
 }
 
 absl::Status CheckName(const char* what, const std::string& name) {

@@ -3,12 +3,13 @@ find_package(OpenSSL REQUIRED)
 
 add_library(
   warpfold_rpc SHARED
-  acceptor.cc access.cc address.cc call.cc credentials.cc gate.cc guards.cc handlers.cc health.cc
-  listener.cc log.cc precompile.cc process.cc report.cc rpc_server.cc service.cc socket.cc
-  text_file.cc thread_pool.cc tokens.cc wire.cc)
-warpfold_generate(warpfold_rpc health.proto)
+  admission/call_gate.cc admission/guards.cc admission/report.cc admission/thread_pool.cc
+  auth/access.cc auth/credentials.cc auth/tokens.cc net/acceptor.cc net/address.cc net/health.cc
+  net/listener.cc net/process.cc net/socket.cc precompile.cc rpc_server.cc service/handlers.cc
+  service/server_call.cc service/service.cc service/wire.cc text_file.cc)
+warpfold_generate(warpfold_rpc net/health.proto)
 target_link_libraries(
   warpfold_rpc
-  PUBLIC warpfold_common
+  PUBLIC warpfold_common warpfold_log
   PRIVATE warpfold_engine warpfold_metrics warpfold_proto gRPC::grpc++_reflection
-          nlohmann_json::nlohmann_json OpenSSL::SSL absl::synchronization absl::time)
+          nlohmann_json::nlohmann_json OpenSSL::SSL absl::synchronization)

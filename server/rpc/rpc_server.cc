@@ -4,11 +4,12 @@
 
 #include <utility>
 
+#include "common/reason.h"
 #include "common/status.h"
-#include "server/rpc/health.h"
-#include "server/rpc/listener.h"
-#include "server/rpc/log.h"
-#include "server/rpc/service.h"
+#include "server/log/log.h"
+#include "server/rpc/net/health.h"
+#include "server/rpc/net/listener.h"
+#include "server/rpc/service/service.h"
 
 namespace warpfold {
 namespace {
@@ -74,7 +75,7 @@ const std::string& RpcServer::address() const { return parts_->listener->address
 void RpcServer::Drain(std::chrono::milliseconds grace) {
   if (const int64_t open_calls = parts_->gate.Close(grace); open_calls > 0) {
     Log(LogLevel::kWarn, absl::StrCat("the grace period is over; calls to cancel: ", open_calls));
-    Abort(absl::UnavailableError("the server is shutting down (--shutdown-grace)"));
+    Abort(Failure(Reason::kShuttingDown, "the server is shutting down (--shutdown-grace)"));
   }
 }
 

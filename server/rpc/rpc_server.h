@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/rpc/credentials.h"
+#include "server/rpc/auth/credentials.h"
 #include "server/rpc/options.h"
 
 namespace warpfold {

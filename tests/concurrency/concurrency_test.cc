@@ -14,13 +14,13 @@
 
 #include "client/cpp/view.h"
 #include "server/engine/engine.h"
-#include "server/rpc/message_budget.h"
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/admission/message_budget.h"
+#include "server/rpc/admission/thread_pool.h"
 #include "tests/concurrency/fake_device.h"
 #include "tests/support/status.h"
 
 #ifdef WARPFOLD_HAVE_CUDA
-#include "server/cuda/stream.h"
+#include "server/cuda/runtime/stream.h"
 #endif
 
 namespace warpfold::test {

@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "server/fold/catalogue.h"
+#include "server/fold/catalogue/catalogue.h"
 #include "tests/fold/interpreter.h"
 #include "tests/support/status.h"
 

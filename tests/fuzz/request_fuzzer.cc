@@ -19,7 +19,7 @@
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
 #include "server/engine/engine.h"
-#include "server/rpc/wire.h"
+#include "server/rpc/service/wire.h"
 #include "tests/fuzz/bounds_device.h"
 #include "tests/fuzz/mutate_message.h"
 #include "tests/fuzz/request_seeds.h"

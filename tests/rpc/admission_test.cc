@@ -5,10 +5,10 @@
 #include <thread>
 #include <vector>
 
-#include "server/rpc/access.h"
-#include "server/rpc/address.h"
-#include "server/rpc/credentials.h"
-#include "server/rpc/message_budget.h"
+#include "server/rpc/admission/message_budget.h"
+#include "server/rpc/auth/access.h"
+#include "server/rpc/auth/credentials.h"
+#include "server/rpc/net/address.h"
 #include "tests/rpc/temporary_file.h"
 #include "tests/support/status.h"
 

@@ -1,4 +1,4 @@
-#include "server/rpc/call.h"
+#include "server/rpc/service/server_call.h"
 
 #include <atomic>
 #include <future>
@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/admission/thread_pool.h"
 #include "tests/e2e/server_process.h"
 #include "tests/rpc/local_server.h"
 #include "tests/rpc/stubs.h"
@@ -78,25 +78,26 @@ using PlainCall = CallAs<grpc::ServerUnaryReactor>;
 // Explain runs the test's handler, and GetInfo a quick one.
 class GatedService : public v1::WarpfoldService::CallbackService {
  public:
-  GatedService(CallGate& gate, const Call::Handler& handler) : gate_(gate), handler_(handler) {}
+  GatedService(CallGate& gate, const ServerCall::Handler& handler)
+      : gate_(gate), handler_(handler) {}
 
   PlainCall* Explain(grpc::CallbackServerContext* context, const v1::ExplainRequest*,
                      v1::ExplainResponse*) override {
     auto* call = new PlainCall(gate_, Method::kExplain, *context);
-    call->Start(Pace::kMayWait, 0, handler_);
+    call->Start(Blocking::kAllowed, 0, handler_);
     return call;
   }
 
   PlainCall* GetInfo(grpc::CallbackServerContext* context, const v1::GetInfoRequest*,
                      v1::GetInfoResponse*) override {
     auto* call = new PlainCall(gate_, Method::kGetInfo, *context);
-    call->Start(Pace::kQuick, 0, [](const auto&) { return absl::OkStatus(); });
+    call->Start(Blocking::kNever, 0, [](const auto&) { return absl::OkStatus(); });
     return call;
   }
 
  private:
   CallGate& gate_;
-  const Call::Handler& handler_;
+  const ServerCall::Handler& handler_;
 };
 
 class CallTest : public testing::Test {
@@ -116,7 +117,7 @@ class CallTest : public testing::Test {
 
   std::latch entered{1};
   std::latch release{1};
-  Call::Handler handler = [this](const Caller& caller) {
+  ServerCall::Handler handler = [this](const Caller& caller) {
     const std::stop_callback on_stop(caller.stop, [this] { release.count_down(); });
     entered.count_down();
     release.wait();

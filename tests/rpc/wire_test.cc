@@ -1,4 +1,4 @@
-#include "server/rpc/wire.h"
+#include "server/rpc/service/wire.h"
 
 #include <string>
 #include <vector>

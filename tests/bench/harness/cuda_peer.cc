@@ -11,7 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/element.h"
-#include "server/cuda/context.h"
+#include "server/cuda/runtime/context.h"
 #include "tests/bench/harness/cub_calls.h"
 #include "tests/bench/harness/timing.h"
 #include "tests/bench/suite.h"

@@ -1,0 +1,219 @@
+// Reads the tiles of a block: their addresses, loads, indices and prefetches.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "server/cpu/codegen/step_builder.h"
+#include "server/cpu/codegen/tile_order.h"
+
+namespace warpfold::cpu {
+
+class TileReader : public StepBuilder {
+ public:
+  // Reads the block's description, with constants for the strides that the variant fixes.
+  TileReader(const fold::Fold& fold, const Variant& variant, llvm::Module& module, const char* name)
+      : StepBuilder(fold, variant, module, name) {
+    depth_ = Number(offsetof(Frame, depth));
+    for (int k = 0; k <= kIndexOperand; ++k) {
+      Strides& strides = strides_[k];
+      strides = {Number(offsetof(Frame, across), k), Number(offsetof(Frame, along), k)};
+      if (k == kIndexOperand || variant_.access[k] == Access::kStrided) continue;
+      if (variant_.access[k] == Access::kInterleaved) {
+        strides = {Int(variant_.tile), Int(1)};
+      } else if (variant_.access[k] == Access::kAlternate) {
+        LaneStride(strides) = Int(2);
+      } else {
+        LaneStride(strides) = Int(variant_.access[k] == Access::kContiguous ? 1 : 0);
+      }
+    }
+    for (int k = 0; const fold::Input& input : fold_.inputs()) {
+      bases_.push_back(Offset(Word(Pointer(offsetof(Frame, inputs)), k++, b_.getPtrTy()),
+                              Number(offsetof(Frame, origin), input.operand), SizeOf(input.dtype)));
+    }
+    first_index_ = Number(offsetof(Frame, origin), kIndexOperand);
+    index_offsets_ = Pointer(offsetof(Frame, index_offsets));
+  }
+
+ protected:
+  // Where a vector of a block starts. If `last` is set, later lanes repeat that lane's element.
+  struct Place {
+    Value* output;
+    Value* depth;
+    Value* last = nullptr;
+    Value* gap = nullptr;  // For a tile of columns: the depth from each of its streams to the next.
+    Values depths;         // If there are any, each lane adds its own to `depth`.
+  };
+
+  // The rows of a tile of columns that lie together in each of its streams.
+  int RunLength() const { return variant_.tile / variant_.streams; }
+
+  // The state of the tile at `place`. `before_load` is called for each element of each input.
+  Values Take(int tile, const Place& place,
+              const std::function<void(const fold::Node&)>& before_load = nullptr) {
+    const bool bytes = std::ranges::all_of(fold_.inputs(), [](const fold::Input& input) {
+      return SizeOf(input.dtype) <= 2 && !IsFloat(input.dtype);
+    });
+    return Emit(InElementOrder(fold_.Take(tile, bytes ? 2 : 4), tile),
+                [&](const fold::Node& node, Value* position) {
+                  if (node.op != fold::Op::kInput) return IndexOf(position, place);
+                  if (before_load && node.part == 0) before_load(node);
+                  return LoadInput(node, place);
+                });
+  }
+
+  // Streams take turns a tile at a time, but memory is fastest when asked for one line of each in
+  // rotation. So for each line that it reads, a turn asks for the next line of that rotation, a
+  // little more than one tile ahead. Further ahead, most CPUs' requests only wait for each other.
+  void PrefetchInRotation(const fold::Node& node, Value* turn, const std::vector<Place>& streams) {
+    const int tile_bytes = VectorBytes(node.slot) * variant_.tile;
+    const int share = tile_bytes / variant_.streams;
+    if (share < kLineBytes) return;
+    const int ahead_bytes =
+        std::max(tile_bytes + 8 * kLineBytes / variant_.streams, variant_.least_prefetch_bytes);
+    ForEachLineOf(node, [&](int line) {
+      Prefetch(Offset(TileAddress(node.slot, streams[line % variant_.streams]), turn, share),
+               ahead_bytes + line / variant_.streams * kLineBytes);
+    });
+  }
+
+  // For a tile that is in one piece, in a single stream.
+  void PrefetchAhead(const fold::Node& node, const Place& place) {
+    constexpr int kAheadBytes = 2048;
+    ForEachLineOf(node, [&](int line) {
+      Prefetch(TileAddress(node.slot, place), kAheadBytes + line * kLineBytes);
+    });
+  }
+
+  void Prefetch(Value* address, int ahead_bytes) {
+    b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                       {Offset(address, Int(ahead_bytes), 1), /*write=*/b_.getInt32(0),
+                        /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+  }
+
+  Value* depth_ = nullptr;
+
+ private:
+  static constexpr int kLineBytes = 64;
+
+  struct Strides {
+    Value* across = nullptr;
+    Value* along = nullptr;
+  };
+
+  Value*& LaneStride(Strides& strides) const {
+    return variant_.form == Form::kRows ? strides.along : strides.across;
+  }
+
+  // How much deeper than its first element a tile has element `position`, an i32 or a vector of
+  // them, times `scale`.
+  Value* DepthOf(Value* position, const Place& place, Value* scale) {
+    const auto times = [&](Value* count, Value* depth) {
+      depth = b_.CreateMul(depth, scale);
+      if (position->getType()->isVectorTy()) depth = Splat(depth);
+      return b_.CreateMul(b_.CreateZExt(count, depth->getType()), depth);
+    };
+    if (variant_.form == Form::kRows) return times(position, Int(lanes_));
+    if (place.gap == nullptr || variant_.streams == 1) return times(position, Int(1));
+    if (RunLength() == 1) return times(position, place.gap);
+    Value* run = llvm::ConstantInt::get(position->getType(), RunLength());
+    return b_.CreateAdd(times(b_.CreateUDiv(position, run), place.gap),
+                        times(b_.CreateURem(position, run), Int(1)));
+  }
+
+  Value* TileAddress(int slot, const Place& place) {
+    const fold::Input& input = fold_.inputs()[slot];
+    const Strides& strides = strides_[input.operand];
+    Value* elements = b_.CreateAdd(b_.CreateMul(place.output, strides.across),
+                                   b_.CreateMul(place.depth, strides.along));
+    return Offset(bases_[slot], elements, SizeOf(input.dtype));
+  }
+
+  Value* ElementAddress(const fold::Node& node, Place place) {
+    place.depth = b_.CreateAdd(place.depth, DepthOf(b_.getInt32(node.element), place, Int(1)));
+    return TileAddress(node.slot, place);
+  }
+
+  Value* LoadInput(const fold::Node& node, const Place& place) {
+    const fold::Input& input = fold_.inputs()[node.slot];
+    const Access access = variant_.access[input.operand];
+    Strides& strides = strides_[input.operand];
+    const int size = SizeOf(input.dtype);
+    const int parts = IsComplex(input.dtype) ? 2 : 1;
+    const auto load = [&](Value* address, int vectors) {
+      return b_.CreateAlignedLoad(emitter_.VectorType(node.type, vectors), address, kUnaligned);
+    };
+    if (access == Access::kInterleaved && place.last == nullptr) {
+      const int row = variant_.tile * parts;
+      return EveryNth(load(TileAddress(node.slot, place), row), node.element * parts + node.part,
+                      row);
+    }
+    Value* first = ElementAddress(node, place);
+    const bool regular = place.last == nullptr && place.depths.empty();
+    if (access == Access::kContiguous && regular) {
+      return parts == 1 ? load(first, 1) : EveryNth(load(first, parts), node.part, parts);
+    }
+    if (access == Access::kAlternate && parts == 1 && regular) {
+      // The second vector starts an element early, so as to end with the last one that is wanted.
+      std::vector<int> wanted(lanes_);
+      for (int k = 0; k < lanes_; ++k) wanted[k] = 2 * k < lanes_ ? 2 * k : 2 * k + 1;
+      return b_.CreateShuffleVector(load(first, 1), load(Offset(first, Int(lanes_ - 1), size), 1),
+                                    wanted);
+    }
+    const auto load_lane = [&](Value* lane) {
+      Value* element = Offset(first, b_.CreateMul(lane, LaneStride(strides)), size);
+      return b_.CreateAlignedLoad(emitter_.ScalarType(node.type),
+                                  Offset(element, Int(node.part), size / parts), kUnaligned);
+    };
+    if (access == Access::kBroadcast) return Splat(load_lane(Int(0)));
+    Value* gathered = llvm::PoisonValue::get(emitter_.VectorType(node.type));
+    for (int k = 0; k < lanes_; ++k) {
+      Value* lane = place.depths.empty() ? Int(k) : place.depths[k];
+      if (place.last != nullptr) lane = Min(lane, place.last);
+      gathered = b_.CreateInsertElement(gathered, load_lane(lane), k);
+    }
+    return gathered;
+  }
+
+  Value* IndexOf(Value* position, const Place& place) {
+    llvm::Type* indices = emitter_.VectorType(DType::kI64);
+    Value* stride = strides_[kIndexOperand].along;
+    Value* start = Splat(b_.CreateAdd(first_index_, b_.CreateMul(place.depth, stride)));
+    if (variant_.form == Form::kRows || !place.depths.empty()) {
+      Value* lanes = LaneNumbers();
+      for (size_t k = 0; k < place.depths.size(); ++k)
+        lanes = b_.CreateInsertElement(lanes, place.depths[k], k);
+      start = b_.CreateAdd(start, b_.CreateMul(lanes, Splat(LaneStride(strides_[kIndexOperand]))));
+    } else if (variant_.form == Form::kThinColumns) {
+      start = b_.CreateAdd(
+          start,
+          b_.CreateAlignedLoad(indices, Offset(index_offsets_, place.output, 8), kUnaligned));
+    }
+    return b_.CreateAdd(start, DepthOf(position, place, stride));
+  }
+
+  // The bytes that one vector of an input spans, or 0 if its lanes are not close together.
+  int VectorBytes(int slot) const {
+    const fold::Input& input = fold_.inputs()[slot];
+    const Access access = variant_.access[input.operand];
+    if (access == Access::kBroadcast || access == Access::kStrided) return 0;
+    return lanes_ * SizeOf(input.dtype) * (access == Access::kAlternate ? 2 : 1);
+  }
+
+  // Visits the lines of a tile, if it were in one piece, that start within the node's vector.
+  void ForEachLineOf(const fold::Node& node, const std::function<void(int)>& visit) const {
+    const int bytes = VectorBytes(node.slot);
+    for (int at = node.element * bytes; at < (node.element + 1) * bytes; ++at) {
+      if (at % kLineBytes == 0) visit(at / kLineBytes);
+    }
+  }
+
+  Value* first_index_ = nullptr;
+  Value* index_offsets_ = nullptr;
+  Values bases_;
+  std::array<Strides, kIndexOperand + 1> strides_;
+};
+
+}  // namespace warpfold::cpu

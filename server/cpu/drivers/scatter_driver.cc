@@ -1,0 +1,174 @@
+#include "server/cpu/drivers/scatter_driver.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "server/cpu/drivers/finisher.h"
+#include "server/cpu/drivers/workers.h"
+#include "server/cpu/schedule.h"
+
+namespace warpfold::cpu {
+namespace {
+
+// States are cleared, merged and finished a page at a time.
+constexpr int64_t kPageStates = 1 << 14;
+
+// With up to this many, setting all pages aside costs less than finding out which need it.
+constexpr int64_t kFewPages = 16;
+
+int64_t PitchOf(const Task& task, const Schedule& s) {
+  return FieldPitch(task.runs->count + int64_t{2} * s.variant.lanes);
+}
+
+// An upper bound on the elements that any state of a page has taken.
+class Tally {
+ public:
+  explicit Tally(int64_t pages) : counts_(pages) {}
+
+  template <typename Id>
+  void Add(const std::byte* ids, int64_t count) {
+    if (std::ssize(counts_) <= kFewPages) {
+      for (Counts& counts : counts_) counts[0] += static_cast<int32_t>(count);
+      return;
+    }
+    const auto* id = reinterpret_cast<const std::make_unsigned_t<Id>*>(ids);
+    for (size_t k = 0; std::cmp_less(k, count); ++k) ++counts_[id[k] / kPageStates][k % kWays];
+  }
+
+  // If the page has more than `most`, says so and starts it again.
+  bool Passes(int64_t page, int64_t most) {
+    if (std::reduce(counts_[page].begin(), counts_[page].end()) <= most) return false;
+    counts_[page] = {};
+    return true;
+  }
+
+ private:
+  // Neighbouring ids of one page do not wait for each other's count.
+  static constexpr size_t kWays = 4;
+  using Counts = std::array<int32_t, kWays>;
+
+  std::vector<Counts> counts_;
+};
+
+class ScatterDriver {
+ public:
+  ScatterDriver(const Steps& steps, const Task& task, std::span<const Address> inputs,
+                const std::stop_token& stop)
+      : steps_(steps),
+        task_(task),
+        s_(MakeSchedule(task)),
+        ids_(std::bit_cast<const std::byte*>(inputs.back())),
+        stop_(stop),
+        params_(ParamsOf(task)),
+        base_{.params = params_.data(),
+              .pitch = PitchOf(task, s_),
+              .inputs = inputs.data(),
+              .along = s_.along.strides,
+              .elements = task.plan.count},
+        slice_bytes_(base_.pitch * std::ssize(task.fold.fields())),
+        pages_(CeilDiv(task.runs->count, kPageStates)) {}
+
+  void Run(tbb::task_arena& arena, std::span<const Address> outputs) const {
+    const Scratch all(s_.slices * slice_bytes_);
+    const auto states = [&](int64_t slice) { return all.data() + slice * slice_bytes_; };
+    Spread(arena, s_.slices, task_.plan.length / s_.slices, [&](int64_t begin, int64_t end) {
+      for (int64_t slice = begin; slice < end; ++slice) Accumulate(slice, states(slice));
+    });
+
+    const int64_t most = std::min(kPageStates, task_.runs->count);
+    Spread(arena, pages_, s_.slices * most, [&](int64_t begin, int64_t end) {
+      Finisher finisher(steps_, task_, s_, base_, outputs, most);
+      for (int64_t page = begin; page < end && !stop_.stop_requested(); ++page) {
+        for (int64_t k = 1; k < s_.slices; ++k) OnPage(steps_.merge, page, states(0), states(k));
+        const int64_t first = page * kPageStates;
+        finisher.Finish(states(0), first, EndOf(page) - first,
+                        task_.plan.origin[kResultOperand] + first * task_.runs->result_stride);
+      }
+    });
+  }
+
+ private:
+  // No chain of roundings may grow long. So a page that has taken many elements is set aside, into
+  // a second set of states, and starts afresh.
+  void Accumulate(int64_t slice, std::byte* states) const {
+    for (int64_t page = 0; page < pages_ && !stop_.stop_requested(); ++page) {
+      OnPage(steps_.reset, page, states);
+    }
+    Tally tally(pages_);
+    std::optional<Scratch> aside;
+    std::vector<bool> set_aside(pages_);
+    const int64_t end = s_.FirstStep(slice + 1);
+    for (int64_t step = s_.FirstStep(slice); step < end && !stop_.stop_requested(); ++step) {
+      AddBlock(step, states, tally);
+      for (int64_t page = 0; page < pages_ && step + 1 < end; ++page) {
+        if (!tally.Passes(page, kLongestChain - s_.block_depth)) continue;
+        if (!aside) aside.emplace(slice_bytes_);
+        if (!set_aside[page]) OnPage(steps_.reset, page, aside->data());
+        set_aside[page] = true;
+        OnPage(steps_.merge, page, aside->data(), states);
+        OnPage(steps_.reset, page, states);
+      }
+    }
+    for (int64_t page = 0; page < pages_; ++page) {
+      if (set_aside[page]) OnPage(steps_.merge, page, states, aside->data());
+    }
+  }
+
+  void AddBlock(int64_t step, std::byte* states, Tally& tally) const {
+    const DType type = task_.runs->id_type;
+    Frame frame = base_;
+    frame.states = states;
+    frame.depth = s_.DepthAt(step);
+    frame.ids = ids_ + step * s_.block_depth * SizeOf(type);
+    frame.origin = task_.plan.origin;
+    Advance(s_.step_loops, step, frame.origin);
+    steps_.accumulate(&frame);
+    type == DType::kI32 ? tally.Add<int32_t>(frame.ids, frame.depth)
+                        : tally.Add<int64_t>(frame.ids, frame.depth);
+  }
+
+  int64_t EndOf(int64_t page) const {
+    return std::min((page + 1) * kPageStates, task_.runs->count);
+  }
+
+  void OnPage(Steps::Step step, int64_t page, std::byte* states,
+              const std::byte* others = nullptr) const {
+    Frame frame = base_;
+    frame.states = states;
+    frame.others = others;
+    frame.skipped = page * kPageStates;
+    frame.count = EndOf(page);
+    step(&frame);
+  }
+
+  const Steps& steps_;
+  const Task& task_;
+  const Schedule s_;
+  const std::byte* const ids_;
+  const std::stop_token& stop_;
+  const std::vector<uint64_t> params_;
+  const Frame base_;
+  const int64_t slice_bytes_;
+  const int64_t pages_;
+};
+
+}  // namespace
+
+void DriveScatter(tbb::task_arena& arena, const Steps& steps, const Task& task,
+                  std::span<const Address> inputs, std::span<const Address> outputs,
+                  const std::stop_token& stop) {
+  ScatterDriver(steps, task, inputs, stop).Run(arena, outputs);
+}
+
+int64_t ScatterBytes(const Task& task, int64_t threads) {
+  const Schedule s = MakeSchedule(task);
+  return (s.slices + std::min(s.slices, threads)) * PitchOf(task, s) *
+         std::ssize(task.fold.fields());
+}
+
+}  // namespace warpfold::cpu

@@ -1,0 +1,97 @@
+#include "server/cuda/runtime/context.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+
+namespace warpfold::cuda {
+namespace {
+
+absl::StatusOr<Target> TargetOf(CUdevice device) {
+  Target target;
+  int major = 0;
+  int minor = 0;
+  for (const auto& [value, attribute] :
+       {std::pair(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+        {&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+        {&target.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+        {&target.threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR}}) {
+    WF_RETURN_IF_ERROR(WF_CUDA(cuDeviceGetAttribute, value, attribute, device));
+  }
+  target.arch = 10 * major + minor;
+  return target;
+}
+
+absl::StatusOr<OwnedPool> MakePool(int ordinal) {
+  CUmemPoolProps properties = {};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = ordinal;
+  CUmemoryPool handle = nullptr;
+  WF_RETURN_IF_ERROR(WF_CUDA(cuMemPoolCreate, &handle, &properties));
+  OwnedPool pool(handle);
+  // By default a pool gives all its free memory back to the system at every synchronisation.
+  cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
+  WF_RETURN_IF_ERROR(
+      WF_CUDA(cuMemPoolSetAttribute, handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep));
+  return pool;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Context>> Context::Open(int ordinal) {
+  CUdevice device = 0;
+  std::array<char, 256> model = {};
+  size_t memory = 0;
+  WF_RETURN_IF_ERROR(WF_CUDA(cuDeviceGet, &device, ordinal));
+  WF_RETURN_IF_ERROR(WF_CUDA(cuDeviceGetName, model.data(), model.size() - 1, device));
+  WF_RETURN_IF_ERROR(WF_CUDA(cuDeviceTotalMem, &memory, device));
+  WF_ASSIGN_OR_RETURN(const Target target, TargetOf(device));
+  DeviceInfo info = {absl::StrCat("cuda:", ordinal), model.data(), absl::StrCat("sm_", target.arch),
+                     static_cast<int64_t>(memory), target.multiprocessors};
+
+  CUcontext context = nullptr;
+  WF_RETURN_IF_ERROR(WF_CUDA(cuDevicePrimaryCtxRetain, &context, device));
+  absl::Cleanup release = [device] { TheDriver().cuDevicePrimaryCtxRelease(device); };
+  WF_RETURN_IF_ERROR(WF_CUDA(cuCtxSetCurrent, context));
+  WF_ASSIGN_OR_RETURN(OwnedPool pool, MakePool(ordinal));
+  std::move(release).Cancel();
+  return std::unique_ptr<Context>(
+      new Context(device, context, std::move(pool), std::move(info), target));
+}
+
+Context::Context(CUdevice device, CUcontext context, OwnedPool pool, DeviceInfo info, Target target)
+    : device_(device),
+      context_(context),
+      pool_(std::move(pool)),
+      info_(std::move(info)),
+      target_(target) {}
+
+Context::~Context() {
+  MakeCurrent().IgnoreError();
+  pool_.reset();
+  TheDriver().cuDevicePrimaryCtxRelease(device_);
+}
+
+absl::StatusOr<Context::Memory> Context::Allocate(int64_t bytes, CUstream stream) {
+  CUdeviceptr address = 0;
+  constexpr int64_t kWidestLoad = 16;
+  const int64_t padded = CeilDiv(std::max<int64_t>(bytes, 1), kWidestLoad) * kWidestLoad;
+  const absl::Status status =
+      WF_CUDA(cuMemAllocFromPoolAsync, &address, padded, pool_.get(), stream);
+  if (!status.ok())
+    return Within(absl::StrCat("allocating ", bytes, " bytes on ", info_.name), status);
+  memory_in_use_ += bytes;
+  return Memory(std::bit_cast<void*>(address), {this, stream, bytes});
+}
+
+void Context::Free::operator()(void* address) const {
+  TheDriver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(address), stream);
+  context->memory_in_use_ -= bytes;
+}
+
+}  // namespace warpfold::cuda

@@ -1,0 +1,55 @@
+// One GPU's context and memory pool.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "server/cuda/launch.h"
+#include "server/cuda/runtime/driver.h"
+
+namespace warpfold::cuda {
+
+// Safe to share between threads.
+class Context {
+ public:
+  // Gives memory back to the pool, in the order of the stream that it was taken on.
+  struct Free {
+    Context* context = nullptr;
+    CUstream stream = nullptr;
+    int64_t bytes = 0;
+    void operator()(void* address) const;
+  };
+  using Memory = std::unique_ptr<void, Free>;
+
+  // The driver must be open. Leaves the context current.
+  static absl::StatusOr<std::unique_ptr<Context>> Open(int ordinal);
+  ~Context();
+
+  // A context is current for one thread at a time: each calls this before it uses the driver.
+  absl::Status MakeCurrent() const { return WF_CUDA(cuCtxSetCurrent, context_); }
+
+  // Aligned and padded for any load: kernels read the whole 16-byte blocks that hold their
+  // elements. `stream` must outlive the memory.
+  absl::StatusOr<Memory> Allocate(int64_t bytes, CUstream stream);
+
+  const DeviceInfo& info() const { return info_; }
+  const Target& target() const { return target_; }
+  int64_t memory_in_use() const { return memory_in_use_; }
+
+ private:
+  Context(CUdevice device, CUcontext context, OwnedPool pool, DeviceInfo info, Target target);
+
+  CUdevice device_;
+  CUcontext context_;
+  OwnedPool pool_;
+  DeviceInfo info_;
+  Target target_;
+  std::atomic<int64_t> memory_in_use_ = 0;
+};
+
+inline Address AddressOf(const Context::Memory& memory) {
+  return reinterpret_cast<Address>(memory.get());
+}
+
+}  // namespace warpfold::cuda

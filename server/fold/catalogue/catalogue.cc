@@ -1,0 +1,155 @@
+#include "server/fold/catalogue/catalogue.h"
+
+#include <algorithm>
+#include <iterator>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "server/fold/catalogue/accumulators.h"
+
+namespace warpfold::fold {
+namespace {
+
+std::vector<Operation> MakeOperations() {
+  using enum ResultRule;
+  using enum Operation::Flags;
+  const auto formula = [](const auto&... pieces) { return ParseBuiltin(absl::StrCat(pieces...)); };
+  constexpr const char* kVariance = "(n > 0 && n > ddof ? deviation(x) / (n - ddof) : nan)";
+  constexpr const char* kEntropy = "(0 - total(x == 0 ? 0 : wide(x) * log(wide(x))))";
+  // Rounding can take a cosine just past 1. An overflow must not be mistaken for that.
+  const std::string quotient = "total(wide(x) * wide(y)) / (norm(x) * norm(y))";
+  const std::string cosine =
+      absl::StrCat("(isinf(", quotient, ") ? nan : clamp(", quotient, ", -1, 1))");
+  constexpr const char* kLesser = "min(result, initial)";
+
+  // clang-format off
+  return {
+    {"sum", "the sum", formula("sum(x)"), kSum, kComplex, "result + initial"},
+    {"sum", "", formula("binned_sum(x)"), kSum, kComplex | kReproducible, "result + initial"},
+    {"prod", "the product", formula("product(x)"), kSum, kComplex, "product_with_initial(x)"},
+    {"min", "the least element", formula("least(x)"), kAsComputed, kNeedsElements, kLesser},
+    {"max", "the greatest element", formula("greatest(x)"), kAsComputed, kNeedsElements, "max(result, initial)"},
+    {"mean", "the arithmetic mean", formula("total(x) / n"), kFloat, kComplex},
+    {"mean", "", formula("binned_total(x) / n"), kFloat, kComplex | kReproducible},
+    {"var", "the variance", formula(kVariance)},
+    {"std", "the standard deviation", formula("sqrt", kVariance)},
+
+    {"sum_squares", "the sum of x^2", formula("total(square(x))")},
+    {"sum_squares", "", formula("binned_total(square(x))"), kFloat, kReproducible},
+    {"norm1", "the sum of |x|", formula("total(magnitude(x))")},
+    {"norm1", "", formula("binned_total(magnitude(x))"), kFloat, kReproducible},
+    {"norm2", "the Euclidean norm", formula("norm(x)"), kNorm, kComplex},
+    {"norm_p", "the p-norm", formula("p == 0 ? sum(x != 0) : power_norm(abs(wide(x)))")},
+    {"max_abs", "the greatest |x|",
+     formula("max(greatest(magnitude(x)), zero(magnitude(x)))"), kAsComputed, kNeedsElements,
+     "max(greatest(magnitude(x)), initial)"},
+    {"min_abs", "the least |x|", formula("least(magnitude(x))"), kAsComputed, kNeedsElements, kLesser},
+    {"mean_abs", "the mean of |x|", formula("total(magnitude(x)) / n")},
+
+    {"logsumexp", "ln of the sum of e^x", formula("log_sum_exp(x)")},
+    {"log_sum", "ln of the sum", formula("log(total(x))")},
+    {"entropy", "-sum x ln x", formula(kEntropy)},
+    {"entropy2", "-sum x log2 x", formula(kEntropy, " / log(2)")},
+    {"log_entropy", "ln of the entropy", formula("log", kEntropy)},
+
+    {"any", "whether some element is nonzero", formula("greatest(x != 0)"), kAsComputed},
+    {"all", "whether every element is nonzero", formula("least(x != 0)"), kAsComputed},
+    {"count", "how many elements pass the filter", formula("n"), kAsComputed, kComplex},
+    {"count_nonzero", "how many elements are nonzero", formula("sum(x != 0)"), kAsComputed, kComplex},
+    {"count_zero", "how many elements are zero", formula("sum(x == 0)"), kAsComputed, kComplex},
+
+    {"argmin", "the index of the least element", formula("first_least(x)"), kAsComputed, kNeedsElements},
+    {"argmin", "", formula("last_least(x)"), kAsComputed, kNeedsElements | kLastTie},
+    {"argmax", "the index of the greatest element", formula("first_greatest(x)"), kAsComputed, kNeedsElements},
+    {"argmax", "", formula("last_greatest(x)"), kAsComputed, kNeedsElements | kLastTie},
+    {"argmin_abs", "the index of the least |x|", formula("first_least(magnitude(x))"), kAsComputed, kNeedsElements},
+    {"argmin_abs", "", formula("last_least(magnitude(x))"), kAsComputed, kNeedsElements | kLastTie},
+    {"argmax_abs", "the index of the greatest |x|", formula("first_greatest(magnitude(x))"), kAsComputed, kNeedsElements},
+    {"argmax_abs", "", formula("last_greatest(magnitude(x))"), kAsComputed, kNeedsElements | kLastTie},
+    {"first_index", "the index of the first nonzero, or -1", formula("first_true(x != 0)"), kAsComputed},
+    {"last_index", "the index of the last nonzero, or -1", formula("last_true(x != 0)"), kAsComputed},
+
+    {"dot", "the sum of x y", formula("sum(exact(x) * exact(y))"), kSum, kComplex},
+    {"dot", "", formula("binned_sum(exact(x) * exact(y))"), kSum, kComplex | kReproducible},
+    {"manhattan", "the sum of |x - y|", formula("total(gap(x, y))")},
+    {"euclidean", "the Euclidean norm of x - y", formula("norm(gap(x, y))")},
+    {"cosine_similarity", "the cosine of the angle between x and y", formula(cosine)},
+    {"cosine_distance", "1 - cosine_similarity", formula("1 - ", cosine)},
+    {"jaccard", "1 - sum min(x, y) / sum max(x, y)", formula("1 - total(min(x, y)) / total(max(x, y))")},
+    {"hamming", "the fraction of pairs that differ", formula("sum(x != y) / n")},
+    {"all_close", "whether every pair is within eps",
+     formula("least(x == y || isfinite(gap(x, y)) && gap(x, y) <= eps * max(1, max(abs(wide(x)), abs(wide(y)))))"),
+     kAsComputed},
+
+    {"topk", "the k greatest elements", formula("top_values(x)"), kAsComputed, kSelects},
+    {"topk", "", formula("low_values(x)"), kAsComputed, kSelects | kSmallest},
+    {"argtopk", "the indices of the k greatest elements", formula("top_indices(x)"), kAsComputed, kSelects},
+    {"argtopk", "", formula("low_indices(x)"), kAsComputed, kSelects | kSmallest},
+    {"histogram", "how many elements fall in each bin", formula("samples(x)"), kAsComputed, kCounts},
+  };
+  // clang-format on
+}
+
+const std::vector<Operation>& Operations() {
+  static const auto* const kOperations = new std::vector<Operation>(MakeOperations());
+  return *kOperations;
+}
+
+const Operation* Find(std::string_view name, unsigned stand_in) {
+  const auto found = std::ranges::find_if(Operations(), [&](const Operation& operation) {
+    return name == operation.name && (operation.flags & Operation::kStandIns) == stand_in;
+  });
+  return found == Operations().end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+bool Operation::Takes(std::string_view option) const {
+  if (option == "initial") return initial != nullptr;
+  if (option == "ties") return Find(name, kLastTie) != nullptr;
+  if (option == "reproducible") return Find(name, kReproducible) != nullptr;
+  if (option == "k" || option == "smallest") return Is(kSelects);
+  if (option == "edges" || option == "bins" || option == "range") return Is(kCounts);
+  return Mentions(formula, option);
+}
+
+absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction) {
+  const std::string& name = reduction.op;
+  const unsigned stand_in = (reduction.ties == Ties::kLast ? Operation::kLastTie : 0U) |
+                            (reduction.reproducible ? Operation::kReproducible : 0U) |
+                            (reduction.smallest ? Operation::kSmallest : 0U);
+  if (const Operation* operation = Find(name, stand_in)) return operation;
+  if (const Operation* operation = Find(name, 0)) return operation;
+  const auto append_name = [](std::string* out, const OperationInfo& info) { *out += info.name; };
+  return Invalid("unknown operation ", Quoted(name), "; the operations are ",
+                 absl::StrJoin(DescribeOperations(), ", ", append_name));
+}
+
+std::optional<Table> TableOf(const Reduction& reduction) {
+  const std::optional<int64_t> width = AddedExtent(reduction);
+  if (!width) return std::nullopt;
+  return Table{
+      Find(reduction.op, 0)->Is(Operation::kSelects) ? Table::kSelection : Table::kHistogram,
+      *width};
+}
+
+std::vector<OperationInfo> DescribeOperations() {
+  std::vector<OperationInfo> all;
+  for (const Operation& operation : Operations()) {
+    if (operation.Is(Operation::kStandIns)) continue;
+    OperationInfo& info = all.emplace_back(
+        OperationInfo{operation.name, operation.summary, Mentions(operation.formula, "y") ? 2 : 1});
+    for (const char* option : {"initial", "ddof", "p", "eps", "ties", "reproducible", "k",
+                               "smallest", "edges", "bins", "range"}) {
+      if (operation.Takes(option)) info.options.emplace_back(option);
+    }
+    std::ranges::copy_if(kAllDTypes, std::back_inserter(info.dtypes), [&](DType type) {
+      return !IsComplex(type) || operation.Is(Operation::kComplex);
+    });
+  }
+  return all;
+}
+
+}  // namespace warpfold::fold

@@ -1,0 +1,60 @@
+// The built-in operations. Each is a formula over the accumulators of accumulators.h.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/reply.h"
+#include "common/spec.h"
+#include "server/fold/catalogue/table.h"
+#include "server/fold/language/syntax.h"
+
+namespace warpfold::fold {
+
+// How a result's type follows from the inputs'. Floats keep their type under the first three.
+enum class ResultRule {
+  kSum,         // Integers give i64, or u64 if unsigned.
+  kFloat,       // Integers give f64.
+  kNorm,        // The same, and a complex type gives its halves' type.
+  kAsComputed,  // The formula's own type.
+};
+
+struct Operation {
+  enum Flags : unsigned {
+    kComplex = 1U << 0,        // Accepts complex inputs.
+    kNeedsElements = 1U << 1,  // An empty axis is an error, unless there is an `initial`.
+
+    kSelects = 1U << 2,  // Has a Table::kSelection.
+    kCounts = 1U << 3,   // Has a Table::kHistogram.
+
+    // These stand in for the entry of the same name, when `ties` is last or an option is set.
+    kLastTie = 1U << 4,
+    kReproducible = 1U << 5,
+    kSmallest = 1U << 6,
+    kStandIns = kLastTie | kReproducible | kSmallest,
+  };
+
+  const char* name;
+  const char* summary;
+  // Sees x and y, the count n, and the options ddof, p and eps. What it names, the operation takes.
+  Syntax formula;
+  ResultRule result = ResultRule::kFloat;
+  unsigned flags = 0;
+  // The formula when there is an `initial`, if the operation takes one. It also sees that, and
+  // the `result` of the formula above.
+  const char* initial = nullptr;
+
+  bool Is(Flags flag) const { return (flags & flag) != 0; }
+  bool Takes(std::string_view option) const;
+};
+
+absl::StatusOr<const Operation*> FindOperation(const Reduction& reduction);
+
+// Of a reduction that Fuse has accepted.
+std::optional<Table> TableOf(const Reduction& reduction);
+
+std::vector<OperationInfo> DescribeOperations();
+
+}  // namespace warpfold::fold

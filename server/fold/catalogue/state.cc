@@ -1,0 +1,173 @@
+#include "server/fold/catalogue/state.h"
+
+#include <algorithm>
+
+#include "common/status.h"
+#include "server/fold/language/operators.h"
+
+namespace warpfold::fold {
+namespace {
+
+using Args = std::span<const Value>;
+
+DType SlotType(DType type) { return type == DType::kBool ? DType::kU8 : HeldAs(type); }
+
+void Run(Graph& graph, const Accumulator::Step& step, Scope& scope) {
+  for (const auto& [name, tree] : step) {
+    const Value value = Check(graph, tree, scope).value();
+    scope.values[name] = value;
+  }
+}
+
+}  // namespace
+
+Value StateBuilder::Read(Op side, DType type, int slot) {
+  const NodeId node = graph_.Leaf(side, SlotType(type), slot);
+  if (type == DType::kBool) return Convert(graph_, {DType::kU8, node}, type);
+  return {type, node, IsComplex(type) ? graph_.Leaf(side, SlotType(type), slot + 1) : kNoNode};
+}
+
+void StateBuilder::Define(std::span<const Variable> variables, Op side, int first,
+                          const char* prefix, Scope& scope) {
+  for (const Variable& variable : variables) {
+    scope.values[prefix + variable.name] = Read(side, variable.identity.type, first);
+    first += IsComplex(variable.identity.type) ? 2 : 1;
+  }
+}
+
+// Whether `fields`, written for slots from `first` on, are those of `group`.
+bool StateBuilder::Matches(const Group& group, std::span<const Field> fields, int first) const {
+  if (std::ssize(fields) != group.size) return false;
+  std::vector<NodeId> ours;
+  std::vector<NodeId> theirs;
+  for (int k = 0; k < group.size; ++k) {
+    const Field& other = draft_.fields[group.first + k];
+    if (other.identity != fields[k].identity || other.take != fields[k].take) return false;
+    ours.push_back(fields[k].combine);
+    theirs.push_back(other.combine);
+  }
+  Program moved = Extract(graph_.nodes(), ours);
+  for (Node& node : moved.nodes) {
+    if (node.op == Op::kLeft || node.op == Op::kRight) node.slot += group.first - first;
+  }
+  const Program existing = Extract(graph_.nodes(), theirs);
+  return moved.nodes == existing.nodes && moved.results == existing.results;
+}
+
+absl::Status StateBuilder::AddGroup(std::span<const Variable> variables, bool tiled,
+                                    const Combiner& combine, Scope& scope) {
+  const auto next = static_cast<int>(draft_.fields.size());
+  Scope pair = scope;
+  Define(variables, Op::kLeft, next, "a.", pair);
+  Define(variables, Op::kRight, next, "b.", pair);
+  WF_ASSIGN_OR_RETURN(const std::vector<Value> combined, combine(pair));
+
+  std::vector<Field> fields;
+  for (size_t k = 0; k < variables.size(); ++k) {
+    const DType type = variables[k].identity.type;
+    for (size_t part = 0; part < (IsComplex(type) ? 2 : 1); ++part) {
+      const auto held = [&](const Value& value) {
+        return graph_.Cast(SlotType(type), Convert(graph_, value, type).Parts()[part]);
+      };
+      fields.push_back({SlotType(type), held(variables[k].identity), held(variables[k].take),
+                        held(combined[k])});
+    }
+  }
+
+  const auto equal = std::ranges::find_if(draft_.groups, [&](const Group& group) {
+    return group.tiled == tiled && Matches(group, fields, next);
+  });
+  const bool shared = equal != draft_.groups.end();
+  Define(variables, Op::kLeft, shared ? equal->first : next, "", scope);
+  if (!shared) {
+    draft_.groups.push_back({next, static_cast<int>(fields.size()), tiled});
+    draft_.fields.insert(draft_.fields.end(), fields.begin(), fields.end());
+  }
+  return absl::OkStatus();
+}
+
+Functions StateBuilder::TileFunctions(NodeId keep) {
+  const auto across = [keep](Op op, Value (*neutral)(Graph&, DType)) {
+    const auto apply = [=](Graph& g, Args args) {
+      const bool widens = op == Op::kAdd || op == Op::kMul;
+      const DType type = widens ? Widened(args[0].type) : args[0].type;
+      const Value term =
+          Choose(g, {DType::kBool, keep}, Convert(g, args[0], type), neutral(g, type));
+      return Value{type, g.Add({.op = Op::kAcross,
+                                .type = HeldAs(type),
+                                .slot = static_cast<int>(op),
+                                .args = {term.node, kNoNode, kNoNode}})};
+    };
+    return Function{1, false, apply, false};
+  };
+  const auto first = [keep](Graph& g, Args args) {
+    return Value{args[0].type, g.Binary(Op::kFirst, args[0].node, keep)};
+  };
+  const auto chain = [keep](Op op) {
+    const auto apply = [=](Graph& g, Args args) {
+      const auto wide = [&](int k) { return Convert(g, args[k], DType::kF64).node; };
+      const NodeId term = wide(0);
+      const NodeId kept = g.Select(keep, term, g.Literal(DType::kF64, 0));
+      return Value{DType::kF64,
+                   g.Add({.op = op, .type = DType::kF64, .args = {kept, wide(1), wide(2)}})};
+    };
+    return Function{3, false, apply, false};
+  };
+  const auto zero = [](Graph& g, DType type) { return Value{type, g.Literal(type, 0)}; };
+  const auto one = [](Graph& g, DType type) { return Value{type, g.Literal(type, 1)}; };
+  return {{"tile_sum", across(Op::kAdd, zero)},     {"tile_prod", across(Op::kMul, one)},
+          {"tile_min", across(Op::kMin, Highest)},  {"tile_max", across(Op::kMax, Lowest)},
+          {"tile_first", {1, false, first, false}}, {"tile_chain", chain(Op::kChain)},
+          {"tile_before", chain(Op::kBefore)}};
+}
+
+Value StateBuilder::Accumulate(const Accumulator& accumulator, Scope scope, NodeId keep) {
+  if (!accumulator.identity.empty()) {
+    const Functions tile_functions = TileFunctions(keep);
+    Scope tile = scope;
+    tile.libraries.push_back(&tile_functions);
+    tile.values["position"] = {DType::kI32, graph_.Leaf(Op::kPosition, DType::kI32)};
+    Run(graph_, accumulator.take, tile);
+    Scope start = scope;
+    Run(graph_, accumulator.identity, start);
+
+    std::vector<Variable> variables;
+    for (const auto& [name, tree] : accumulator.identity) {
+      Value take = tile.values.at(name);
+      const Value identity = Convert(graph_, start.values.at(name), take.type);
+      if (!accumulator.tiled) take = Choose(graph_, {DType::kBool, keep}, take, identity);
+      variables.push_back({name, identity, take});
+    }
+    const auto combine = [&](Scope& pair) {
+      Run(graph_, accumulator.combine, pair);
+      std::vector<Value> values;
+      values.reserve(variables.size());
+      for (const Variable& variable : variables) values.push_back(pair.values.at(variable.name));
+      return values;
+    };
+    AddGroup(variables, accumulator.tiled, combine, scope).IgnoreError();  // `combine` cannot fail.
+  }
+  return Check(graph_, accumulator.finish, scope).value();
+}
+
+Value StateBuilder::Evaluate(const Syntax& formula, Scope scope, NodeId keep, DType inputs) {
+  Functions accumulators;
+  scope.libraries = {&accumulators, &CatalogueFunctions()};
+  for (const AccumulatorFamily& family : AccumulatorFamilies()) {
+    const auto over = [&](const Value& term) {
+      draft_.fragile |= family.uncompensated && !IsNarrowFloat(inputs);
+      Scope inner = scope;
+      inner.values["x"] = {term.type, term.node, term.imag};
+      return Accumulate(family.choose(term.type, inputs), std::move(inner), keep);
+    };
+    const auto apply = [&family, over](Graph&, Args args) {
+      if (!family.by_parts || !IsComplex(args[0].type)) return over(args[0]);
+      const NodeId real = over(args[0].Real()).node;
+      return Value{DType::kC128, real, over(args[0].Imag()).node};
+    };
+    accumulators[family.name] = {1, true, apply, false};
+  }
+  return Check(graph_, formula, scope).value();
+}
+
+}  // namespace warpfold::fold

@@ -1,0 +1,30 @@
+// The functions of the expression language.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+
+#include "server/fold/language/value.h"
+
+namespace warpfold::fold {
+
+struct Function {
+  int arity = 1;
+  bool takes_complex = false;
+  std::function<Value(Graph&, std::span<const Value>)> apply;
+  bool keeps_weak = true;  // False for casts.
+};
+
+using Functions = std::map<std::string, Function, std::less<>>;
+
+// What callers can use: the math library, tests of a value, and a cast for each type.
+const Functions& PublicFunctions();
+
+// What the catalogue can use besides.
+const Functions& CatalogueFunctions();
+
+Value IsNan(Graph& graph, const Value& value);
+
+}  // namespace warpfold::fold

@@ -1,0 +1,81 @@
+#include "server/fold/part.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "common/status.h"
+#include "server/fold/catalogue/catalogue.h"
+#include "server/fold/fusion.h"
+
+namespace warpfold::fold {
+namespace {
+
+// topk and argtopk of the same elements are two readings of one table.
+bool ShareState(const Reduction& a, const Reduction& b) {
+  if (!AddedExtent(a) && !AddedExtent(b)) return true;
+  const auto selection = [](const Reduction& r) {
+    return std::tie(r.k, r.smallest, r.map, r.where, r.skip_nan, r.params);
+  };
+  return a.k && selection(a) == selection(b);
+}
+
+absl::StatusOr<Part> MakePart(std::span<const Reduction> reductions, std::span<const DType> inputs,
+                              bool grouped) {
+  const Reduction& first = reductions.front();
+  WF_ASSIGN_OR_RETURN(const Fold fold, Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
+  const std::optional<Table> table = TableOf(first);
+  if (!table || table->kind == Table::kSelection) {
+    Part part = Part::Plain(fold);
+    part.table = table;
+    return part;
+  }
+
+  // Counts join and finish as sums do, and a maximum has the type of the mapped elements.
+  const std::array sum = {Reduction{.op = "sum", .out_dtype = first.out_dtype}};
+  const std::array max = {
+      Reduction{.op = "max", .map = first.map, .where = first.where, .params = first.params}};
+  WF_ASSIGN_OR_RETURN(const Fold counts, Fuse(sum, std::array{DType::kI64}));
+  WF_ASSIGN_OR_RETURN(const Fold greatest, Fuse(max, inputs));
+  Part part = Part::Plain(counts);
+  part.accumulate = fold.Unfinished();
+  part.table = table;
+  WF_ASSIGN_OR_RETURN(part.edges, EdgesOf(first, greatest.outputs()[0].dtype));
+  return part;
+}
+
+}  // namespace
+
+Part Part::Plain(const Fold& fold) {
+  Part part = {fold.Unfinished(), fold.Joining(), fold.Merging().Unfinished(), fold.Merging()};
+  part.results.resize(fold.outputs().size());
+  std::iota(part.results.begin(), part.results.end(), 0);
+  return part;
+}
+
+absl::StatusOr<std::vector<Part>> Part::Split(std::span<const Reduction> reductions,
+                                              std::span<const DType> inputs, bool grouped) {
+  std::vector<std::vector<size_t>> groups;
+  for (size_t k = 0; k < reductions.size(); ++k) {
+    auto group = std::ranges::find_if(groups, [&](const std::vector<size_t>& members) {
+      return ShareState(reductions[members.front()], reductions[k]);
+    });
+    if (group == groups.end())
+      group = groups.emplace(AddedExtent(reductions[k]) ? groups.end() : groups.begin());
+    group->push_back(k);
+  }
+
+  std::vector<Part> parts;
+  for (std::vector<size_t>& group : groups) {
+    std::vector<Reduction> members(group.size());
+    std::ranges::transform(group, members.begin(), [&](size_t k) { return reductions[k]; });
+    WF_ASSIGN_OR_RETURN(Part part, MakePart(members, inputs, grouped));
+    part.results = std::move(group);
+    parts.push_back(std::move(part));
+  }
+  return parts;
+}
+
+}  // namespace warpfold::fold

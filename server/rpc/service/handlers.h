@@ -1,0 +1,55 @@
+// What each method does: decode, hand to the engine, encode.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "server/engine/engine.h"
+#include "server/rpc/options.h"
+#include "server/rpc/service/chunks.h"
+#include "server/rpc/service/streaming_call.h"
+#include "warpfold/v1/service.pb.h"
+
+namespace warpfold {
+
+// Those that take a Caller may wait. Safe to share between threads.
+class Handlers {
+ public:
+  // `engine` must outlive this.
+  Handlers(Engine& engine, const RpcOptions& options);
+
+  absl::Status Reduce(const v1::ReduceRequest&, v1::ReduceResponse&, const Caller&) const;
+  absl::Status Batch(const v1::BatchRequest&, v1::BatchResponse&, const Caller&) const;
+  absl::Status Explain(const v1::ExplainRequest&, v1::ExplainResponse&, const Caller&) const;
+  absl::Status Drop(const v1::DropRequest&, v1::DropResponse&, const Caller&) const;
+  absl::Status Reshape(const v1::ReshapeRequest&, v1::ReshapeResponse&, const Caller&) const;
+  absl::Status RegisterRegion(const v1::RegisterRegionRequest&, v1::RegisterRegionResponse&,
+                              const Caller&) const;
+  absl::Status UnregisterRegion(const v1::UnregisterRegionRequest&, v1::UnregisterRegionResponse&,
+                                const Caller&) const;
+
+  absl::Status ReduceStream(DuplexCall& call, const Caller&) const;
+  absl::Status Put(DuplexCall& call, const Caller&) const;
+  absl::Status Get(const v1::GetRequest&, DownloadCall& call, const Caller&) const;
+
+  // Reduce, for a request that takes less time than handing it to another thread would.
+  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&,
+                                            Access) const;
+
+  absl::Status GetInfo(const v1::GetInfoRequest&, v1::GetInfoResponse&) const;
+  absl::Status Stat(const v1::StatRequest&, v1::StatResponse&) const;
+  absl::Status List(const v1::ListRequest&, v1::ListResponse&) const;
+
+  // The message memory that Put and ReduceStream need before their first read.
+  int64_t upload_bytes() const { return upload_bytes_; }
+
+ private:
+  Engine& engine_;
+  const std::string version_;
+  const int64_t max_message_bytes_;
+  const Chunking chunking_;
+  const int64_t upload_bytes_;
+};
+
+}  // namespace warpfold
