@@ -1,16 +1,36 @@
 #include "server/cpu/cpu_compiler.h"
 
+#include <oneapi/tbb/info.h>
+
 #include "common/status.h"
 #include "server/cpu/codegen/jit.h"
+#include "server/cpu/drivers/driver.h"
 #include "server/cpu/schedule.h"
 #include "server/cpu/tuning.h"
+#include "server/device/grouping/host_grouper.h"
 
 namespace warpfold {
 namespace {
 
 class CpuCompiler : public Compiler {
  public:
+  explicit CpuCompiler(int threads) : threads_(threads) {}
+
   std::string arch() const override { return "cpu"; }
+  HostAccess host_access() const override {
+    return {.in_place_bytes = INT64_MAX, .immediate_copies = true};
+  }
+  const Grouper& grouper() const override { return grouper_; }
+
+  // The device sets scratch aside for each of its queues, so few tasks ask for more.
+  Cost Estimate(const Task& task) const override {
+    if (task.brief()) return {.immediate = true};
+    constexpr double kVectorsPerSecond = 1e10;  // Two a cycle at 5 GHz.
+    // A sprawling fold is compiled without optimisation, in narrow vectors that live in memory.
+    const double lanes = task.fold.sprawling() ? 2 : 8;
+    return {task.operations() / (kVectorsPerSecond * lanes * threads_),
+            cpu::ExtraScratchBytes(task, threads_)};
+  }
 
   Outline Describe(const Task& task) const override {
     const cpu::Schedule schedule = cpu::MakeSchedule(task);
@@ -44,12 +64,16 @@ class CpuCompiler : public Compiler {
     if (listing == Listing::kAssembly) return cpu::ListAssembly(task.fold, variant);
     return Invalid("the CPU has no PTX; ask for source or assembly, or for an arch such as sm_90");
   }
+
+ private:
+  const int threads_;
+  const HostGrouper grouper_{{.shared_with_host = true, .scatters = true}};
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler() {
-  return std::make_unique<CpuCompiler>();
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(int threads) {
+  return std::make_unique<CpuCompiler>(threads == 0 ? tbb::info::default_concurrency() : threads);
 }
 
 }  // namespace warpfold

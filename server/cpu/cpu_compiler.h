@@ -2,11 +2,12 @@
 
 #include <memory>
 
-#include "server/device/device.h"
+#include "server/device/compiler.h"
 
 namespace warpfold {
 
 // A compiler for the CPU that this process runs on. Its architecture is "cpu".
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler();
+// Its costs are for so many threads, or with 0 for as many as the process may use.
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(int threads = 0);
 
 }  // namespace warpfold

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -20,6 +19,7 @@
 #include "server/cpu/drivers/driver.h"
 #include "server/cpu/host_memory.h"
 #include "server/cpu/tuning.h"
+#include "server/device/synchronous_queue.h"
 #include "server/metrics/process_memory.h"
 
 namespace warpfold {
@@ -28,13 +28,13 @@ namespace {
 // What the driver holds for a task: the states that wait to be merged, and those in use.
 constexpr int64_t kScratchBytes = int64_t{5} << 20;
 
-// A stream is an arena, and the arenas share one set of worker threads. In an arena that long tasks
-// had filled, a caller could neither start its task nor give up.
+// Each running task has a oneTBB arena of its own, and the arenas share one set of worker threads.
+// With a single arena that long tasks had filled, a caller could neither start nor give up.
 class Arenas {
  public:
   explicit Arenas(int threads) : threads_(threads) {}
 
-  // One arena, to be given back. The last one used comes first, with its workers still at hand.
+  // One arena, to be given back. It is the most recently used, whose workers may still be awake.
   std::list<tbb::task_arena> Take() {
     std::list<tbb::task_arena> taken;
     const std::lock_guard lock(mutex_);
@@ -69,18 +69,8 @@ class CpuDevice : public Device {
   const DeviceInfo& info() const override { return info_; }
   const Compiler& compiler() const override { return *compiler_; }
   DeviceUsage usage() const override { return {streams_, streams_in_use_, memory_.in_use()}; }
-  int64_t usable_bytes() const override {
-    return available_ - streams_ * kScratchBytes - spare_bytes_;
-  }
-  bool reads_host_memory() const override { return true; }
-
-  // Scratch is set aside for every stream, so few tasks ask for any.
-  Cost Estimate(const Task& task) const override {
-    constexpr double kVectorsPerSecond = 1e10;  // Two a cycle at 5 GHz.
-    // A sprawling fold is compiled without optimisation, in narrow vectors that live in memory.
-    const double lanes = task.fold.sprawling() ? 2 : 8;
-    return {task.operations() / (kVectorsPerSecond * lanes * static_cast<double>(info_.processors)),
-            cpu::ExtraScratchBytes(task, info_.processors)};
+  UsableMemory usable_memory() const override {
+    return {.host_bytes = available_ - streams_ * kScratchBytes - spare_bytes_};
   }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
@@ -91,37 +81,32 @@ class CpuDevice : public Device {
     return memory_.Allocate(bytes);
   }
 
-  absl::Status Upload(std::span<const std::byte> host, Address to) override {
-    return Copy(std::bit_cast<Address>(host.data()), to, std::ssize(host));
-  }
-
-  absl::Status Download(Address from, std::span<std::byte> host) override {
-    return Copy(from, std::bit_cast<Address>(host.data()), std::ssize(host));
-  }
-
-  absl::Status Copy(Address from, Address to, int64_t bytes) override {
-    std::copy_n(std::bit_cast<const std::byte*>(from), bytes, std::bit_cast<std::byte*>(to));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
-                                 std::span<const Address> inputs, std::span<const Address> outputs,
-                                 std::stop_token stop) override {
-    Stopwatch stopwatch;
-    ++streams_in_use_;
-    std::list<tbb::task_arena> own;
-    if (!task.brief()) own = arenas_.Take();
-    const absl::Cleanup release = [&] {
-      if (!own.empty()) arenas_.GiveBack(own);
-      --streams_in_use_;
-    };
-    cpu::Drive(own.empty() ? brief_arena_ : own.front(),
-               static_cast<const cpu::CpuKernel&>(kernel).steps, task, inputs, outputs, stop);
-    if (stop.stop_requested()) return absl::CancelledError("the call ended while it ran");
-    return StageTimes{.kernel = stopwatch.Lap()};
-  }
+  std::unique_ptr<Queue> LeaseQueue() override { return std::make_unique<CpuQueue>(*this); }
 
  private:
+  class CpuQueue : public SynchronousQueue {
+   public:
+    explicit CpuQueue(CpuDevice& device) : device_(device) {}
+
+   private:
+    absl::Status Run(const Kernel& kernel, const Task& task, std::span<const Address> inputs,
+                     std::span<const Address> outputs, const std::stop_token& stop) override {
+      ++device_.streams_in_use_;
+      std::list<tbb::task_arena> own;
+      if (!task.brief()) own = device_.arenas_.Take();
+      const absl::Cleanup release = [&] {
+        if (!own.empty()) device_.arenas_.GiveBack(own);
+        --device_.streams_in_use_;
+      };
+      cpu::Drive(own.empty() ? device_.brief_arena_ : own.front(),
+                 static_cast<const cpu::CpuKernel&>(kernel).steps, task, inputs, outputs, stop);
+      if (stop.stop_requested()) return absl::CancelledError("the call ended while it ran");
+      return absl::OkStatus();
+    }
+
+    CpuDevice& device_;
+  };
+
   const std::unique_ptr<Compiler> compiler_;
   const std::unique_ptr<cpu::Jit> jit_;
   const DeviceInfo info_;
@@ -143,7 +128,7 @@ class CpuDevice : public Device {
 absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(int threads,
                                                       const std::optional<std::string>& design) {
   if (threads < 0) return Invalid("threads is ", threads, "; it must be 0 or more");
-  WF_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, MakeCpuCompiler());
+  WF_ASSIGN_OR_RETURN(std::unique_ptr<Compiler> compiler, MakeCpuCompiler(threads));
   WF_ASSIGN_OR_RETURN(std::unique_ptr<cpu::Jit> jit, cpu::Jit::Create());
   return std::make_unique<CpuDevice>(threads, design.value_or(cpu::HostCpuName()),
                                      std::move(compiler), std::move(jit));

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "server/device/device.h"
+#include "server/device/task.h"
 
 namespace warpfold::cpu {
 

@@ -39,6 +39,17 @@ Outline CudaCompiler::Describe(const Task& task) const {
                        cuda::ConfigSource(launch.config), task.fold.key())};
 }
 
+Cost CudaCompiler::Estimate(const Task& task) const {
+  constexpr double kCyclesPerSecond = 3e9;
+  constexpr int64_t kCoresPerMultiprocessor = 128;
+  const cuda::Launch launch = LaunchOf(task);
+  const int64_t cores =
+      std::min<int64_t>(launch.blocks * launch.geometry.slots * launch.geometry.team,
+                        target_.multiprocessors * kCoresPerMultiprocessor);
+  return {task.operations() / (kCyclesPerSecond * static_cast<double>(cores)),
+          launch.partial_bytes + launch.carried_bytes};
+}
+
 std::vector<Explanation::Argument> CudaCompiler::Arguments(const Task& task) const {
   std::vector<Explanation::Argument> arguments = FoldArguments(task.fold);
   arguments.insert(arguments.end(),

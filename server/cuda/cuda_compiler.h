@@ -5,7 +5,8 @@
 
 #include "server/cuda/launch.h"
 #include "server/cuda/runtime/nvrtc.h"
-#include "server/device/device.h"
+#include "server/device/compiler.h"
+#include "server/device/grouping/host_grouper.h"
 
 namespace warpfold {
 
@@ -15,7 +16,10 @@ class CudaCompiler : public Compiler {
       : target_(target), table_(table) {}
 
   std::string arch() const override;
+  HostAccess host_access() const override { return {.in_place_bytes = target_.small_call_bytes}; }
+  const Grouper& grouper() const override { return grouper_; }
   Outline Describe(const Task& task) const override;
+  Cost Estimate(const Task& task) const override;
   std::vector<Explanation::Argument> Arguments(const Task& task) const override;
 
   // The source comes with the templates that it includes, and the PTX with the assembler's report.
@@ -29,6 +33,7 @@ class CudaCompiler : public Compiler {
 
   cuda::Target target_;
   cuda::TuningTable table_;
+  HostGrouper grouper_{HostGrouper::Options()};
 };
 
 // A compiler for an architecture such as "sm_90", with no GPU needed. It plans launches for a chip

@@ -14,10 +14,12 @@ struct CudaOptions {
   int streams = 8;            // For each GPU.
   cuda::TuningTable tuning;
   int64_t longest_launch = cuda::Target().longest_launch;
+  int64_t small_call_bytes = cuda::Target().small_call_bytes;
 };
 
 // The devices "cuda:N". Gives at least one, or says why there is none. Devices that are opened on
-// one GPU share its primary context, so each can use the others' buffers and kernels.
+// one GPU share its primary context, so each can use the others' kernels, and any buffer that its
+// owner has written and waited for.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCudaDevices(
     const CudaOptions& options = {});
 

@@ -8,7 +8,7 @@
 
 #include "server/cuda/kernels/arguments.cuh"
 #include "server/cuda/tuning.h"
-#include "server/device/device.h"
+#include "server/device/task.h"
 
 namespace warpfold::cuda {
 
@@ -20,6 +20,10 @@ struct Target {
   // Nodes of a fold that one thread goes through, one after another, in a launch. A task with more
   // is paced. On a full chip this is about a tenth of a second.
   int64_t longest_launch = int64_t{1} << 23;
+
+  // A call that moves at most this much to and from the host lets its kernels use pinned memory in
+  // place, which saves enqueuing copies. Freed buffers up to this size are kept for reuse.
+  int64_t small_call_bytes = 16 << 10;
 };
 
 // The class in kernels/ that runs a task.

@@ -3,16 +3,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 
 #include "absl/functional/function_ref.h"
+#include "server/base/lru_cache.h"
 #include "server/device/compile_queue.h"
 #include "server/device/device.h"
 #include "server/metrics/metrics.h"
@@ -34,7 +31,10 @@ class KernelCache {
   // It holds at most `capacity` kernels, and fewer if they would take more than about `most_bytes`.
   KernelCache(int64_t capacity, CompileQueue& compilers, Metrics& metrics,
               int64_t most_bytes = INT64_MAX)
-      : capacity_(capacity), most_bytes_(most_bytes), compilers_(compilers), metrics_(metrics) {}
+      : kernels_(capacity, most_bytes), compilers_(compilers), metrics_(metrics) {}
+
+  // Null unless it is in the cache. Never waits.
+  std::shared_ptr<const Kernel> Find(const std::string& key);
 
   // A hit is given at once, even after a stop. A miss is a job for the compilers, on the terms of
   // CompileQueue::Await, and only then is `make_compile` called. Failures are not kept.
@@ -42,23 +42,11 @@ class KernelCache {
                             const std::stop_token& stop);
 
  private:
-  struct Entry {
-    std::string key;
-    std::shared_ptr<const Kernel> kernel;
-  };
-
-  std::shared_ptr<const Kernel> Touch(const std::string& key);
   CompileQueue::Product Fill(const std::string& key, const Compile& compile);
 
-  const int64_t capacity_;
-  const int64_t most_bytes_;
+  LruCache<std::shared_ptr<const Kernel>> kernels_;
   CompileQueue& compilers_;
   Metrics& metrics_;
-
-  std::mutex mutex_;          // Guards all that follows.
-  std::list<Entry> entries_;  // The most recently used first.
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
-  int64_t bytes_ = 0;
 };
 
 }  // namespace warpfold

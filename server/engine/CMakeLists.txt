@@ -1,33 +1,11 @@
 add_library(
   warpfold_engine SHARED
-  accumulator.cc
-  array.cc
-  budget.cc
-  description.cc
-  destination.cc
-  device_health.cc
-  engine.cc
-  estimate.cc
-  explain.cc
-  grouping.cc
-  host.cc
-  intake.cc
-  operand.cc
-  part_state.cc
-  reduction.cc
-  regions.cc
-  request.cc
-  results.cc
-  runner.cc
-  runs.cc
-  slabs.cc
-  sources.cc
-  state_format.cc
-  station.cc
-  store.cc
-  stream_queue.cc
-  tensors.cc
-  watchdog.cc
-  window.cc
-  writes.cc)
+  engine.cc execution/batch.cc execution/operands.cc execution/reducer.cc execution/results.cc
+  execution/section_runner.cc planning/block_cut.cc planning/explain.cc planning/request_plan.cc
+  planning/step_planner.cc planning/validation.cc resources/budget.cc resources/device_health.cc
+  resources/device_tensor.cc resources/dispatcher.cc resources/host_budgets.cc
+  resources/managed_device.cc resources/turn_queue.cc resources/watchdog.cc state/open_state.cc
+  state/state_format.cc store/destination.cc store/operand.cc store/regions.cc store/store.cc
+  store/tensor_calls.cc store/transaction.cc store/view_reader.cc streaming/receiver.cc
+  streaming/stream_splitter.cc)
 target_link_libraries(warpfold_engine PUBLIC warpfold_device)

@@ -3,91 +3,71 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/reason.h"
 #include "common/status.h"
-#include "server/engine/estimate.h"
-#include "server/engine/explain.h"
-#include "server/engine/reduction.h"
-#include "server/engine/resources.h"
-#include "server/engine/tensors.h"
+#include "common/text.h"
+#include "server/engine/execution/batch.h"
+#include "server/engine/execution/reducer.h"
+#include "server/engine/planning/explain.h"
+#include "server/engine/planning/validation.h"
+#include "server/engine/store/tensor_calls.h"
+#include "server/engine/store/view_reader.h"
 #include "server/fold/catalogue/catalogue.h"
 
 namespace warpfold {
+
+// Kernels and tensors come after the devices, since they must be destroyed first.
+struct Engine::Components {
+  // A compilation may outlast the call that started it, and ends in the cache.
+  ~Components() { compilers.Close(); }
+
+  const EngineOptions options;
+  Metrics& metrics;
+  HostBudgets host{HostFacts::Now(), options};
+  DeviceHealth health{options.on_fatal};
+  ManagedDevices devices;
+
+  CompileQueue compilers{host.compiler_threads(), options.max_compiles, metrics};
+  KernelCache kernels{options.kernel_cache_entries, compilers, metrics, host.kernel_bytes()};
+  fold::FusionCache folds;
+  Store store{metrics};
+  Regions regions{options, host.records()};
+  const Reducer reducer{devices, store, regions, folds, options, metrics};
+};
+
 namespace {
 
-// About what it takes to keep track of a result that a later step will read.
-constexpr int64_t kKeptResultBytes = 1024;
-
-const std::stop_token& Stopped() {
-  static const std::stop_token kStopped = [] {
-    const std::stop_source source;
-    source.request_stop();
-    return source.get_token();
-  }();
-  return kStopped;
+absl::StatusOr<Reply> Complete(const Reducer& reducer, PlannedRequest& planned,
+                               Dispatcher& dispatcher, const ReplyRoom& room) {
+  WF_ASSIGN_OR_RETURN(Results results, reducer.Execute(planned, dispatcher, &room));
+  WF_RETURN_IF_ERROR(reducer.Publish(planned, results, dispatcher));
+  return std::move(results.reply);
 }
 
-void Account(Metrics& metrics, Runner& runner, Outcome& outcome) {
-  outcome.reply.execution = runner.TakeExecution();
-  metrics.RecordReduction(outcome.reply.execution.seconds, outcome.reduced_bytes);
-}
-
-// Takes what it returns from `setting.returnable_bytes`.
-absl::StatusOr<Outcome> ReduceInline(Resources& resources, const ReduceRequest& request,
-                                     Setting& setting, Runner& runner) {
-  WF_ASSIGN_OR_RETURN(Outcome outcome, RunReduction(resources, runner, request, setting));
-  for (size_t k = 0; k < outcome.reply.results.size(); ++k) {
-    if (!outcome.reply.results[k].returned) continue;
-    const Array& array = outcome.results[k];
-    std::string& bytes = outcome.reply.results[k].tensor.bytes;
-    bytes.resize(array.bytes());
-    WF_RETURN_IF_ERROR(runner.Move(array.base, Place::OnHost(bytes.data()), array.bytes()));
-    setting.returnable_bytes -= array.bytes();
-  }
-  Account(resources.metrics, runner, outcome);
-  return outcome;
-}
-
-// For each step, the last one that uses its results, or else itself.
-std::vector<size_t> LastUses(std::span<const absl::StatusOr<ReduceRequest>> steps) {
-  std::vector<size_t> last;
-  for (const absl::StatusOr<ReduceRequest>& step : steps) {
-    const size_t user = last.size();
-    last.push_back(user);
-    if (!step.ok()) continue;
-    ForEachOperand(*step, [&](const Operand& operand, int) {
-      const auto* used = std::get_if<StepResult>(&operand);
-      if (used != nullptr && static_cast<size_t>(used->step) < user) last[used->step] = user;
-    });
-  }
-  return last;
-}
-
-// The most results that are ever held at once for later steps.
-int64_t MostResultsKept(std::span<const absl::StatusOr<ReduceRequest>> steps,
-                        std::span<const size_t> last_use) {
-  std::vector<int64_t> freed_after(steps.size());
-  int64_t kept = 0;
-  int64_t most = 0;
-  for (size_t k = 0; k < steps.size(); ++k) {
-    if (last_use[k] > k && steps[k].ok()) {
-      kept += std::ssize(steps[k]->spec.reductions);
-      freed_after[last_use[k]] += std::ssize(steps[k]->spec.reductions);
-    }
-    most = std::max(most, kept);
-    kept -= freed_after[k];
-  }
-  return most;
+// A listing can take as long as a compilation, so it goes through the same bounded queue.
+absl::StatusOr<std::string> ListCode(CompileQueue& compilers,
+                                     const std::shared_ptr<const Compiler>& compiler,
+                                     const PlannedTask& task, Listing listing,
+                                     const std::stop_token& stop) {
+  const std::string key = absl::StrCat("listing ", static_cast<int>(listing), " ", compiler->arch(),
+                                       " ", task.outline.key);
+  const auto make_job = [&] {
+    return [compiler, task = task.task, listing]() -> CompileQueue::Product {
+      WF_ASSIGN_OR_RETURN(std::string text, compiler->List(task, listing));
+      return std::make_shared<const std::string>(std::move(text));
+    };
+  };
+  WF_ASSIGN_OR_RETURN(const auto text, compilers.Await(key, make_job, stop));
+  return *static_cast<const std::string*>(text.get());
 }
 
 }  // namespace
 
 Engine::Engine(std::vector<std::unique_ptr<Device>> devices, Metrics& metrics,
                EngineOptions options)
-    : resources_(new Resources{std::move(options), metrics}) {
+    : parts_(new Components{std::move(options), metrics}) {
   for (std::unique_ptr<Device>& device : devices) {
-    resources_->stations.emplace_back(resources_->health.Watch(std::move(device)), resources_->host,
-                                      resources_->options, metrics);
+    parts_->devices.emplace_back(std::move(device), parts_->host, parts_->health, parts_->kernels,
+                                 parts_->options, metrics);
   }
 }
 
@@ -95,10 +75,14 @@ Engine::~Engine() = default;
 
 absl::StatusOr<Reply> Engine::Reduce(const ReduceRequest& request, std::stop_token stop,
                                      const ReserveReply& reserve_reply) {
-  Setting setting = {options().max_result_bytes, reserve_reply};
-  Runner runner(*resources_, std::move(stop));
-  WF_ASSIGN_OR_RETURN(Outcome outcome, ReduceInline(*resources_, request, setting, runner));
-  return std::move(outcome.reply);
+  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
+  WF_ASSIGN_OR_RETURN(Store::Needs needs, Reducer::Check(request));
+  WF_ASSIGN_OR_RETURN(Store::Claim claim,
+                      parts_->store.Acquire(std::move(needs), dispatcher.stop()));
+  WF_ASSIGN_OR_RETURN(PlannedRequest planned,
+                      parts_->reducer.Plan(request, std::move(claim), dispatcher));
+  return Complete(parts_->reducer, planned, dispatcher,
+                  {options().max_result_bytes, reserve_reply});
 }
 
 absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
@@ -106,32 +90,44 @@ absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
   return Reduce(ReduceRequest{.inputs = {inputs.begin(), inputs.end()}, .spec = spec});
 }
 
-std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& request) {
-  const auto on_host = [](const Station& station) { return station.device().reads_host_memory(); };
-  if (!std::ranges::all_of(resources_->stations, on_host) || !request.destinations.empty() ||
-      request.partial || !request.states.empty() || request.running || request.segments ||
-      request.groups) {
-    return std::nullopt;
+std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& request,
+                                                           std::shared_ptr<PlannedRequest>* later) {
+  // Reading a state's header or making a write may have to wait.
+  if (HasStates(request) || !request.destinations.empty()) return std::nullopt;
+  WF_ASSIGN_OR_RETURN(const Store::Needs needs, Reducer::Check(request));
+  std::optional<Store::Claim> claim = parts_->store.TryAcquire(needs);
+  if (!claim) return std::nullopt;
+  Dispatcher dispatcher(options().max_compute_seconds, {});
+  WF_ASSIGN_OR_RETURN(PlannedRequest planned,
+                      parts_->reducer.Plan(request, *std::move(claim), dispatcher));
+  if (IsBrief(planned.plan) && Reducer::FindKernels(planned)) {
+    return Complete(parts_->reducer, planned, dispatcher, {options().max_result_bytes});
   }
-  Setting setting = {.returnable_bytes = options().max_result_bytes};
-  Runner runner(*resources_, Stopped());
-  absl::StatusOr<Outcome> outcome = ReduceInline(*resources_, request, setting, runner);
-  if (outcome.ok()) return std::move(outcome->reply);
-  if (absl::IsCancelled(outcome.status())) return std::nullopt;
-  return outcome.status();
+  if (later != nullptr) *later = std::make_shared<PlannedRequest>(std::move(planned));
+  return std::nullopt;
 }
 
-absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request, Inflow& inflow,
-                                                   std::stop_token stop) {
-  Runner runner(*resources_, std::move(stop));
-  WF_ASSIGN_OR_RETURN(Outcome outcome,
-                      RunReduction(*resources_, runner, request, {.inflow = &inflow}));
-  Account(resources_->metrics, runner, outcome);
-  StreamedReply streamed = {std::move(outcome.reply)};
-  for (size_t k = 0; const Result& result : streamed.reply.results) {
-    streamed.results.push_back(
-        result.returned ? OutflowOf(std::move(outcome.results[k]), runner.stop()) : Outflow());
-    ++k;
+absl::StatusOr<Reply> Engine::Reduce(PlannedRequest& planned, std::stop_token stop,
+                                     const ReserveReply& reserve_reply) {
+  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
+  planned.report = dispatcher.BeginReport();
+  return Complete(parts_->reducer, planned, dispatcher,
+                  {options().max_result_bytes, reserve_reply});
+}
+
+absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request,
+                                                   ChunkSource& source, std::stop_token stop) {
+  const auto dispatcher =
+      std::make_shared<Dispatcher>(options().max_compute_seconds, std::move(stop));
+  WF_ASSIGN_OR_RETURN(Results results, parts_->reducer.ReduceStream(request, source, *dispatcher));
+  StreamedReply streamed = {std::move(results.reply)};
+  streamed.results.resize(streamed.reply.results.size());
+  for (size_t k = 0; k < streamed.results.size(); ++k) {
+    if (!streamed.reply.results[k].returned) continue;
+    // A column-major result is sent as it lies.
+    DeviceTensor& value = results.placements[k].value;
+    value.layout.strides.clear();
+    WF_ASSIGN_OR_RETURN(streamed.results[k], ReadLater(dispatcher, std::move(value)));
   }
   return streamed;
 }
@@ -139,99 +135,97 @@ absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request,
 absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
     std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop,
     const ReserveReply& reserve_reply) {
-  if (steps.size() > kMaxBatchSteps) {
-    return Failure(Reason::kRequestLimit, "the batch has ", steps.size(), " steps; the limit is ",
-                   kMaxBatchSteps);
-  }
-  Runner runner(*resources_, stop);
-  WF_RETURN_IF_ERROR(runner.Admit(LeastSeconds(*resources_, steps, stop)));
-  const std::vector<size_t> last_use = LastUses(steps);
-  Charge records(resources_->host.buffers());
-  WF_RETURN_IF_ERROR(records.Resize(kKeptResultBytes * MostResultsKept(steps, last_use)));
-
-  std::vector<absl::StatusOr<Reply>> replies;
-  replies.reserve(steps.size());
-  EarlierSteps earlier;
-  std::vector<size_t> kept;
-  Setting setting = {.returnable_bytes = options().max_result_bytes,
-                     .reserve_reply = reserve_reply,
-                     .steps = &earlier};
-  for (size_t k = 0; k < steps.size(); ++k) {
-    if (stop.stop_requested())
-      return absl::CancelledError(absl::StrCat("the batch ended before step ", k));
-    setting.keep_results = last_use[k] > k;
-    absl::StatusOr<Outcome> outcome =
-        steps[k].ok() ? ReduceInline(*resources_, *steps[k], setting, runner) : steps[k].status();
-    if (outcome.ok()) {
-      replies.emplace_back(std::move(outcome->reply));
-      earlier.emplace_back(std::move(outcome->results));
-      kept.push_back(k);
-    } else {
-      WF_RETURN_IF_ERROR(resources_->health.status());
-      runner.TakeExecution();
-      replies.emplace_back(outcome.status());
-      earlier.emplace_back(outcome.status());
-    }
-    std::erase_if(kept, [&](size_t step) {
-      if (last_use[step] <= k) *earlier[step] = std::vector<Array>();
-      return last_use[step] <= k;
-    });
-  }
-  return replies;
+  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
+  return RunBatch(steps, parts_->reducer, parts_->store, parts_->host, dispatcher,
+                  {options().max_result_bytes, reserve_reply});
 }
 
 absl::StatusOr<Explanation> Engine::Explain(const ExplainSpec& spec, std::stop_token stop) {
-  Runner runner(*resources_, std::move(stop));
-  return ExplainRequest(*resources_, runner, spec);
+  const std::string arch =
+      spec.arch.empty() ? parts_->devices.front().compiler().arch() : spec.arch;
+  const auto has_arch = [&](const ManagedDevice& device) {
+    return device.compiler().arch() == arch;
+  };
+  std::shared_ptr<const Compiler> compiler;
+  if (const auto own = std::ranges::find_if(parts_->devices, has_arch);
+      own != parts_->devices.end()) {
+    compiler = {&own->compiler(), [](const Compiler*) {}};
+  } else if (spec.compile || !options().make_compiler) {
+    return Invalid("arch is ", Quoted(arch), " but this server has no such device to compile for");
+  } else {
+    WF_ASSIGN_OR_RETURN(compiler, options().make_compiler(arch));
+  }
+
+  WF_ASSIGN_OR_RETURN(const RequestPlan plan,
+                      PlanExplained(spec, *compiler, parts_->folds, options()));
+  Explanation explanation = warpfold::Explain(plan, spec, *compiler);
+  const PlannedTask* main = MainTask(plan);
+  if (main == nullptr) return explanation;
+  if (spec.listing != Listing::kNone) {
+    WF_ASSIGN_OR_RETURN(explanation.listing,
+                        ListCode(parts_->compilers, compiler, *main, spec.listing, stop));
+  }
+  for (const ManagedDevice& device : parts_->devices) {
+    if (!spec.compile || !has_arch(device)) continue;
+    // Devices of one architecture may differ in size, and so in their kernels.
+    for (const PlannedTask* task : TasksOf(plan)) {
+      WF_RETURN_IF_ERROR(device.GetKernel(device.compiler().PlanTask(task->task), stop).status());
+    }
+  }
+  explanation.compiled = spec.compile;
+  return explanation;
 }
 
 absl::StatusOr<TensorInfo> Engine::Put(const Operand& tensor, const Destination& destination,
-                                       Inflow& inflow, std::stop_token stop) {
-  Runner runner(*resources_, std::move(stop));
-  return PutTensor(*resources_, runner, tensor, destination, inflow);
+                                       ChunkSource& source, std::stop_token stop) {
+  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
+  return PutTensor(parts_->store, parts_->regions, parts_->devices, dispatcher, tensor, destination,
+                   source);
 }
 
 absl::StatusOr<Download> Engine::Get(const ResidentView& tensor, std::stop_token stop) {
-  return GetTensor(resources_->store, Runner(*resources_, std::move(stop)), tensor);
+  return GetTensor(parts_->store,
+                   std::make_shared<Dispatcher>(options().max_compute_seconds, std::move(stop)),
+                   tensor);
 }
 
 absl::Status Engine::Drop(const ResidentView& tensor, std::optional<uint64_t> if_version,
                           std::stop_token stop) {
-  return DropTensor(resources_->store, tensor, if_version, stop);
+  return DropTensor(parts_->store, tensor, if_version, stop);
 }
 
 absl::StatusOr<TensorInfo> Engine::Reshape(const ResidentView& tensor, const Shape& shape,
                                            std::optional<uint64_t> if_version,
                                            std::stop_token stop) {
-  return ReshapeTensor(resources_->store, tensor, shape, if_version, stop);
+  return ReshapeTensor(parts_->store, tensor, shape, if_version, stop);
 }
 
 absl::StatusOr<TensorInfo> Engine::Stat(const std::string& name) const {
   WF_RETURN_IF_ERROR(CheckTensorName(name));
-  return resources_->store.Stat(name);
+  return parts_->store.Stat(name);
 }
 
 std::vector<TensorInfo> Engine::List(const std::string& prefix, const std::string& after,
                                      size_t most) const {
-  return resources_->store.List(prefix, after, most);
+  return parts_->store.List(prefix, after, most);
 }
 
 absl::StatusOr<int64_t> Engine::RegisterRegion(const std::string& name) {
-  return resources_->regions.Register(name);
+  return parts_->regions.Register(name);
 }
 
 absl::Status Engine::UnregisterRegion(const std::string& name) {
-  return resources_->regions.Unregister(name);
+  return parts_->regions.Unregister(name);
 }
 
 std::vector<DeviceInfo> Engine::Devices() const {
-  std::vector<DeviceInfo> devices(resources_->stations.size());
-  std::ranges::transform(resources_->stations, devices.begin(), &Station::Describe);
+  std::vector<DeviceInfo> devices(parts_->devices.size());
+  std::ranges::transform(parts_->devices, devices.begin(), &ManagedDevice::Describe);
   return devices;
 }
 
 std::vector<OperationInfo> Engine::Operations() { return fold::DescribeOperations(); }
 
-const EngineOptions& Engine::options() const { return resources_->options; }
+const EngineOptions& Engine::options() const { return parts_->options; }
 
 }  // namespace warpfold

@@ -1,4 +1,4 @@
-// Runs requests: checks them, places them on a device, gets their kernels, and moves their data.
+// The engine's one entry point: everything that the service can ask of it.
 #pragma once
 
 #include <cstdint>
@@ -13,30 +13,24 @@
 #include "common/reply.h"
 #include "common/request.h"
 #include "server/engine/options.h"
-#include "server/engine/transfer.h"
+#include "server/engine/streaming/chunk_source.h"
 
 namespace warpfold {
 
 class Device;
 class Metrics;
-struct Resources;
+struct PlannedRequest;
 
 // A reply whose results are still on their device: the tensors in it have no bytes.
 struct StreamedReply {
   Reply reply;
-  std::vector<Outflow> results;  // One for each result. Empty where it was not returned.
-};
-
-struct Download {
-  TensorInfo info;
-  Shape shape;  // Of the view.
-  Outflow elements;
+  std::vector<TensorReader> results;  // One for each result. Empty where it was not returned.
 };
 
 // Safe to share between threads. Each call does its work on the caller's thread. Those that take a
 // stop token may wait for a compiler, a device, the caller or another call's write; after a stop
-// they end with CANCELLED, unless they are about to finish. The others are quick. Once a device is
-// ruined, all that need any device end with UNAVAILABLE.
+// they end with CANCELLED, unless they are about to finish. The others are quick. Once a device has
+// failed, all that need any device end with UNAVAILABLE.
 class Engine {
  public:
   // `devices` must not be empty. `metrics` must outlive the engine.
@@ -51,10 +45,14 @@ class Engine {
                                const ReserveReply& reserve_reply = {});
   absl::StatusOr<Reply> Reduce(const std::vector<TensorView>& inputs, const ReduceSpec& spec);
 
-  // Reduce, if that is a matter of microseconds and needs no wait. Otherwise it does nothing.
-  std::optional<absl::StatusOr<Reply>> ReduceIfBrief(const ReduceRequest& request);
+  // The fast path: Reduce, if that takes microseconds and needs no wait. Otherwise it gives
+  // nothing, and if it got as far as a plan, leaves that in `planned` for the Reduce below.
+  std::optional<absl::StatusOr<Reply>> ReduceIfBrief(
+      const ReduceRequest& request, std::shared_ptr<PlannedRequest>* planned = nullptr);
+  absl::StatusOr<Reply> Reduce(PlannedRequest& planned, std::stop_token stop,
+                               const ReserveReply& reserve_reply);
 
-  absl::StatusOr<StreamedReply> ReduceStream(const ReduceRequest& request, Inflow& inflow,
+  absl::StatusOr<StreamedReply> ReduceStream(const ReduceRequest& request, ChunkSource& source,
                                              std::stop_token stop = {});
 
   // A step that is an error, such as one that could not be decoded, ends with that error. The
@@ -66,7 +64,7 @@ class Engine {
   absl::StatusOr<Explanation> Explain(const ExplainSpec& spec, std::stop_token stop = {});
 
   absl::StatusOr<TensorInfo> Put(const Operand& tensor, const Destination& destination,
-                                 Inflow& inflow, std::stop_token stop = {});
+                                 ChunkSource& source, std::stop_token stop = {});
   absl::StatusOr<Download> Get(const ResidentView& tensor, std::stop_token stop = {});
   absl::Status Drop(const ResidentView& tensor, std::optional<uint64_t> if_version = {},
                     std::stop_token stop = {});
@@ -89,7 +87,8 @@ class Engine {
   const EngineOptions& options() const;
 
  private:
-  std::unique_ptr<Resources> resources_;
+  struct Components;
+  const std::unique_ptr<Components> parts_;
 };
 
 }  // namespace warpfold

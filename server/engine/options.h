@@ -13,6 +13,10 @@ namespace warpfold {
 
 class Compiler;
 
+// Asked, before a request does any work, for room to put its results in the reply. An error ends
+// the request with that error.
+using ReserveReply = std::function<absl::Status(int64_t bytes)>;
+
 struct EngineOptions {
   int64_t kernel_cache_entries = 1024;           // --kernel-cache
   int64_t max_elements = int64_t{1} << 40;       // --max-elements
@@ -28,9 +32,9 @@ struct EngineOptions {
   int64_t resident_bytes = 0;  // --resident-bytes
   int64_t working_bytes = 0;   // --working-bytes
 
-  // How much of a stream is reduced at a time. At the size of a chunk, most slabs are reduced where
-  // they arrived, while they are still cached.
-  int64_t slab_bytes = kChunkBytes;
+  // How much of a stream is reduced at a time. When it equals the size of a chunk, most blocks need
+  // no copy, and are still in the processor's cache.
+  int64_t block_bytes = kChunkBytes;
 
   bool allow_shared_memory = false;                // --allow-shared-memory
   std::string shared_memory_prefix = "warpfold-";  // --shared-memory-prefix
@@ -38,7 +42,8 @@ struct EngineOptions {
   // Makes a compiler for an architecture that none of the devices has, for Explain.
   std::function<absl::StatusOr<std::unique_ptr<Compiler>>(const std::string& arch)> make_compiler;
 
-  // Called once, when a device is ruined, by the call that found it so. It must not wait for calls.
+  // Called once, when a device fails for good, by the call that noticed. It must not wait for
+  // calls.
   std::function<void(const absl::Status&)> on_fatal;
 };
 

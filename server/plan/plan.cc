@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <string_view>
@@ -192,6 +193,31 @@ Problem BlockOf(const Problem& whole, std::span<const int64_t> origin, const Sha
                    .index_strides = whole.index_strides};
   Measure(block, /*keepdims=*/false);
   return block;
+}
+
+Layout BlockOf(const Layout& layout, std::span<const int64_t> origin, const Shape& shape) {
+  Layout block = {layout.shape, StridesOf(layout), layout.offset};
+  const size_t missing = shape.size() - layout.shape.size();
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    if (layout.shape[axis] == 1) continue;
+    block.shape[axis] = shape[missing + axis];
+    block.offset += origin[missing + axis] * block.strides[axis];
+  }
+  return block;
+}
+
+int64_t BytesOf(const TensorType& type) {
+  const Shape& shape = type.layout.shape;
+  return std::reduce(shape.begin(), shape.end(), int64_t{SizeOf(type.dtype)}, std::multiplies());
+}
+
+bool IsDense(const Layout& layout) {
+  int64_t stride = 1;
+  for (size_t axis = layout.strides.size(); axis-- > 0;) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] != stride) return false;
+    stride *= layout.shape[axis];
+  }
+  return true;
 }
 
 std::string Equation(std::span<const TensorType> inputs, const Problem& problem) {

@@ -55,6 +55,15 @@ Problem Elementwise(Layout result);
 // The block of `whole` that has `shape` and starts at `origin`, with dense results of its own.
 Problem BlockOf(const Problem& whole, std::span<const int64_t> origin, const Shape& shape);
 
+// The part of `layout` that is broadcast to that block.
+Layout BlockOf(const Layout& layout, std::span<const int64_t> origin, const Shape& shape);
+
+// Of all the elements, as if they were dense.
+int64_t BytesOf(const TensorType& type);
+
+// Whether the elements lie side by side in row-major order, from the layout's offset on.
+bool IsDense(const Layout& layout);
+
 // As in einsum: "ij,j->i".
 std::string Equation(std::span<const TensorType> inputs, const Problem& problem);
 

@@ -10,6 +10,6 @@ add_library(
 warpfold_generate(warpfold_rpc net/health.proto)
 target_link_libraries(
   warpfold_rpc
-  PUBLIC warpfold_common warpfold_log
-  PRIVATE warpfold_engine warpfold_metrics warpfold_proto gRPC::grpc++_reflection
+  PUBLIC warpfold_engine warpfold_log
+  PRIVATE warpfold_metrics warpfold_proto gRPC::grpc++_reflection
           nlohmann_json::nlohmann_json OpenSSL::SSL absl::synchronization)

@@ -5,12 +5,21 @@
 #include <cstdint>
 #include <string>
 
+#include "server/engine/resources/budget.h"
+
 namespace warpfold {
 
 // A request and its reply may each exist in two forms at once, and other calls need some room.
 inline constexpr int64_t kMessagesInBudget = 5;
 
 inline constexpr int kWidestWindowBytes = 4 << 20;
+
+// For requests, their parsed forms, and replies until they have left. Its last eighth is kept for
+// small calls, such as the Drop that would help.
+inline Budget MessageBudget(int64_t limit) {
+  return {
+      limit, {"the host", "calls' messages", "--message-memory", Reason::kOverloaded}, limit / 8};
+}
 
 struct RpcOptions {
   std::string listen = "127.0.0.1:50051";     // --listen

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/status.h"
 
@@ -17,11 +16,8 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
   if (std::filesystem::is_directory(path)) return Invalid("it is a folder, not a file");
   std::string text;
   std::getline(file, text, '\0');
-  if (absl::StartsWith(text, "\xff\xfe") || absl::StartsWith(text, "\xfe\xff")) {
-    return Invalid("it is UTF-16; save it as UTF-8");
-  }
   if (file.bad()) return Invalid("cannot read it: ", std::strerror(errno));
-  if (!file.eof()) return Invalid("it is binary or UTF-16; it must be text in UTF-8");
+  if (!file.eof()) return Invalid("it holds a zero byte; it must be text in UTF-8, not UTF-16");
   return std::string(absl::StripPrefix(text, "\xef\xbb\xbf"));
 }
 

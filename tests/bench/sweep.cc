@@ -20,10 +20,12 @@
 #include "absl/strings/str_format.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "server/base/stopwatch.h"
 #include "server/cuda/cuda_compiler.h"
 #include "server/cuda/cuda_device.h"
-#include "server/engine/request.h"
 #include "tests/bench/harness/answer_key.h"
+#include "tests/support/device.h"
+#include "tests/support/planned_task.h"
 
 ABSL_FLAG(double, seconds, 180, "No value is tried after this long.");
 ABSL_FLAG(int64_t, bytes, warpfold::bench::kGpuBytes, "The size of each case's inputs.");
@@ -125,15 +127,15 @@ class Sweep {
 
   // A device must be open.
   absl::Status Add(const Case& c) {
-    WF_ASSIGN_OR_RETURN(Request request, Prepare(c.inputs, c.spec, {}));
+    WF_ASSIGN_OR_RETURN(Task task, test::TaskFor(c.inputs, c.spec));
     Provide(c, data_);
-    Trial trial = {c, std::move(request.task), AnswerKey(c, data_)};
+    Trial trial = {c, std::move(task), AnswerKey(c, data_)};
     for (size_t k = 0; k < c.inputs.size(); ++k) {
       const std::span bytes = data_[k]->bytes();
       Address& address = uploaded_[{k, data_[k]->dtype(), bytes.size()}];
       if (address == 0) {
         WF_ASSIGN_OR_RETURN(address, Allocate(std::ssize(bytes)));
-        WF_RETURN_IF_ERROR(home().Upload(bytes, address));
+        WF_RETURN_IF_ERROR(test::UploadTo(home(), bytes, address));
       }
       trial.inputs.push_back(address);
     }
@@ -172,6 +174,9 @@ class Sweep {
 
   absl::StatusOr<Address> Allocate(int64_t bytes) {
     WF_ASSIGN_OR_RETURN(buffers_.emplace_back(), home().Allocate(bytes));
+    // Another device's queues do not wait for this allocation, so it is waited for here.
+    const std::array<std::byte, 1> any = {};
+    WF_RETURN_IF_ERROR(test::UploadTo(home(), any, buffers_.back()->address()));
     return buffers_.back()->address();
   }
 
@@ -182,9 +187,7 @@ class Sweep {
 
   absl::StatusOr<double> Seconds(Device& device, const Trial& trial) {
     const Kernel& kernel = **kernels_.at(device.compiler().Describe(trial.task).key).get();
-    WF_ASSIGN_OR_RETURN(const StageTimes seconds,
-                        device.Run(kernel, trial.task, trial.inputs, trial.outputs, {}));
-    return seconds.kernel;
+    return test::RunKernel(device, kernel, trial.task, trial.inputs, trial.outputs);
   }
 
   absl::Status Check(Device& device, const Trial& trial) {
@@ -197,7 +200,7 @@ class Sweep {
       const int size = SizeOf(outputs[k].dtype);
       for (const int64_t pick : picks) {
         WF_RETURN_IF_ERROR(
-            device.Upload(std::span(element).first(size), trial.outputs[k] + pick * size));
+            test::UploadTo(device, std::span(element).first(size), trial.outputs[k] + pick * size));
       }
     }
     WF_RETURN_IF_ERROR(Seconds(device, trial).status());
@@ -206,8 +209,8 @@ class Sweep {
       const int size = SizeOf(outputs[k].dtype);
       answers.push_back(static_cast<double>(trial.task.plan.outputs));
       for (const int64_t pick : picks) {
-        WF_RETURN_IF_ERROR(
-            device.Download(trial.outputs[k] + pick * size, std::span(element).first(size)));
+        WF_RETURN_IF_ERROR(test::DownloadFrom(device, trial.outputs[k] + pick * size,
+                                              std::span(element).first(size)));
         answers.push_back(ToDouble(ReadElement(outputs[k].dtype, element.data())));
       }
     }

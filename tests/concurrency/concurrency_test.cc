@@ -14,8 +14,8 @@
 
 #include "client/cpp/view.h"
 #include "server/engine/engine.h"
-#include "server/rpc/admission/message_budget.h"
 #include "server/rpc/admission/thread_pool.h"
+#include "server/rpc/options.h"
 #include "tests/concurrency/fake_device.h"
 #include "tests/support/status.h"
 
@@ -63,7 +63,7 @@ class Saboteur {
   std::atomic<size_t> next_ = 0;
 };
 
-class NoInflow : public Inflow {
+class NoChunks : public ChunkSource {
   absl::Status Accept(std::span<const int> /*send_first*/) override { return Invalid("no stream"); }
   absl::StatusOr<std::optional<Chunk>> Next() override { return Invalid("no stream"); }
 };
@@ -92,14 +92,14 @@ class EngineStress : public testing::Test {
 
   absl::StatusOr<TensorInfo> Put(const Numbers& numbers, const Destination& destination,
                                  std::stop_token stop = {}) {
-    return engine_->Put(View(numbers), destination, no_inflow_, std::move(stop));
+    return engine_->Put(View(numbers), destination, no_chunks_, std::move(stop));
   }
 
   // Element by element, so that writes can come in between.
-  static Numbers ReadSlowly(const Outflow& outflow) {
-    Numbers numbers(outflow.bytes / sizeof(int64_t));
+  static Numbers ReadSlowly(const TensorReader& reader) {
+    Numbers numbers(reader.bytes / sizeof(int64_t));
     for (int64_t k = 0; k < std::ssize(numbers); ++k) {
-      EXPECT_OK(outflow.read(k * 8, std::as_writable_bytes(std::span(&numbers[k], 1))));
+      EXPECT_OK(reader.read(k * 8, std::as_writable_bytes(std::span(&numbers[k], 1))));
       std::this_thread::yield();
     }
     return numbers;
@@ -107,7 +107,7 @@ class EngineStress : public testing::Test {
 
   DeviceState device_;
   Metrics metrics_;
-  NoInflow no_inflow_;
+  NoChunks no_chunks_;
   Saboteur saboteur_;
   std::optional<Engine> engine_;
 };
@@ -257,10 +257,10 @@ TEST_F(EngineStress, ARuinedDeviceEndsEveryCallAndIsReportedOnce) {
 }
 
 TEST(MessageBudgetStress, GrantsNoMoreThanItsLimitAndGetsItAllBack) {
-  MessageBudget budget(1 << 20);
+  Budget budget = MessageBudget(1 << 20);
   Gauge granted;
   Stress(1000, [&](Random& random) {
-    MessageBudget::Share share(budget);
+    Charge share(budget);
     const auto piece = static_cast<int64_t>(1 + random() % 200'000);
     int64_t held = 0;
     for (int k = 0; k < 4 && share.Grow(piece).ok(); ++k) {

@@ -9,6 +9,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/status.h"
+#include "server/device/grouping/host_grouper.h"
+#include "server/device/synchronous_queue.h"
 #include "tests/fold/interpreter.h"
 
 namespace warpfold::test {
@@ -47,53 +49,13 @@ Tensor Gather(const Plan& plan, const Positions& first, const fold::Input& input
   return dense;
 }
 
-class FakeDevice : public Device, public Compiler {
+class FakeQueue : public SynchronousQueue {
  public:
-  FakeDevice(DeviceState& state, bool host) : state_(state), host_(host) {}
+  explicit FakeQueue(DeviceState& state) : state_(state) {}
 
-  std::string arch() const override { return info_.arch; }
-  Outline Describe(const Task& task) const override { return {"fake", 1, 1, 1, task.fold.key()}; }
-  std::vector<Explanation::Argument> Arguments(const Task& task) const override {
-    return FoldArguments(task.fold);
-  }
-  absl::StatusOr<std::string> List(const Task& /*task*/, Listing /*listing*/) const override {
-    return "";
-  }
-
-  const DeviceInfo& info() const override { return info_; }
-  const Compiler& compiler() const override { return *this; }
-  DeviceUsage usage() const override { return {kFakeStreams, 0, state_.bytes.value()}; }
-  int64_t usable_bytes() const override { return info_.memory_bytes; }
-  bool reads_host_memory() const override { return host_; }
-
-  // Writes are short work, and reductions long.
-  Cost Estimate(const Task& task) const override { return {task.plan.length > 1 ? 0.001 : 0}; }
-
-  absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
-    std::this_thread::yield();  // Lets others ask for the same kernel meanwhile.
-    return std::make_shared<FakeKernel>(state_.kernels, task.fold.key());
-  }
-
-  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
-    return std::make_unique<FakeBuffer>(state_.bytes, bytes);
-  }
-
-  absl::Status Upload(std::span<const std::byte> host, Address to) override {
-    return Copy(std::bit_cast<Address>(host.data()), to, std::ssize(host));
-  }
-
-  absl::Status Download(Address from, std::span<std::byte> host) override {
-    return Copy(from, std::bit_cast<Address>(host.data()), std::ssize(host));
-  }
-
-  absl::Status Copy(Address from, Address to, int64_t bytes) override {
-    std::copy_n(At(from), bytes, At(to));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
-                                 std::span<const Address> inputs, std::span<const Address> outputs,
-                                 std::stop_token stop) override {
+ private:
+  absl::Status Run(const Kernel& kernel, const Task& task, std::span<const Address> inputs,
+                   std::span<const Address> outputs, const std::stop_token& stop) override {
     if (static_cast<const FakeKernel&>(kernel).key != task.fold.key()) {
       return absl::InternalError("the kernel is another fold's");
     }
@@ -106,10 +68,9 @@ class FakeDevice : public Device, public Compiler {
       WF_RETURN_IF_ERROR(Compute(task, output, inputs, outputs));
       if (output == 0) std::this_thread::yield();  // Lets others in while a write is half done.
     }
-    return StageTimes{};
+    return absl::OkStatus();
   }
 
- private:
   static absl::Status Compute(const Task& task, int64_t output, std::span<const Address> inputs,
                               std::span<const Address> outputs) {
     Positions first = task.plan.origin;
@@ -129,6 +90,48 @@ class FakeDevice : public Device, public Compiler {
     return absl::OkStatus();
   }
 
+  DeviceState& state_;
+};
+
+class FakeDevice : public Device, public Compiler {
+ public:
+  FakeDevice(DeviceState& state, bool host) : state_(state), host_(host) {}
+
+  std::string arch() const override { return info_.arch; }
+  Outline Describe(const Task& task) const override { return {"fake", 1, 1, 1, task.fold.key()}; }
+  std::vector<Explanation::Argument> Arguments(const Task& task) const override {
+    return FoldArguments(task.fold);
+  }
+  absl::StatusOr<std::string> List(const Task& /*task*/, Listing /*listing*/) const override {
+    return "";
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  const Compiler& compiler() const override { return *this; }
+  DeviceUsage usage() const override { return {kFakeStreams, 0, state_.bytes.value()}; }
+  UsableMemory usable_memory() const override { return {.own_bytes = info_.memory_bytes}; }
+  HostAccess host_access() const override { return {host_ ? INT64_MAX : 0, host_}; }
+  const Grouper& grouper() const override { return grouper_; }
+
+  // Writes are short work, and reductions long.
+  Cost Estimate(const Task& task) const override {
+    if (host_ && task.brief()) return {.immediate = true};
+    return {task.plan.length > 1 ? 0.001 : 0};
+  }
+
+  absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
+    std::this_thread::yield();  // Lets others ask for the same kernel meanwhile.
+    return std::make_shared<FakeKernel>(state_.kernels, task.fold.key());
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    return std::make_unique<FakeBuffer>(state_.bytes, bytes);
+  }
+
+  std::unique_ptr<Queue> LeaseQueue() override { return std::make_unique<FakeQueue>(state_); }
+
+ private:
+  const HostGrouper grouper_{HostGrouper::Options()};
   DeviceState& state_;
   const bool host_;
   const DeviceInfo info_ = {"fake", "interpreter", "fake", int64_t{1} << 20, 1};

@@ -64,7 +64,6 @@ class FaultTest : public testing::Test {
                                .reduce = SumOfOnes(0).spec,
                                .compile = true}));
     std::future<absl::Status> status = Start(SumOfOnes(kEndless), stop);
-    // It finds its kernel after its upload, which takes a stream too.
     AwaitMetric("kernel_cache_hits_total", 1);
     AwaitMetric("streams_in_use{device=\"cuda:0\"}", 1);
     return status;

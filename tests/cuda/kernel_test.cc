@@ -10,9 +10,10 @@
 #include "server/cuda/cuda_compiler.h"
 #include "server/cuda/cuda_device.h"
 #include "server/cuda/source.h"
-#include "server/engine/request.h"
 #include "tests/bench/suite.h"
-#include "tests/cuda_sim/traffic.h"
+#include "tests/cuda_sim/meters.h"
+#include "tests/support/device.h"
+#include "tests/support/planned_task.h"
 #include "tests/support/status.h"
 
 namespace warpfold::cuda {
@@ -39,12 +40,15 @@ Case Named(const std::string& name, int64_t bytes = bench::kGpuBytes) {
   return cases.at(std::ranges::find(cases, name, &Case::name) - cases.begin());
 }
 
-Task TaskOf(const Case& c) { return Prepare(c.inputs, c.spec, {}).value().task; }
+Task TaskOf(const Case& c) { return test::TaskFor(c.inputs, c.spec).value(); }
 
 // With a lower bar for wide batches, small matrices get the same warps as large ones.
 Device& Simulator() {
   static Device* const kDevice =
-      OpenCudaDevices({.streams = 1, .tuning = {.wide_packs = 64}}).value().front().release();
+      OpenCudaDevices({.streams = 1, .tuning = {.wide_packs = 64}, .small_call_bytes = 0})
+          .value()
+          .front()
+          .release();
   return *kDevice;
 }
 
@@ -53,7 +57,7 @@ std::unique_ptr<Buffer> Allocate(int64_t bytes) { return Simulator().Allocate(by
 absl::Status Execute(const Task& task, const std::vector<Address>& inputs,
                      const std::vector<Address>& outputs) {
   WF_ASSIGN_OR_RETURN(const auto kernel, Simulator().Load(task));
-  return Simulator().Run(*kernel, task, inputs, outputs, {}).status();
+  return test::RunKernel(Simulator(), *kernel, task, inputs, outputs).status();
 }
 
 // The loads from input `watched`. They do not depend on the data, so there is none.
@@ -199,14 +203,15 @@ template <typename T>
 std::unique_ptr<Buffer> Upload(const std::vector<T>& values) {
   const std::span bytes = std::as_bytes(std::span(values));
   std::unique_ptr<Buffer> buffer = Allocate(std::ssize(bytes));
-  EXPECT_OK(Simulator().Upload(bytes, buffer->address()));
+  EXPECT_OK(test::UploadTo(Simulator(), bytes, buffer->address()));
   return buffer;
 }
 
 template <typename T>
 std::vector<T> Download(const Buffer& buffer, size_t count) {
   std::vector<T> values(count);
-  EXPECT_OK(Simulator().Download(buffer.address(), std::as_writable_bytes(std::span(values))));
+  EXPECT_OK(
+      test::DownloadFrom(Simulator(), buffer.address(), std::as_writable_bytes(std::span(values))));
   return values;
 }
 

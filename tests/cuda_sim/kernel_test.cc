@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "tests/cuda_sim/meters.h"
 #include "tests/cuda_sim/rig.h"
-#include "tests/cuda_sim/traffic.h"
 
 namespace warpfold::sim::test {
 namespace {

@@ -48,8 +48,8 @@ Tensor DataEngine::Fetch(const ResidentView& view) {
 
 std::vector<double> DataEngine::Read(const ResidentView& view) { return Numbers(Fetch(view)); }
 
-absl::StatusOr<Reply> DataEngine::Stream(const ReduceRequest& request, Inflow& inflow) {
-  WF_ASSIGN_OR_RETURN(StreamedReply streamed, engine.ReduceStream(request, inflow));
+absl::StatusOr<Reply> DataEngine::Stream(const ReduceRequest& request, ChunkSource& source) {
+  WF_ASSIGN_OR_RETURN(StreamedReply streamed, engine.ReduceStream(request, source));
   for (size_t k = 0; k < streamed.results.size(); ++k) {
     Result& result = streamed.reply.results[k];
     if (!result.returned) continue;
@@ -84,11 +84,11 @@ Tensor Densified(const Tensor& tensor) {
   return dense;
 }
 
-Tensor ReadAll(TensorType type, const Outflow& outflow) {
-  Tensor tensor = {type.dtype, std::move(type.layout), std::string(outflow.bytes, '\0')};
+Tensor ReadAll(TensorType type, const TensorReader& reader) {
+  Tensor tensor = {type.dtype, std::move(type.layout), std::string(reader.bytes, '\0')};
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(tensor.bytes));
-  const int64_t half = outflow.bytes / 2;
-  if (!outflow.read(half, bytes.subspan(half)).ok() || !outflow.read(0, bytes.first(half)).ok())
+  const int64_t half = reader.bytes / 2;
+  if (!reader.read(half, bytes.subspan(half)).ok() || !reader.read(0, bytes.first(half)).ok())
     std::abort();
   return tensor;
 }

@@ -13,7 +13,7 @@
 namespace warpfold::test {
 
 // A caller who sends chunks that were made beforehand, and then ends with `ending`.
-class Feed : public Inflow {
+class Feed : public ChunkSource {
  public:
   Feed() = default;
   explicit Feed(const Tensor& only) { Add(0, only.bytes); }
@@ -43,7 +43,7 @@ struct DataEngine {
   std::vector<double> Read(const ResidentView& view);
 
   // ReduceStream, with the results read into the reply.
-  absl::StatusOr<Reply> Stream(const ReduceRequest& request, Inflow& inflow);
+  absl::StatusOr<Reply> Stream(const ReduceRequest& request, ChunkSource& source);
 
   int64_t ResidentBytes() const;
 
@@ -59,7 +59,7 @@ Destination To(Destination::Kind kind, ResidentView target = {});
 // The same elements, dense and row-major.
 Tensor Densified(const Tensor& tensor);
 
-Tensor ReadAll(TensorType type, const Outflow& outflow);
+Tensor ReadAll(TensorType type, const TensorReader& reader);
 
 // A dense tensor's elements, and those of each of a reply's results one after another.
 std::vector<double> Numbers(const Tensor& tensor);

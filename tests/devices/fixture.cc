@@ -40,10 +40,13 @@ Number NumberSetting(const char* name, Number otherwise) {
   return number;
 }
 
-absl::StatusOr<std::unique_ptr<Device>> TryOpenDevice(int cpu_threads) {
+absl::StatusOr<std::unique_ptr<Device>> TryOpenDevice(int cpu_threads,
+                                                      [[maybe_unused]] bool exact_buffers) {
   if (!OnCuda()) return OpenCpuDevice(cpu_threads);
 #ifdef WARPFOLD_HAVE_CUDA
-  WF_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, OpenCudaDevices());
+  CudaOptions options;
+  if (exact_buffers) options.small_call_bytes = 0;
+  WF_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, OpenCudaDevices(options));
   if (!devices.empty()) return std::move(devices.front());
 #endif
   return absl::NotFoundError("there is no CUDA device, or this build is for the CPU only");
@@ -112,8 +115,8 @@ absl::Status CompareWithAnswers(const Request& request, const std::vector<Answer
 
 }  // namespace
 
-std::unique_ptr<Device> OpenDevice(int cpu_threads) {
-  absl::StatusOr<std::unique_ptr<Device>> device = TryOpenDevice(cpu_threads);
+std::unique_ptr<Device> OpenDevice(int cpu_threads, bool exact_buffers) {
+  absl::StatusOr<std::unique_ptr<Device>> device = TryOpenDevice(cpu_threads, exact_buffers);
   if (!device.ok()) Abandon(device.status());
   static std::once_flag announced;
   std::call_once(announced, [&] {
@@ -131,7 +134,7 @@ std::vector<std::unique_ptr<Device>> Alone(std::unique_ptr<Device> device) {
 }
 
 std::vector<std::unique_ptr<Device>> OpenDevices() {
-  std::vector<std::unique_ptr<Device>> devices = Alone(OpenDevice());
+  std::vector<std::unique_ptr<Device>> devices = Alone(OpenDevice(0, /*exact_buffers=*/false));
 #ifdef WARPFOLD_HAVE_CUDA
   if (OnCuda()) {
     auto second = OpenCudaDevices({.ordinals = {1}});

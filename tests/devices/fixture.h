@@ -20,7 +20,11 @@ namespace warpfold::test {
 
 // A fresh device of the chosen kind; `cpu_threads` is 0 for all. Ends the program if there is none,
 // so that no test can pass on another device. The first call prints the device's name.
-std::unique_ptr<Device> OpenDevice(int cpu_threads = 0);
+//
+// With `exact_buffers`, even a small call on a GPU gets new buffers of just its size, so that the
+// simulator and compute-sanitizer notice any stray access. The Data suites use a GPU as a server
+// does.
+std::unique_ptr<Device> OpenDevice(int cpu_threads = 0, bool exact_buffers = true);
 
 std::vector<std::unique_ptr<Device>> Alone(std::unique_ptr<Device> device);
 

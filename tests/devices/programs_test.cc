@@ -9,6 +9,7 @@
 #include "tests/devices/fixture.h"
 #include "tests/devices/random_expression.h"
 #include "tests/fold/interpreter.h"
+#include "tests/support/device.h"
 #include "tests/support/status.h"
 
 namespace warpfold::test {
@@ -142,17 +143,17 @@ absl::StatusOr<std::vector<std::string>> RunAlone(Device& device, const fold::Fo
   for (const std::string& input : inputs) {
     WF_ASSIGN_OR_RETURN(buffers.emplace_back(), device.Allocate(std::ssize(input)));
     sources.push_back(buffers.back()->address());
-    WF_RETURN_IF_ERROR(device.Upload(std::as_bytes(std::span(input)), sources.back()));
+    WF_RETURN_IF_ERROR(UploadTo(device, std::as_bytes(std::span(input)), sources.back()));
   }
   for (const fold::Output& output : fold.outputs()) {
     outputs.emplace_back(problem.outputs * SizeOf(output.dtype), '\0');
     WF_ASSIGN_OR_RETURN(buffers.emplace_back(), device.Allocate(std::ssize(outputs.back())));
     destinations.push_back(buffers.back()->address());
   }
-  WF_RETURN_IF_ERROR(device.Run(*kernel, task, sources, destinations, {}).status());
+  WF_RETURN_IF_ERROR(RunKernel(device, *kernel, task, sources, destinations).status());
   for (size_t k = 0; k < outputs.size(); ++k) {
     WF_RETURN_IF_ERROR(
-        device.Download(destinations[k], std::as_writable_bytes(std::span(outputs[k]))));
+        test::DownloadFrom(device, destinations[k], std::as_writable_bytes(std::span(outputs[k]))));
   }
   return outputs;
 }

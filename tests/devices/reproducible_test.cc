@@ -148,9 +148,9 @@ TEST(DataReproducible, HasTheSameBitsInAnyChunksAndShardsOnAnyDevice) {
   const std::vector wanted = {OneByOne(x)};
   const ReduceSpec spec = {{kSum}};
 
-  for (const int64_t slab_bytes : {800, 7000}) {
+  for (const int64_t block_bytes : {800, 7000}) {
     Feed feed(x);
-    EXPECT_EQ(Numbers(DataEngine({.slab_bytes = slab_bytes})
+    EXPECT_EQ(Numbers(DataEngine({.block_bytes = block_bytes})
                           .Stream({{Streamed{kF64, {kCount}}}, spec}, feed)),
               wanted);
   }

@@ -8,7 +8,7 @@
 #include <set>
 #include <thread>
 
-#include "server/engine/regions.h"
+#include "server/engine/store/regions.h"
 #include "tests/devices/data_fixture.h"
 #include "tests/support/status.h"
 

@@ -43,8 +43,8 @@ absl::StatusOr<Reply> FromStream(Random& random, ReduceRequest request, const Sh
   Streamed streamed = {x.dtype, x.layout.shape};
   if (open_ended) streamed.shape[0] = kUnknownExtent;
   request.inputs[0] = streamed;
-  const int64_t slab_bytes = std::max<int64_t>(16, std::ssize(x.bytes) / random.Between(2, 7));
-  return DataEngine({.slab_bytes = slab_bytes}).Stream(request, feed);
+  const int64_t block_bytes = std::max<int64_t>(16, std::ssize(x.bytes) / random.Between(2, 7));
+  return DataEngine({.block_bytes = block_bytes}).Stream(request, feed);
 }
 
 // Keeps `extent` positions from `start` along the axis that is `from_end` before the last.

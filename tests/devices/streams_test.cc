@@ -35,9 +35,9 @@ Tensor Wavy(DType type, const Shape& shape) {
                     [](int64_t k) { return Complex(static_cast<Real>(k * 37 % 101) / 7); });
 }
 
-// Slabs of 16 f64.
-DataEngine& SmallSlabs() {
-  static auto* const shared = new DataEngine({.max_elements = 1000, .slab_bytes = 128});
+// Blocks of 16 f64.
+DataEngine& SmallBlocks() {
+  static auto* const shared = new DataEngine({.max_elements = 1000, .block_bytes = 128});
   return *shared;
 }
 
@@ -47,7 +47,7 @@ TEST(DataStreamTest, RandomMixesOfStreamedResidentAndInlineInputsAgreeWithTheRef
     Request request = RandomRequest(random);
     Refill(random, random.Pick(kAllFlavors), request);
     const int64_t bytes = std::ssize(Densified(request.inputs[0]).bytes);
-    DataEngine data({.slab_bytes = std::max<int64_t>(16, bytes / random.Between(2, 9))});
+    DataEngine data({.block_bytes = std::max<int64_t>(16, bytes / random.Between(2, 9))});
 
     ReduceRequest mixed = {.spec = request.spec};
     std::vector<std::string> sent(request.inputs.size());
@@ -78,9 +78,9 @@ TEST(DataStreamTest, EveryCutAndEveryAxesGiveTheSameBitsHoweverTheChunksFall) {
         const ReduceRequest streamed = {{Streamed{kF64, {rows, shape[1], shape[2]}}}, request.spec};
         Feed whole(request.inputs[0]);
         Feed pieces = Shuffled(random, {request.inputs[0].bytes});
-        const absl::StatusOr<Reply> reply = SmallSlabs().Stream(streamed, whole);
+        const absl::StatusOr<Reply> reply = SmallBlocks().Stream(streamed, whole);
         ASSERT_OK(Judge(reply, request));
-        ASSERT_EQ(Numbers(SmallSlabs().Stream(streamed, pieces)), Numbers(reply));
+        ASSERT_EQ(Numbers(SmallBlocks().Stream(streamed, pieces)), Numbers(reply));
       }
     }
   }
@@ -98,13 +98,13 @@ TEST(DataStreamTest, RowsOfUnknownNumberMayBeNoneAndMayHaveWeights) {
       const std::vector<Operand> inputs = {Streamed{kF64, {kUnknownExtent, 4}},
                                            Streamed{kF64, {kUnknownExtent, 1}},
                                            Streamed{kF64, {4}}};
-      ASSERT_OK(Judge(SmallSlabs().Stream({inputs, request.spec}, feed), request));
+      ASSERT_OK(Judge(SmallBlocks().Stream({inputs, request.spec}, feed), request));
       EXPECT_THAT(feed.send_first, ElementsAre(2));
     }
   }
   Feed nothing;
   EXPECT_TRUE(
-      IsInvalid(SmallSlabs().Stream({{Streamed{kF64, {kUnknownExtent}}}, {Ops({"max"})}}, nothing),
+      IsInvalid(SmallBlocks().Stream({{Streamed{kF64, {kUnknownExtent}}}, {Ops({"max"})}}, nothing),
                 "max of an empty axis"));
 }
 
@@ -112,7 +112,7 @@ TEST(DataStreamTest, AStreamOfTheWrongLengthChangesNothing) {
   const auto send = [](const std::vector<Operand>& inputs, const std::vector<size_t>& sizes) {
     Feed feed;
     for (int k = 0; k < std::ssize(sizes); ++k) feed.Add(k, std::string(sizes[k], '\0'));
-    return SmallSlabs().Stream({inputs, kSum, {To(kStore)}}, feed);
+    return SmallBlocks().Stream({inputs, kSum, {To(kStore)}}, feed);
   };
   const Streamed known = {kF64, {10, 4}};
   const Streamed unknown = {kF64, {kUnknownExtent, 4}};
@@ -127,12 +127,12 @@ TEST(DataStreamTest, AStreamOfTheWrongLengthChangesNothing) {
   EXPECT_TRUE(IsInvalid(send({Streamed{kF64, {kUnknownExtent, 0}}}, {}), "rows are empty"));
   EXPECT_TRUE(IsInvalid(send({Streamed{kF64, {4, kUnknownExtent}}}, {}), "negative extent"));
   EXPECT_TRUE(Fails(send({unknown}, {8032}), StatusCode::kResourceExhausted, "--max-elements"));
-  EXPECT_TRUE(IsInvalid(SmallSlabs().engine.Reduce({{known}, kSum}), "only in ReduceStream"));
-  EXPECT_EQ(SmallSlabs().ResidentBytes(), 0);
+  EXPECT_TRUE(IsInvalid(SmallBlocks().engine.Reduce({{known}, kSum}), "only in ReduceStream"));
+  EXPECT_EQ(SmallBlocks().ResidentBytes(), 0);
 }
 
 TEST(DataStreamTest, AStreamIsFarLargerThanTheMemoryThatItNeeds) {
-  DataEngine data({.working_bytes = 1024, .slab_bytes = 512});
+  DataEngine data({.working_bytes = 1024, .block_bytes = 512});
   const Request request = MakeRequest({Wavy(kF64, {1024, 4})}, Ops({"mean", "argmax"}), {{0}});
   Feed feed(request.inputs[0]);
   EXPECT_OK(

@@ -38,7 +38,7 @@ ReduceSpec Costly(int functions) {
 }
 
 // A caller who sends `chunks`, then says that the data is complete.
-struct Sender : Inflow {
+struct Sender : ChunkSource {
   absl::Status Accept(std::span<const int>) override {
     accepted = true;
     return absl::OkStatus();
@@ -60,26 +60,11 @@ class HookedDevice : public Device {
   const DeviceInfo& info() const override { return cpu_->info(); }
   const Compiler& compiler() const override { return cpu_->compiler(); }
   DeviceUsage usage() const override { return cpu_->usage(); }
-  int64_t usable_bytes() const override { return cpu_->usable_bytes(); }
-  bool reads_host_memory() const override { return true; }
-  Cost Estimate(const Task& task) const override { return cpu_->Estimate(task); }
+  UsableMemory usable_memory() const override { return cpu_->usable_memory(); }
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
     return cpu_->Allocate(bytes);
   }
-  absl::Status Upload(std::span<const std::byte> host, Address to) override {
-    return cpu_->Upload(host, to);
-  }
-  absl::Status Download(Address from, std::span<std::byte> host) override {
-    return cpu_->Download(from, host);
-  }
-  absl::Status Copy(Address from, Address to, int64_t bytes) override {
-    return cpu_->Copy(from, to, bytes);
-  }
-  absl::StatusOr<StageTimes> Run(const Kernel& kernel, const Task& task,
-                                 std::span<const Address> inputs, std::span<const Address> outputs,
-                                 std::stop_token stop) override {
-    return cpu_->Run(kernel, task, inputs, outputs, stop);
-  }
+  std::unique_ptr<Queue> LeaseQueue() override { return cpu_->LeaseQueue(); }
   absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& task) override {
     if (hook_) WF_RETURN_IF_ERROR(hook_(task));
     return cpu_->Load(task);
@@ -344,9 +329,9 @@ TEST_F(OneCompileTest, KernelsAndListingsShareTheLimitAndCachedKernelsStillRun) 
 class ShortOfMemoryTest : public EngineTest {
  protected:
   ShortOfMemoryTest()
-      : EngineTest(
-            {.message_memory = int64_t{1} << 58, .slab_bytes = 4096, .allow_shared_memory = true}) {
-  }
+      : EngineTest({.message_memory = int64_t{1} << 58,
+                    .block_bytes = 4096,
+                    .allow_shared_memory = true}) {}
 };
 
 TEST_F(ShortOfMemoryTest, TinyTensorsAreBoundedByTheirRecords) {

@@ -7,8 +7,8 @@
 #include <future>
 #include <thread>
 
-#include "server/engine/host.h"
-#include "server/engine/stream_queue.h"
+#include "server/engine/resources/host_budgets.h"
+#include "server/engine/resources/turn_queue.h"
 #include "server/metrics/process_memory.h"
 #include "tests/support/status.h"
 
@@ -85,7 +85,7 @@ TEST(HostTest, TheBudgetsLeaveRoomForMessagesAndTheProcess) {
     for (const int64_t messages : {int64_t{0}, limit / 5}) {
       const int64_t process = 40 * kMiB;
       const int64_t scratch = limit / 10;
-      Host host({limit, limit, process, 64}, {.message_memory = messages});
+      HostBudgets host({limit, limit, process, 64}, {.message_memory = messages});
       const int64_t budgets =
           host.DeviceShare(limit - scratch) + host.buffers().limit() + host.records().limit();
       const int64_t others = 2 * (messages > 0 ? messages : limit / 8) + process + scratch;
@@ -96,9 +96,9 @@ TEST(HostTest, TheBudgetsLeaveRoomForMessagesAndTheProcess) {
 }
 
 // Three of its four streams are for long work.
-class StreamQueueTest : public testing::Test {
+class TurnQueueTest : public testing::Test {
  protected:
-  using Outcome = absl::StatusOr<StreamQueue::Turn>;
+  using Outcome = absl::StatusOr<TurnQueue::Turn>;
 
   std::future<Outcome> Join(double seconds, const std::stop_token& stop = {}) {
     const int64_t before = queue.waiting();
@@ -107,16 +107,16 @@ class StreamQueueTest : public testing::Test {
     return outcome;
   }
 
-  StreamQueue::Turn Take(double seconds) { return queue.Wait(seconds, {}).value(); }
+  TurnQueue::Turn Take(double seconds) { return queue.Wait(seconds, {}).value(); }
 
-  StreamQueue queue{"gpu", 4, 1000};
-  std::array<StreamQueue::Turn, 3> running = {Take(100), Take(100), Take(100)};
+  TurnQueue queue{"gpu", 4, 1000};
+  std::array<TurnQueue::Turn, 3> running = {Take(100), Take(100), Take(100)};
 };
 
-TEST_F(StreamQueueTest, LongWorkGoesInOrderAndShortWorkPassesIt) {
+TEST_F(TurnQueueTest, LongWorkGoesInOrderAndShortWorkPassesIt) {
   std::future<Outcome> first = Join(300);
   std::future<Outcome> second = Join(1);
-  StreamQueue::Turn brief = Take(0);
+  TurnQueue::Turn brief = Take(0);
   std::future<Outcome> next_brief = Join(0);
   brief = nullptr;
   EXPECT_OK(next_brief.get());
@@ -129,7 +129,7 @@ TEST_F(StreamQueueTest, LongWorkGoesInOrderAndShortWorkPassesIt) {
   EXPECT_OK(second.get());
 }
 
-TEST_F(StreamQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
+TEST_F(TurnQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
   const std::stop_source stop;
   std::future<Outcome> leaving = Join(600, stop.get_token());
   EXPECT_TRUE(Fails(queue.Wait(101, {}), kExhausted, "at least 900 s of work running or queued"));
@@ -142,9 +142,9 @@ TEST_F(StreamQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
   EXPECT_OK(next.get());
 }
 
-TEST(StreamQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {
-  StreamQueue queue("gpu", 1, 0.01);
-  const StreamQueue::Turn underestimated = queue.Wait(0, {}).value();
+TEST(TurnQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {
+  TurnQueue queue("gpu", 1, 0.01);
+  const TurnQueue::Turn underestimated = queue.Wait(0, {}).value();
   EXPECT_TRUE(Fails(queue.Wait(0.005, {}), kExhausted, "no stream free for 0.01 s"));
   EXPECT_EQ(queue.waiting(), 0);
 }

@@ -48,47 +48,23 @@ Wide Iterations(const std::vector<Loop>& loops) {
   return count;
 }
 
-class BoundsDevice : public Device {
+class BoundsQueue : public Queue {
  public:
-  BoundsDevice(const std::string& name, bool host)
-      : host_(host),
-        compiler_(MakeCompiler(host)),
-        info_{name, "bounds", compiler_->arch(), kMemoryBytes, 1} {}
+  BoundsQueue(const Sizes& live, HostAccess access) : live_(live), access_(access) {}
 
-  const DeviceInfo& info() const override { return info_; }
-  const Compiler& compiler() const override { return *compiler_; }
-  DeviceUsage usage() const override { return {.streams = 1}; }
-  int64_t usable_bytes() const override { return kMemoryBytes; }
-  bool reads_host_memory() const override { return host_; }
-  Cost Estimate(const Task& task) const override { return {task.operations() / 1e12}; }
-
-  absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& /*task*/) override {
-    return std::make_shared<Kernel>();
-  }
-
-  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
-    Require(bytes >= 0 && bytes <= kMemoryBytes, "an allocation is within the budgets");
-    return std::make_unique<TrackedBuffer>(live_, bytes);
-  }
-
-  absl::Status Upload(std::span<const std::byte> host, Address to) override {
-    std::ranges::copy(host, Reach(to, 0, std::ssize(host)));
+  absl::Status Copy(const Memory& from, const Memory& to) override {
+    std::copy_n(Reach(from, 0, from.bytes), from.bytes, Reach(to, 0, from.bytes));
     return absl::OkStatus();
   }
 
-  absl::Status Download(Address from, std::span<std::byte> host) override {
-    std::copy_n(Reach(from, 0, std::ssize(host)), host.size(), host.begin());
-    return absl::OkStatus();
-  }
-
-  absl::Status Copy(Address from, Address to, int64_t bytes) override {
-    std::copy_n(Reach(from, 0, bytes), bytes, Reach(to, 0, bytes));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<StageTimes> Run(const Kernel& /*kernel*/, const Task& task,
-                                 std::span<const Address> inputs, std::span<const Address> outputs,
-                                 std::stop_token /*stop*/) override {
+  absl::Status Launch(const Kernel& /*kernel*/, const Task& task, std::span<const Memory> inputs,
+                      std::span<const Memory> outputs, const std::stop_token& /*stop*/) override {
+    seconds_.push_back(0);
+    int64_t on_host = 0;
+    for (const std::span<const Memory> side : {inputs, outputs}) {
+      for (const Memory& memory : side) on_host += memory.on_host ? memory.bytes : 0;
+    }
+    Require(on_host <= access_.in_place_bytes, "only a little host memory is used in place");
     const fold::Fold& fold = task.fold;
     const Plan& plan = task.plan;
     Require(inputs.size() >= fold.inputs().size() && outputs.size() == fold.outputs().size(),
@@ -106,17 +82,20 @@ class BoundsDevice : public Device {
     }
     if (task.table) {
       CheckTable(*task.table, written, outputs);
-      return StageTimes{};
+      return absl::OkStatus();
     }
     for (size_t k = 0; k < outputs.size(); ++k) {
       CheckOperand(written, kResultOperand, SizeOf(fold.outputs()[k].dtype), outputs[k]);
     }
-    return StageTimes{};
+    return absl::OkStatus();
   }
+
+  bool busy() const override { return false; }
+  absl::StatusOr<std::vector<double>> Wait() override { return std::exchange(seconds_, {}); }
 
  private:
   void CheckTable(const fold::Table& table, const Plan& plan,
-                  std::span<const Address> arrays) const {
+                  std::span<const Memory> arrays) const {
     CheckOperand(plan, kResultOperand, 8 * table.width, arrays[0]);
     if (table.kind == fold::Table::kSelection) {
       CheckOperand(plan, kResultOperand, 8 * table.width, arrays[1]);
@@ -126,7 +105,7 @@ class BoundsDevice : public Device {
   }
 
   // No kernel runs here, so every group is refused for what its check seems to find.
-  void CheckRuns(const Runs& runs, int64_t length, std::span<const Address> arrays) const {
+  void CheckRuns(const Runs& runs, int64_t length, std::span<const Memory> arrays) const {
     Require(runs.kind == Runs::kSegments && arrays.size() == 1, "runs are segments");
     const std::span offsets(
         reinterpret_cast<const int64_t*>(Reach(arrays[0], 0, 8 * Wide{runs.count + 1})),
@@ -138,7 +117,7 @@ class BoundsDevice : public Device {
   }
 
   // Positions are linear in the loop counters, so every one lies between these two.
-  void CheckOperand(const Plan& plan, int operand, int64_t size, Address base) const {
+  void CheckOperand(const Plan& plan, int operand, int64_t size, const Memory& base) const {
     Wide lowest = plan.origin[operand];
     Wide highest = lowest;
     for (const std::vector<Loop>* loops : {&plan.kept, &plan.reduced}) {
@@ -148,31 +127,61 @@ class BoundsDevice : public Device {
       }
     }
     Require(highest <= INT32_MAX || !FitsInt32(plan), "32-bit positions do not overflow");
-    Require(host_ || base % 16 == 0, "a kernel's addresses are aligned");
+    Require(access_.immediate_copies || base.on_host || base.address % 16 == 0,
+            "a kernel's addresses are aligned");
     Reach(base, lowest * size, (highest + 1) * size);
   }
 
-  // Checks that the bytes from `base + begin` to `base + end` are all in `base`'s own allocation.
-  std::byte* Reach(Address base, Wide begin, Wide end) const {
-    auto* const pointer = std::bit_cast<std::byte*>(base);
+  // Checks that the bytes from `begin` to `end` are in `memory`, and that those exist.
+  std::byte* Reach(const Memory& memory, Wide begin, Wide end) const {
+    auto* const pointer = std::bit_cast<std::byte*>(memory.address);
     if (begin == end) return pointer;
-    if (auto next = live_.upper_bound(base); next != live_.begin()) {
-      const auto [start, size] = *--next;
-      if (const Wide at = base - start; at <= size) {
-        Require(at + begin >= 0 && at + end <= size, "an access stays within its buffer");
-        return pointer;
-      }
+    Require(begin >= 0, "an access starts within its memory");
+    if (memory.on_host) {
+      Require(end <= memory.bytes, "an access stays within its host memory");
+      touched_.assign(pointer, pointer + end);  // ASan checks these.
+      return pointer;
     }
-    Require(host_ && begin >= 0 && end <= kMemoryBytes, "an access is to memory that exists");
-    touched_.assign(pointer, pointer + end);
+    auto next = live_.upper_bound(memory.address);
+    Require(next != live_.begin(), "an access is to memory that exists");
+    const auto [start, size] = *--next;
+    Require(memory.address - start + end <= size, "an access stays within its buffer");
     return pointer;
   }
 
-  const bool host_;
+  const Sizes& live_;
+  const HostAccess access_;
+  std::vector<double> seconds_;
+  mutable std::vector<std::byte> touched_;
+};
+
+class BoundsDevice : public Device {
+ public:
+  BoundsDevice(const std::string& name, bool host)
+      : compiler_(MakeCompiler(host)), info_{name, "bounds", compiler_->arch(), kMemoryBytes, 1} {}
+
+  const DeviceInfo& info() const override { return info_; }
+  const Compiler& compiler() const override { return *compiler_; }
+  DeviceUsage usage() const override { return {.streams = 1}; }
+  UsableMemory usable_memory() const override { return {.own_bytes = kMemoryBytes}; }
+
+  absl::StatusOr<std::shared_ptr<const Kernel>> Load(const Task& /*task*/) override {
+    return std::make_shared<Kernel>();
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t bytes) override {
+    Require(bytes >= 0 && bytes <= kMemoryBytes, "an allocation is within the budgets");
+    return std::make_unique<TrackedBuffer>(live_, bytes);
+  }
+
+  std::unique_ptr<Queue> LeaseQueue() override {
+    return std::make_unique<BoundsQueue>(live_, compiler_->host_access());
+  }
+
+ private:
   const std::unique_ptr<Compiler> compiler_;
   const DeviceInfo info_;
   Sizes live_;
-  mutable std::vector<std::byte> touched_;
 };
 
 }  // namespace

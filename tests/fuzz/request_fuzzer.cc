@@ -19,6 +19,7 @@
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
 #include "server/engine/engine.h"
+#include "server/rpc/options.h"
 #include "server/rpc/service/wire.h"
 #include "tests/fuzz/bounds_device.h"
 #include "tests/fuzz/mutate_message.h"
@@ -37,7 +38,7 @@ const std::string kRegion = absl::StrCat("warpfold-fuzz-", getpid());
 
 // Sends zeros for the streamed tensors in turn, in pieces that split elements. One of unknown
 // length gets three rows, and a long one is cut short.
-class Zeros : public Inflow {
+class Zeros : public ChunkSource {
  public:
   void Add(int tensor, const Operand& operand) {
     constexpr double kMostBytes = 1000;
@@ -72,7 +73,8 @@ Engine& MakeEngine(bool host) {
   Metrics& metrics = *new Metrics;
   std::vector<std::unique_ptr<Device>> devices;
   for (const char* name : {"first", "second"}) devices.push_back(MakeBoundsDevice(name, host));
-  EngineOptions options = {.device_memory = 1 << 20, .slab_bytes = 64, .allow_shared_memory = true};
+  EngineOptions options = {
+      .device_memory = 1 << 20, .block_bytes = 64, .allow_shared_memory = true};
   if (!host) {
     options.max_elements = kMaxElements;
     options.max_compute_seconds = 1e15;
@@ -114,9 +116,9 @@ bool Share(ReduceRequest& request) {
   return inside;
 }
 
-absl::Status ReadEnd(const Outflow& outflow) {
-  std::vector<std::byte> end(std::min<int64_t>(outflow.bytes, 100));
-  return end.empty() ? absl::OkStatus() : outflow.read(outflow.bytes - std::ssize(end), end);
+absl::Status ReadEnd(const TensorReader& reader) {
+  std::vector<std::byte> end(std::min<int64_t>(reader.bytes, 100));
+  return end.empty() ? absl::OkStatus() : reader.read(reader.bytes - std::ssize(end), end);
 }
 
 absl::Status Reduce(Engine& engine, const v1::ReduceRequest& message) {
@@ -138,7 +140,7 @@ absl::Status ReduceStream(Engine& engine, const v1::ReduceRequest& message) {
                  [&](const Operand& operand, int number) { zeros.Add(number, operand); });
   WF_ASSIGN_OR_RETURN(const StreamedReply reply, engine.ReduceStream(call.request, zeros));
   Require(inside, "a view stays within its region");
-  for (const Outflow& result : reply.results) WF_RETURN_IF_ERROR(ReadEnd(result));
+  for (const TensorReader& result : reply.results) WF_RETURN_IF_ERROR(ReadEnd(result));
   return absl::OkStatus();
 }
 
@@ -224,8 +226,8 @@ std::unique_ptr<Message> Parse(std::string_view input) {
   if (input.empty()) return nullptr;
   const google::protobuf::LogSilencer quiet;
   std::unique_ptr<Message> message = HandlerOf(input[0]).make();
-  MessageBudget budget(1 << 20);
-  MessageBudget::Share memory(budget);
+  Budget budget = MessageBudget(1 << 20);
+  Charge memory(budget);
   return wire::Parse(Frames(input.substr(1)), *message, &memory).ok() ? std::move(message)
                                                                       : nullptr;
 }

@@ -5,10 +5,10 @@
 #include <thread>
 #include <vector>
 
-#include "server/rpc/admission/message_budget.h"
 #include "server/rpc/auth/access.h"
 #include "server/rpc/auth/credentials.h"
 #include "server/rpc/net/address.h"
+#include "server/rpc/options.h"
 #include "tests/rpc/temporary_file.h"
 #include "tests/support/status.h"
 
@@ -90,26 +90,26 @@ TEST(ReadOnlyAccess, AllowsNoChangeToAnythingResident) {
 }
 
 TEST(MessageBudgets, KeepTheirLastEighthForSmallCalls) {
-  MessageBudget budget(8 << 20);
+  Budget budget = MessageBudget(8 << 20);
   {
-    MessageBudget::Share large(budget);
-    MessageBudget::Share small(budget);
+    Charge large(budget);
+    Charge small(budget);
     EXPECT_OK(large.Grow(7 << 20));
     EXPECT_TRUE(Fails(large.Grow(1), StatusCode::kResourceExhausted, "--message-memory"));
-    EXPECT_OK(small.Grow(MessageBudget::kSmallShare));
+    EXPECT_OK(small.Grow(Budget::kSmallCharge));
     EXPECT_FALSE(small.Grow(1).ok());
     large.Set(9 << 20);
-    EXPECT_FALSE(MessageBudget::Share(budget).Grow(1).ok());
+    EXPECT_FALSE(Charge(budget).Grow(1).ok());
   }
   EXPECT_EQ(budget.used(), 0);
 }
 
 TEST(MessageBudgets, AreNeverOverdrawnByCallsThatRace) {
-  MessageBudget budget(8 << 20);
+  Budget budget = MessageBudget(8 << 20);
   std::atomic<int> holders = 0;
   const auto race = [&] {
     for (int k = 0; k < 20'000; ++k) {
-      MessageBudget::Share share(budget);
+      Charge share(budget);
       if (!share.Grow(3 << 20).ok()) continue;
       EXPECT_LE(++holders, 2);
       --holders;

@@ -77,16 +77,15 @@ Context::~Context() {
   TheDriver().cuDevicePrimaryCtxRelease(device_);
 }
 
-absl::StatusOr<Context::Memory> Context::Allocate(int64_t bytes, CUstream stream) {
+absl::StatusOr<Context::OwnedMemory> Context::Allocate(int64_t bytes, CUstream stream) {
   CUdeviceptr address = 0;
-  constexpr int64_t kWidestLoad = 16;
-  const int64_t padded = CeilDiv(std::max<int64_t>(bytes, 1), kWidestLoad) * kWidestLoad;
+  const int64_t padded = PaddedForLoads(std::max<int64_t>(bytes, 1));
   const absl::Status status =
       WF_CUDA(cuMemAllocFromPoolAsync, &address, padded, pool_.get(), stream);
   if (!status.ok())
     return Within(absl::StrCat("allocating ", bytes, " bytes on ", info_.name), status);
   memory_in_use_ += bytes;
-  return Memory(std::bit_cast<void*>(address), {this, stream, bytes});
+  return OwnedMemory(std::bit_cast<void*>(address), {this, stream, bytes});
 }
 
 void Context::Free::operator()(void* address) const {

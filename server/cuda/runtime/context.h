@@ -7,6 +7,7 @@
 
 #include "server/cuda/launch.h"
 #include "server/cuda/runtime/driver.h"
+#include "server/device/device.h"
 
 namespace warpfold::cuda {
 
@@ -20,7 +21,7 @@ class Context {
     int64_t bytes = 0;
     void operator()(void* address) const;
   };
-  using Memory = std::unique_ptr<void, Free>;
+  using OwnedMemory = std::unique_ptr<void, Free>;
 
   // The driver must be open. Leaves the context current.
   static absl::StatusOr<std::unique_ptr<Context>> Open(int ordinal);
@@ -29,9 +30,8 @@ class Context {
   // A context is current for one thread at a time: each calls this before it uses the driver.
   absl::Status MakeCurrent() const { return WF_CUDA(cuCtxSetCurrent, context_); }
 
-  // Aligned and padded for any load: kernels read the whole 16-byte blocks that hold their
-  // elements. `stream` must outlive the memory.
-  absl::StatusOr<Memory> Allocate(int64_t bytes, CUstream stream);
+  // Aligned and padded for any load. `stream` must outlive the memory.
+  absl::StatusOr<OwnedMemory> Allocate(int64_t bytes, CUstream stream);
 
   const DeviceInfo& info() const { return info_; }
   const Target& target() const { return target_; }
@@ -48,7 +48,7 @@ class Context {
   std::atomic<int64_t> memory_in_use_ = 0;
 };
 
-inline Address AddressOf(const Context::Memory& memory) {
+inline Address AddressOf(const Context::OwnedMemory& memory) {
   return reinterpret_cast<Address>(memory.get());
 }
 

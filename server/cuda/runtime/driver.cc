@@ -51,4 +51,16 @@ absl::Status ToStatus(const char* function, CUresult result) {
   return IsFatal(result) ? absl::UnavailableError(message) : absl::InternalError(message);
 }
 
+absl::StatusOr<OwnedStream> MakeStream() {
+  CUstream handle = nullptr;
+  WF_RETURN_IF_ERROR(WF_CUDA(cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING));
+  return OwnedStream(handle);
+}
+
+absl::StatusOr<OwnedEvent> MakeEvent(unsigned flags) {
+  CUevent event = nullptr;
+  WF_RETURN_IF_ERROR(WF_CUDA(cuEventCreate, &event, flags));
+  return OwnedEvent(event);
+}
+
 }  // namespace warpfold::cuda

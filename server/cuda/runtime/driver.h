@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <cstdint>
 #include <memory>
 #include <type_traits>
 
@@ -24,7 +25,7 @@ namespace warpfold::cuda {
   X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemHostAlloc)        \
   X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                  \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute)             \
-  X(cuLaunchKernel) X(cuMemcpyDtoDAsync) X(cuMemGetInfo)
+  X(cuLaunchKernel) X(cuMemcpyDtoDAsync) X(cuMemGetInfo) X(cuStreamWaitEvent)
 // clang-format on
 
 struct Driver {
@@ -53,5 +54,11 @@ using OwnedEvent = Owner<CUevent, &Driver::cuEventDestroy>;
 using OwnedPool = Owner<CUmemoryPool, &Driver::cuMemPoolDestroy>;
 using OwnedModule = Owner<CUmodule, &Driver::cuModuleUnload>;
 using PinnedMemory = Owner<void*, &Driver::cuMemFreeHost>;
+
+absl::StatusOr<OwnedStream> MakeStream();  // A non-blocking one.
+absl::StatusOr<OwnedEvent> MakeEvent(unsigned flags);
+
+// Kernels read the whole 16-byte blocks that hold their elements, so memory comes in multiples.
+constexpr int64_t PaddedForLoads(int64_t bytes) { return (bytes + 15) / 16 * 16; }
 
 }  // namespace warpfold::cuda

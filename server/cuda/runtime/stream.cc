@@ -1,53 +1,22 @@
 #include "server/cuda/runtime/stream.h"
 
-#include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace warpfold::cuda {
-namespace {
-
-constexpr size_t kStagingBytes = size_t{2} << 20;
-
-absl::StatusOr<OwnedEvent> MakeEvent(unsigned flags) {
-  CUevent event = nullptr;
-  WF_RETURN_IF_ERROR(WF_CUDA(cuEventCreate, &event, flags));
-  return OwnedEvent(event);
-}
-
-size_t PieceAt(size_t start, size_t total) { return std::min(kStagingBytes, total - start); }
-
-}  // namespace
-
-absl::StatusOr<OwnedStream> MakeStream() {
-  CUstream handle = nullptr;
-  WF_RETURN_IF_ERROR(WF_CUDA(cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING));
-  return OwnedStream(handle);
-}
 
 absl::StatusOr<std::unique_ptr<Stream>> Stream::Create(Context& context) {
   WF_ASSIGN_OR_RETURN(OwnedStream stream, MakeStream());
-  std::array<Staging, 2> staging;
-  for (Staging& buffer : staging) {
-    void* memory = nullptr;
-    WF_RETURN_IF_ERROR(WF_CUDA(cuMemHostAlloc, &memory, kStagingBytes, 0));
-    buffer.memory.reset(memory);
-    WF_ASSIGN_OR_RETURN(buffer.copied, MakeEvent(CU_EVENT_DISABLE_TIMING));
-  }
-  std::array<OwnedEvent, 2> marks;
-  for (OwnedEvent& mark : marks) {
-    WF_ASSIGN_OR_RETURN(mark, MakeEvent(CU_EVENT_DEFAULT));
-  }
+  WF_ASSIGN_OR_RETURN(Staging staging, Staging::Create(stream.get()));
+  WF_ASSIGN_OR_RETURN(OwnedEvent fence, MakeEvent(CU_EVENT_DISABLE_TIMING));
   return std::unique_ptr<Stream>(
-      new Stream(context, std::move(stream), std::move(staging), std::move(marks)));
+      new Stream(context, std::move(stream), std::move(staging), std::move(fence)));
 }
 
-Stream::Stream(Context& context, OwnedStream stream, std::array<Staging, 2> staging,
-               std::array<OwnedEvent, 2> marks)
+Stream::Stream(Context& context, OwnedStream stream, Staging staging, OwnedEvent fence)
     : context_(context),
       stream_(std::move(stream)),
       staging_(std::move(staging)),
-      marks_(std::move(marks)),
+      fence_(std::move(fence)),
       tickets_(nullptr, {}) {}
 
 Stream::~Stream() {
@@ -55,43 +24,24 @@ Stream::~Stream() {
   TheDriver().cuStreamSynchronize(handle());
 }
 
-absl::Status Stream::Upload(std::span<const std::byte> host, Address destination) {
-  for (size_t start = 0; start < host.size(); start += kStagingBytes) {
-    const Staging& buffer = staging_[uploads_++ % 2];
-    const size_t bytes = PieceAt(start, host.size());
-    WF_RETURN_IF_ERROR(WF_CUDA(cuEventSynchronize, buffer.copied.get()));
-    std::memcpy(buffer.memory.get(), &host[start], bytes);
-    WF_RETURN_IF_ERROR(
-        WF_CUDA(cuMemcpyHtoDAsync, destination + start, buffer.memory.get(), bytes, handle()));
-    WF_RETURN_IF_ERROR(WF_CUDA(cuEventRecord, buffer.copied.get(), handle()));
-  }
+absl::Status Stream::Follow(const Allocator& allocator) {
+  const uint64_t allocations = allocator.allocations();
+  if (allocations == allocations_followed_) return absl::OkStatus();
+  WF_RETURN_IF_ERROR(WF_CUDA(cuEventRecord, fence_.get(), allocator.stream()));
+  WF_RETURN_IF_ERROR(WF_CUDA(cuStreamWaitEvent, handle(), fence_.get(), 0));
+  allocations_followed_ = allocations;
   return absl::OkStatus();
 }
 
-absl::Status Stream::Download(Address source, std::span<std::byte> host) {
-  const auto buffer_at = [&](size_t start) -> const Staging& {
-    return staging_[start / kStagingBytes % 2];
-  };
-  const auto request = [&](size_t start) {
-    if (start >= host.size()) return absl::OkStatus();
-    const Staging& buffer = buffer_at(start);
-    WF_RETURN_IF_ERROR(WF_CUDA(cuMemcpyDtoHAsync, buffer.memory.get(), source + start,
-                               PieceAt(start, host.size()), handle()));
-    return WF_CUDA(cuEventRecord, buffer.copied.get(), handle());
-  };
-  WF_RETURN_IF_ERROR(request(0));
-  for (size_t start = 0; start < host.size(); start += kStagingBytes) {
-    WF_RETURN_IF_ERROR(request(start + kStagingBytes));
-    WF_RETURN_IF_ERROR(WF_CUDA(cuEventSynchronize, buffer_at(start).copied.get()));
-    std::memcpy(&host[start], buffer_at(start).memory.get(), PieceAt(start, host.size()));
-  }
-  return absl::OkStatus();
+absl::Status Stream::Synchronize() {
+  WF_RETURN_IF_ERROR(WF_CUDA(cuEventRecord, fence_.get(), handle()));
+  return WF_CUDA(cuEventSynchronize, fence_.get());
 }
 
 absl::StatusOr<Address> Stream::Tickets(int64_t count) {
   if (count > ticket_count_) {
     const int64_t bytes = count * int64_t{sizeof(unsigned)};
-    WF_ASSIGN_OR_RETURN(Context::Memory larger, context_.Allocate(bytes, handle()));
+    WF_ASSIGN_OR_RETURN(Context::OwnedMemory larger, context_.Allocate(bytes, handle()));
     WF_RETURN_IF_ERROR(WF_CUDA(cuMemsetD8Async, AddressOf(larger), 0, bytes, handle()));
     tickets_ = std::move(larger);
     ticket_count_ = count;
@@ -99,15 +49,18 @@ absl::StatusOr<Address> Stream::Tickets(int64_t count) {
   return AddressOf(tickets_);
 }
 
-absl::Status Stream::Record(Mark mark) {
-  return WF_CUDA(cuEventRecord, marks_[mark].get(), handle());
+absl::Status Stream::Mark(size_t number) {
+  while (marks_.size() <= number) {
+    WF_ASSIGN_OR_RETURN(OwnedEvent event, MakeEvent(CU_EVENT_DEFAULT));
+    marks_.push_back(std::move(event));
+  }
+  return WF_CUDA(cuEventRecord, marks_[number].get(), handle());
 }
 
-absl::StatusOr<double> Stream::KernelSeconds() {
-  WF_RETURN_IF_ERROR(WF_CUDA(cuEventSynchronize, marks_[kKernelEnd].get()));
+absl::StatusOr<double> Stream::SecondsAfterMark(size_t number) const {
   float milliseconds = 0;
-  WF_RETURN_IF_ERROR(WF_CUDA(cuEventElapsedTime, &milliseconds, marks_[kKernelStart].get(),
-                             marks_[kKernelEnd].get()));
+  WF_RETURN_IF_ERROR(
+      WF_CUDA(cuEventElapsedTime, &milliseconds, marks_[number].get(), marks_[number + 1].get()));
   return milliseconds / 1e3;
 }
 

@@ -1,63 +1,56 @@
-// A GPU's streams, each with all that one request needs besides its buffers.
+// A GPU's streams, each with all that one call needs besides its buffers.
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <span>
 #include <vector>
 
+#include "server/cuda/runtime/allocator.h"
 #include "server/cuda/runtime/context.h"
+#include "server/cuda/runtime/staging.h"
 
 namespace warpfold::cuda {
-
-absl::StatusOr<OwnedStream> MakeStream();
 
 // A non-blocking stream. For one thread at a time, with the context current.
 class Stream {
  public:
-  // Points that are timed on the device.
-  enum Mark { kKernelStart, kKernelEnd };
-
   static absl::StatusOr<std::unique_ptr<Stream>> Create(Context& context);
   ~Stream();
 
   CUstream handle() const { return stream_.get(); }
+  Staging& staging() { return staging_; }
 
-  // Data moves through two pinned buffers in turn, so that the host fills or empties one while the
-  // copy engine works on the other. `host` is free again when these return.
-  absl::Status Upload(std::span<const std::byte> host, Address destination);
-  absl::Status Download(Address source, std::span<std::byte> host);
+  // Makes later work wait, on the GPU, until the buffers allocated so far exist.
+  absl::Status Follow(const Allocator& allocator);
 
-  // At least `count` counters that are 0. Kernels leave them so.
+  // Makes the host wait for all the work so far.
+  absl::Status Synchronize();
+
+  // At least `count` counters that are 0. A kernel that finishes leaves them so.
   absl::StatusOr<Address> Tickets(int64_t count);
 
-  // For when a task is given up part way, and so may not have.
+  // Call it when a task is given up part way, since its counters may not be 0.
   void DiscardTickets() { ticket_count_ = 0; }
 
-  absl::Status Record(Mark mark);
+  // Has the GPU note the time when it gets here. Marks are numbered from 0, and can be used again.
+  absl::Status Mark(size_t number);
 
-  // Waits for the second mark, and gives the time between the two.
-  absl::StatusOr<double> KernelSeconds();
+  // The time from that mark to the next. The GPU must have passed both.
+  absl::StatusOr<double> SecondsAfterMark(size_t number) const;
 
  private:
-  struct Staging {
-    PinnedMemory memory;
-    OwnedEvent copied;  // Happens when the last copy that used the memory ends.
-  };
-
-  Stream(Context& context, OwnedStream stream, std::array<Staging, 2> staging,
-         std::array<OwnedEvent, 2> marks);
+  Stream(Context& context, OwnedStream stream, Staging staging, OwnedEvent fence);
 
   Context& context_;
   OwnedStream stream_;
-  std::array<Staging, 2> staging_;
-  size_t uploads_ = 0;
-  std::array<OwnedEvent, 2> marks_;
-  Context::Memory tickets_;
+  Staging staging_;
+  OwnedEvent fence_;
+  uint64_t allocations_followed_ = 0;
+  std::vector<OwnedEvent> marks_;
+  Context::OwnedMemory tickets_;
   int64_t ticket_count_ = 0;
 };
 

@@ -15,7 +15,7 @@ CallGate::CallGate(Metrics& metrics, const RpcOptions& options, std::optional<To
     : metrics_(metrics),
       tokens_(std::move(tokens)),
       idle_timeout_(options.idle_timeout_seconds),
-      messages_(options.message_memory),
+      messages_(MessageBudget(options.message_memory)),
       threads_(options.max_calls),
       watched_(metrics.WatchCalls([this, max_calls = options.max_calls] {
         return CallUsage{threads_.busy(), max_calls, messages_.used(), messages_.limit()};

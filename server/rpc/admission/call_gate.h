@@ -15,8 +15,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/base/periodic.h"
+#include "server/engine/resources/budget.h"
 #include "server/metrics/metrics.h"
-#include "server/rpc/admission/message_budget.h"
 #include "server/rpc/admission/report.h"
 #include "server/rpc/admission/thread_pool.h"
 #include "server/rpc/auth/tokens.h"
@@ -71,7 +71,7 @@ class CallGate {
   const std::optional<Tokens> tokens_;
   const std::chrono::duration<double> idle_timeout_;
   std::atomic<bool> closed_ = false;
-  MessageBudget messages_;
+  Budget messages_;
 
   std::mutex mutex_;
   std::list<OpenCall> open_;  // Guarded by mutex_.

@@ -49,12 +49,12 @@ int64_t MostBytes(const Reply& reply, Form form) {
   return total;
 }
 
-// Results in the engine's reply, and again once that is serialised.
+// Results take memory twice: in the engine's reply, and once that is serialised.
 ReserveReply ReserveFrom(const Caller& caller) {
   return [&caller](int64_t bytes) { return caller.memory.Grow(2 * bytes); };
 }
 
-// Lists as numbers in a message, and again once that is serialised.
+// So do lists of numbers: in the message, and once that is serialised.
 absl::Status ReserveLists(const Caller& caller, const Reply& reply, Form form) {
   return form == Form::kList ? caller.memory.Grow(2 * MostBytes(reply, form)) : absl::OkStatus();
 }
@@ -65,18 +65,26 @@ Handlers::Handlers(Engine& engine, const RpcOptions& options)
     : engine_(engine),
       version_(options.version),
       max_message_bytes_(options.max_message_bytes),
-      chunking_{
-          .bytes = std::clamp<int64_t>(max_message_bytes_ - kChunkFramingBytes, 1, kChunkBytes),
-          .join_pieces = engine.Devices().front().arch != "cpu"},
-      upload_bytes_(options.window_bytes() + kChunksHeld * chunking_.bytes) {}
+      chunk_bytes_(std::clamp<int64_t>(max_message_bytes_ - kChunkFramingBytes, 1, kChunkBytes)),
+      upload_bytes_(options.window_bytes() + kChunksHeld * chunk_bytes_) {}
 
-// A call that has written is never failed for the size of its reply, since a failure says that
-// nothing changed. Its lists give way to bytes if need be, and its framing may pass the limit.
 absl::Status Handlers::Reduce(const v1::ReduceRequest& request, v1::ReduceResponse& response,
                               const Caller& caller) const {
-  WF_ASSIGN_OR_RETURN(const codec::ReduceCall call, codec::Decode(request));
+  WF_ASSIGN_OR_RETURN(codec::ReduceCall call, codec::Decode(request));
   WF_RETURN_IF_ERROR(Permit(caller.access, call.request));
-  WF_ASSIGN_OR_RETURN(Reply reply, engine_.Reduce(call.request, caller.stop, ReserveFrom(caller)));
+  Progress progress = {std::move(call)};
+  return FinishReduce(progress, response, caller);
+}
+
+// A failure tells the caller that nothing changed. So a call that has written never fails for the
+// size of its reply: it sends bytes in place of lists if need be, and may pass the limit slightly.
+absl::Status Handlers::FinishReduce(Progress& progress, v1::ReduceResponse& response,
+                                    const Caller& caller) const {
+  const codec::ReduceCall& call = progress.call;
+  const ReserveReply reserve = ReserveFrom(caller);
+  const std::shared_ptr<PlannedRequest> planned = std::move(progress.planned);
+  WF_ASSIGN_OR_RETURN(Reply reply, planned ? engine_.Reduce(*planned, caller.stop, reserve)
+                                           : engine_.Reduce(call.request, caller.stop, reserve));
   const absl::Status room = ReserveLists(caller, reply, call.result_form);
   if (Writes(call.request)) {
     const bool fits = room.ok() && MostBytes(reply, call.result_form) <= max_message_bytes_;
@@ -89,13 +97,15 @@ absl::Status Handlers::Reduce(const v1::ReduceRequest& request, v1::ReduceRespon
 }
 
 std::optional<absl::Status> Handlers::ReduceIfBrief(const v1::ReduceRequest& request,
-                                                    v1::ReduceResponse& response,
-                                                    Access access) const {
+                                                    v1::ReduceResponse& response, Access access,
+                                                    Progress& progress) const {
+  WF_ASSIGN_OR_RETURN(progress.call, codec::Decode(request));
+  const codec::ReduceCall& call = progress.call;
+  WF_RETURN_IF_ERROR(Permit(access, call.request));
   constexpr size_t kQuickSpecBytes = 512;  // Long expressions take milliseconds to check.
   if (request.spec().ByteSizeLong() > kQuickSpecBytes) return std::nullopt;
-  WF_ASSIGN_OR_RETURN(const codec::ReduceCall call, codec::Decode(request));
-  WF_RETURN_IF_ERROR(Permit(access, call.request));
-  std::optional<absl::StatusOr<Reply>> answer = engine_.ReduceIfBrief(call.request);
+  std::optional<absl::StatusOr<Reply>> answer =
+      engine_.ReduceIfBrief(call.request, &progress.planned);
   if (!answer) return std::nullopt;
   WF_ASSIGN_OR_RETURN(Reply reply, *std::move(answer));
   codec::Encode(std::move(reply), call.result_form, response);
@@ -167,31 +177,31 @@ absl::Status Handlers::UnregisterRegion(const v1::UnregisterRegionRequest& reque
 }
 
 absl::Status Handlers::ReduceStream(DuplexCall& call, const Caller& caller) const {
-  CallerInflow<v1::ReduceStreamRequest, v1::ReduceStreamResponse> inflow(call, chunking_,
+  CallerChunks<v1::ReduceStreamRequest, v1::ReduceStreamResponse> source(call, chunk_bytes_,
                                                                          caller.memory);
-  WF_ASSIGN_OR_RETURN(const v1::ReduceStreamRequest header, inflow.ReadHeader());
+  WF_ASSIGN_OR_RETURN(const v1::ReduceStreamRequest header, source.ReadHeader());
   if (!header.has_request()) return Invalid("request: not given; the first message needs it");
   WF_ASSIGN_OR_RETURN(const codec::ReduceCall decoded, codec::Decode(header.request()));
   WF_RETURN_IF_ERROR(Permit(caller.access, decoded.request));
   WF_ASSIGN_OR_RETURN(StreamedReply streamed,
-                      engine_.ReduceStream(decoded.request, inflow, caller.stop));
+                      engine_.ReduceStream(decoded.request, source, caller.stop));
 
   v1::ReduceStreamResponse response;
   codec::Encode(std::move(streamed.reply), Form::kStreamed, *response.mutable_response());
   WF_RETURN_IF_ERROR(call.Write(response));
   for (int k = 0; k < std::ssize(streamed.results); ++k) {
     WF_RETURN_IF_ERROR(
-        WriteChunks<v1::ReduceStreamResponse>(call, k, streamed.results[k], chunking_.bytes));
+        WriteChunks<v1::ReduceStreamResponse>(call, k, streamed.results[k], chunk_bytes_));
   }
   return absl::OkStatus();
 }
 
 absl::Status Handlers::Put(DuplexCall& call, const Caller& caller) const {
-  CallerInflow<v1::PutRequest, v1::PutResponse> inflow(call, chunking_, caller.memory);
-  WF_ASSIGN_OR_RETURN(const v1::PutRequest header, inflow.ReadHeader());
+  CallerChunks<v1::PutRequest, v1::PutResponse> source(call, chunk_bytes_, caller.memory);
+  WF_ASSIGN_OR_RETURN(const v1::PutRequest header, source.ReadHeader());
   WF_ASSIGN_OR_RETURN(const codec::PutCall put, codec::Decode(header));
   WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      engine_.Put(put.tensor, put.destination, inflow, caller.stop));
+                      engine_.Put(put.tensor, put.destination, source, caller.stop));
   v1::PutResponse response;
   codec::Encode(info, *response.mutable_info());
   return call.Write(response);
@@ -202,16 +212,16 @@ absl::Status Handlers::Get(const v1::GetRequest& request, DownloadCall& call,
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
   WF_ASSIGN_OR_RETURN(const Download download, engine_.Get(tensor, caller.stop));
   WF_RETURN_IF_ERROR(
-      caller.memory.Grow(kChunksHeld * std::min(download.elements.bytes, chunking_.bytes)));
+      caller.memory.Grow(kChunksHeld * std::min(download.elements.bytes, chunk_bytes_)));
   v1::GetResponse response;
   codec::Encode(download.info, *response.mutable_info());
   codec::Encode(Tensor{download.info.dtype, {download.shape}}, Form::kStreamed,
                 *response.mutable_tensor());
   WF_RETURN_IF_ERROR(call.Write(response));
-  return WriteChunks<v1::GetResponse>(call, 0, download.elements, chunking_.bytes);
+  return WriteChunks<v1::GetResponse>(call, 0, download.elements, chunk_bytes_);
 }
 
-// However low the limit on a message is: this is how a client learns it.
+// This reply is not held to the limit on a message, since it is how a client learns that limit.
 absl::Status Handlers::GetInfo(const v1::GetInfoRequest& /*request*/,
                                v1::GetInfoResponse& response) const {
   const EngineOptions& options = engine_.options();

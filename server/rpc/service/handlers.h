@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "proto/request_codec.h"
 #include "server/engine/engine.h"
 #include "server/rpc/options.h"
 #include "server/rpc/service/chunks.h"
@@ -33,9 +35,15 @@ class Handlers {
   absl::Status Put(DuplexCall& call, const Caller&) const;
   absl::Status Get(const v1::GetRequest&, DownloadCall& call, const Caller&) const;
 
-  // Reduce, for a request that takes less time than handing it to another thread would.
-  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&,
-                                            Access) const;
+  // The fast path, which answers a request that takes less time than a change of threads would.
+  // Otherwise it gives nothing, and FinishReduce goes on from the work that it left in `progress`.
+  struct Progress {
+    codec::ReduceCall call;
+    std::shared_ptr<PlannedRequest> planned;  // May be null.
+  };
+  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&, Access,
+                                            Progress& progress) const;
+  absl::Status FinishReduce(Progress& progress, v1::ReduceResponse&, const Caller&) const;
 
   absl::Status GetInfo(const v1::GetInfoRequest&, v1::GetInfoResponse&) const;
   absl::Status Stat(const v1::StatRequest&, v1::StatResponse&) const;
@@ -48,7 +56,7 @@ class Handlers {
   Engine& engine_;
   const std::string version_;
   const int64_t max_message_bytes_;
-  const Chunking chunking_;
+  const int64_t chunk_bytes_;
   const int64_t upload_bytes_;
 };
 

@@ -29,7 +29,7 @@ struct Caller {
   std::stop_token stop;
 
   // To grow before memory is spent on a message.
-  MessageBudget::Share& memory;
+  Charge& memory;
 };
 
 // An exception ends its own call, and not the server with everyone's resident tensors.
@@ -80,7 +80,7 @@ class ServerCall {
   grpc::CallbackServerContext& context_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const CallGate::Ticket ticket_ = gate_.Enter(context_);
-  MessageBudget::Share memory_{gate_.messages_};
+  Charge memory_{gate_.messages_};
   std::stop_source stop_;
 };
 

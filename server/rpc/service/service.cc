@@ -44,8 +44,8 @@ constexpr int64_t kBriefBytes = 32 << 10;
 
 int64_t SizeOf(const Bytes& bytes) { return static_cast<int64_t>(bytes.Length()); }
 
-// A unary call's two messages. A batch has tens of thousands of small parts, hence the arena, and
-// those of a small call fit in its first block.
+// A unary call's two messages. They are in an arena because a batch has tens of thousands of small
+// parts. A small call's fit in the arena's first block.
 template <typename Request, typename Response>
 struct Exchange {
   Exchange() {}  // A defaulted one would fill the block with zeros.
@@ -54,6 +54,12 @@ struct Exchange {
   google::protobuf::Arena arena{block.data(), block.size()};
   Request& request = *Request::default_instance().New(&arena);
   Response& response = *Response::default_instance().New(&arena);
+};
+
+struct SmallReduce : Exchange<v1::ReduceRequest, v1::ReduceResponse> {
+  SmallReduce() {}  // As above.
+
+  Handlers::Progress progress;
 };
 
 class Service final : public RawService {
@@ -125,7 +131,7 @@ class Service final : public RawService {
       WF_RETURN_IF_ERROR(wire::Parse(*in, exchange.request, &caller.memory));
       WF_RETURN_IF_ERROR((handlers_.*handler)(exchange.request, exchange.response,
                                               static_cast<const MayWait&>(caller)...));
-      if (kBlocking == Blocking::kNever) {  // It has changed nothing, and so can still be refused.
+      if (kBlocking == Blocking::kNever) {  // It changed nothing, so it may still fail.
         WF_RETURN_IF_ERROR(caller.memory.Grow(exchange.response.ByteSizeLong()));
       }
       return wire::Serialize(exchange.response, *out);
@@ -138,11 +144,13 @@ class Service final : public RawService {
   grpc::ServerUnaryReactor* ReduceSmall(Access access, Context* context, const Bytes* in,
                                         Bytes* out) {
     const auto start = std::chrono::steady_clock::now();
-    const auto exchange = std::make_shared<Exchange<v1::ReduceRequest, v1::ReduceResponse>>();
+    const auto exchange = std::make_shared<SmallReduce>();
     std::optional<absl::Status> status = wire::Parse(*in, exchange->request);
     if (status->ok()) {
-      status = Contained(
-          [&] { return handlers_.ReduceIfBrief(exchange->request, exchange->response, access); });
+      status = Contained([&] {
+        return handlers_.ReduceIfBrief(exchange->request, exchange->response, access,
+                                       exchange->progress);
+      });
     }
     if (status && status->ok()) status = wire::Serialize(exchange->response, *out);
     if (status && SizeOf(*out) <= kBriefBytes) {
@@ -152,13 +160,13 @@ class Service final : public RawService {
     }
 
     auto* call = new UnaryCall(gate_, Method::kReduce, *context, *in, *out);
-    if (status) {  // The reply is large enough to count until it has left.
+    if (status) {  // The reply is too large to go uncharged.
       call->Start(Blocking::kNever, SizeOf(*out), [](const Caller&) { return absl::OkStatus(); });
       return call;
     }
     const int64_t held = SizeOf(*in) + static_cast<int64_t>(exchange->arena.SpaceAllocated());
     call->Start(Blocking::kAllowed, held + SizeOf(*in), [=, this](const Caller& caller) {
-      WF_RETURN_IF_ERROR(handlers_.Reduce(exchange->request, exchange->response, caller));
+      WF_RETURN_IF_ERROR(handlers_.FinishReduce(exchange->progress, exchange->response, caller));
       return wire::Serialize(exchange->response, *out);
     });
     return call;

@@ -19,7 +19,7 @@
 namespace warpfold::bench {
 namespace {
 
-using Memory = cuda::Context::Memory;
+using Memory = cuda::Context::OwnedMemory;
 using cuda::AddressOf;
 using Words = std::vector<std::string>;
 

@@ -30,10 +30,13 @@ Result CheckGeometry(const Kernel& kernel, unsigned blocks, unsigned threads) {
   return {};
 }
 
-Result Run(Context& context, const Function& function, const Launch& launch) {
+Result Run(Context& context, const Function& function, Launch launch) {
   const std::shared_ptr<Module> module = function.module.lock();
   if (module == nullptr) {
     return Error(CUDA_ERROR_LAUNCH_FAILED, "a module was unloaded before its kernel had run");
+  }
+  for (const auto& [start, storage] : context.pinned) {
+    launch.pinned.push_back({reinterpret_cast<uintptr_t>(start), storage.size()});
   }
   return RunGrid(*module, *function.kernel, launch, context.memory, context.random,
                  context.meter.get());
@@ -100,6 +103,13 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     stream.pending.emplace_back([&context, function, launch = std::move(launch)] {
       return Run(context, *function, launch);
     });
+    return {};
+  });
+}
+
+CUresult WfSimTakeActivity(Activity* activity) {
+  return WithDriver(__func__, [&](Driver& driver) -> Result {
+    *activity = std::exchange(driver.activity, {});
     return {};
   });
 }

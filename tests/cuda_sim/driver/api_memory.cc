@@ -131,9 +131,11 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t size, 
 // A copy to pageable memory has finished when the call returns.
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstream handle) {
   return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
-    const Result queued = QueueTransfer(context, stream, source, size,
-                                        [=](void* device) { std::memcpy(target, device, size); });
-    return !queued.ok() || context.IsPinned(target, size) ? queued : context.Drain(stream);
+    Result queued = QueueTransfer(context, stream, source, size,
+                                  [=](void* device) { std::memcpy(target, device, size); });
+    if (!queued.ok() || context.IsPinned(target, size)) return queued;
+    ++LockedDriver().activity.waits;
+    return context.Drain(stream);
   });
 }
 

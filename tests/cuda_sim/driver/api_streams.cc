@@ -5,6 +5,17 @@
 #include "tests/cuda_sim/driver/driver.h"
 
 namespace warpfold::sim {
+namespace {
+
+// Runs the recording's stream as far as it. An event that was never recorded has none.
+Result Reach(Context& context, const std::shared_ptr<Event::Recording>& recording) {
+  if (recording == nullptr || recording->reached) return {};
+  // A stream is drained when it is destroyed, so this one is still alive.
+  return context.RunUntil(*recording->stream.lock(),
+                          [&] { return recording->reached.has_value(); });
+}
+
+}  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
 extern "C" {
@@ -62,10 +73,17 @@ CUresult cuEventSynchronize(CUevent handle) {
   return WithContext(__func__, [&](Context& context) -> Result {
     const std::shared_ptr<Event> event = context.events.Find(handle);
     if (event == nullptr) return UnknownHandle("event");
-    if (event->latest == nullptr || event->latest->reached) return {};
-    // A stream is drained when it is destroyed, so this one is still alive.
-    return context.RunUntil(*event->latest->stream.lock(),
-                            [&] { return event->latest->reached.has_value(); });
+    return Reach(context, event->latest);
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned /*flags*/) {
+  return WithStream(__func__, stream_handle, [&](Context& context, Stream& stream) -> Result {
+    const std::shared_ptr<Event> event = context.events.Find(handle);
+    if (event == nullptr) return UnknownHandle("event");
+    stream.pending.emplace_back(
+        [&context, recording = event->latest] { return Reach(context, recording); });
+    return {};
   });
 }
 

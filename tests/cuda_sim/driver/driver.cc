@@ -22,6 +22,12 @@ bool IsSticky(CUresult code) {
 // "cuMemcpyHtoDAsync_v2" as callers write it.
 std::string PlainName(std::string_view call) { return std::string(call.substr(0, call.find('_'))); }
 
+void Count(Activity& activity, std::string_view call) {
+  if (call.ends_with("Synchronize")) ++activity.waits;
+  if (call.starts_with("cuMemAlloc") || call == "cuMemHostAlloc") ++activity.allocations;
+  if (call.starts_with("cuMemcpy")) ++activity.copies;
+}
+
 Result Inject(Driver& driver, const std::string& call) {
   const uint32_t occurrence = ++driver.calls[call];
   for (const InjectedError& error : driver.settings.errors) {
@@ -81,6 +87,7 @@ CUresult WithDriver(const char* call, const std::function<Result(Driver&)>& body
   if (!driver.initialized) {
     return Report(name, Error(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded"));
   }
+  Count(driver.activity, name);
   const Result injected = Inject(driver, name);
   return Report(name, injected.ok() ? body(driver) : injected);
 }

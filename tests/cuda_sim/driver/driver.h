@@ -9,6 +9,7 @@
 #include "tests/cuda_sim/driver/context.h"
 #include "tests/cuda_sim/driver/result.h"
 #include "tests/cuda_sim/driver/settings.h"
+#include "tests/cuda_sim/meters.h"
 
 namespace warpfold::sim {
 
@@ -26,6 +27,7 @@ struct Driver {
   bool initialized = false;
   Settings settings;
   std::map<std::string, uint32_t> calls;  // How often each entry point has been called.
+  Activity activity;
   std::map<CUdevice, CUcontext> primary;
   Registry<CUcontext, Context> contexts;
   Registry<CUmemoryPool, Pool> pools;

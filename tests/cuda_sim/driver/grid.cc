@@ -165,6 +165,8 @@ class Grid {
     }
     if (!write && (arguments_.Holds(address, size) || constants_.Holds(address, size))) return;
     if (size == 0 || window_.Open(address, size)) return;
+    const auto holds_it = [&](const Range& range) { return range.Holds(address, size); };
+    if (std::ranges::any_of(launch_.pinned, holds_it)) return;
     Blame(*current_, CUDA_ERROR_ILLEGAL_ADDRESS, "out-of-bounds ", verb, " of ", size, " bytes at ",
           memory_.Describe(address));
     Suspend(Thread::State::kEnded);

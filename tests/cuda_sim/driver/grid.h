@@ -16,6 +16,7 @@ struct Launch {
   unsigned blocks = 0;
   unsigned threads = 0;
   std::vector<std::byte> arguments;
+  std::vector<Range> pinned;  // Host memory that the kernel may use.
 };
 
 // Runs the blocks one after another on the calling thread, with a fiber for each of their threads,

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tests/cuda_sim/driver/memory.h"
-#include "tests/cuda_sim/traffic.h"
+#include "tests/cuda_sim/meters.h"
 
 namespace warpfold::sim {
 

@@ -1,0 +1,58 @@
+// The pinned host memory that a stream's uploads, downloads and small kernels go through.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "server/cuda/runtime/driver.h"
+
+namespace warpfold::cuda {
+
+// Two pinned buffers, used in turn, so that the host fills or empties one while the GPU works on
+// the other. Kernels can use them too: under unified addressing, they have one address on both
+// sides. For one thread at a time, with the context current.
+class Staging {
+ public:
+  static constexpr int64_t kBufferBytes = int64_t{2} << 20;
+
+  // `stream` must outlive it.
+  static absl::StatusOr<Staging> Create(CUstream stream);
+
+  // Gives up to kBufferBytes, aligned and padded for any load. The work that uses them must be
+  // enqueued before the next call. This waits for the GPU only when both buffers are full.
+  absl::StatusOr<std::byte*> Reserve(int64_t bytes);
+
+  // Once the GPU has written the reserved bytes at `pinned`, they are to be copied to `host`.
+  void DeliverLater(const std::byte* pinned, std::span<std::byte> host) {
+    buffers_[current_].deliveries.push_back({pinned, host});
+  }
+
+  // Call one of these when the stream is idle. Both leave the buffers empty.
+  void Deliver();
+  void Discard();
+
+ private:
+  struct Delivery {
+    const std::byte* pinned;
+    std::span<std::byte> host;
+  };
+
+  struct PinnedBuffer {
+    void Deliver();
+
+    PinnedMemory memory;
+    OwnedEvent done;  // If it is in flight, this follows the last work that uses it.
+    bool in_flight = false;
+    std::vector<Delivery> deliveries;
+  };
+
+  CUstream stream_ = nullptr;
+  std::array<PinnedBuffer, 2> buffers_;
+  size_t current_ = 0;
+  int64_t used_ = 0;  // Of the current buffer.
+};
+
+}  // namespace warpfold::cuda

@@ -1,0 +1,77 @@
+// One kernel's work, as plain data.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "common/spec.h"
+#include "server/fold/catalogue/table.h"
+#include "server/fold/fold.h"
+#include "server/plan/plan.h"
+
+namespace warpfold {
+
+// A cut of a task's one reduced loop into runs, each with an output of its own. The arrays that
+// describe the runs are passed to the kernel after the fold's inputs.
+struct Runs {
+  enum Kind {
+    kSegments,  // i64 offsets: run k is the positions from offsets[k] up to offsets[k + 1].
+    kSorted,    // The same, but those are places in a second i64 array, which has the positions.
+
+    // The run of each position, as an `id_type`. Only the CPU has such kernels, and only where
+    // FusedReductions::MayScatter allows them.
+    kScattered,
+  };
+
+  // Unless the task has a table, no run of the first two kinds is longer than this, so a few
+  // threads can take any of them.
+  static constexpr int64_t kLongest = 4096;
+
+  Kind kind = kSegments;
+  int64_t count = 0;
+  int64_t covered = 0;  // The positions in all runs together.
+  int64_t longest = 0;  // No run has more positions.
+  int64_t result_stride = 0;
+  DType id_type = DType::kI64;
+};
+
+// One fold over one set of loops: all that a kernel is chosen, compiled and launched from.
+struct Task {
+  fold::Fold fold;
+  Plan plan;
+  Tuning tuning;
+
+  // If it is set, the elements are added to a table for each output, which must hold a state. The
+  // outputs are then the keys and the tags of a selection, or the counts and the f64 edges of a
+  // histogram. Positions in the results count in whole tables.
+  std::optional<fold::Table> table;
+
+  std::optional<Runs> runs;
+
+  // Whether one core finishes it in about the time that it takes to wake another.
+  bool brief() const {
+    const int64_t each = table || runs ? (table ? table->width : 1) * (runs ? runs->count : 1) : 0;
+    const int64_t elements = plan.outputs * (std::max<int64_t>(plan.length, 1) + each);
+    return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
+  }
+
+  // Tables and runs come after kernels that only prepare for them, so reports name these.
+  bool is_main() const { return table || runs; }
+
+  // A low estimate of the scalar operations that any kernel for it must do.
+  double operations() const;
+};
+
+// `inputs` has one entry for each of the fold's operands. All outputs are laid out as
+// `problem.result`.
+Task MakeTask(const fold::Fold& fold, std::span<const TensorType> inputs, const Problem& problem,
+              const std::optional<Runs>& runs = std::nullopt);
+
+// The fold of a reduction that the server runs for its own purposes, such as copying or checking.
+absl::StatusOr<fold::Fold> InternalFold(const Reduction& reduction,
+                                        std::span<const TensorType> inputs);
+
+}  // namespace warpfold

@@ -1,0 +1,149 @@
+#include "server/engine/execution/operands.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+#include "server/base/overloaded.h"
+#include "server/engine/planning/validation.h"
+#include "server/engine/state/open_state.h"
+#include "server/engine/store/destination.h"
+
+namespace warpfold {
+namespace {
+
+// Null if the request has no running state, or that does not exist yet.
+const ResidentTensor* RunningStateOf(const ReduceRequest& request, const Store::Claim& claim) {
+  return request.running ? claim.Peek(request.running->name) : nullptr;
+}
+
+// The first of these wins: an operand's, the running state's, a destination's, the least busy.
+absl::StatusOr<ManagedDevice*> ChooseDevice(const ReduceRequest& request, const Operands& operands,
+                                            ManagedDevices& devices) {
+  ManagedDevice* chosen = nullptr;
+  const auto prefer = [&](ManagedDevice* device) { chosen = chosen != nullptr ? chosen : device; };
+  for (const DeviceTensor& input : operands.inputs) prefer(input.device());
+  for (const DeviceTensor& state : operands.states) prefer(state.device());
+  if (const auto* running = RunningStateOf(request, operands.claim)) prefer(running->data.device());
+  for (const Destination& destination : request.destinations) {
+    WF_ASSIGN_OR_RETURN(ManagedDevice * device, DeviceFor(destination, operands.claim, devices));
+    prefer(device);
+  }
+  prefer(&*std::ranges::min_element(devices, {},
+                                    [](const ManagedDevice& d) { return d.requests.load(); }));
+  return chosen;
+}
+
+Location LocationOf(const Memory& memory, const ManagedDevice& device) {
+  if (memory.on_host) return Location::kHost;
+  return DeviceOf(memory) == &device ? Location::kDevice : Location::kOtherDevice;
+}
+
+bool Alike(const StateHeader& a, const StateHeader& b) {
+  return a.inputs == b.inputs && a.shape == b.shape && a.signature == b.signature;
+}
+
+}  // namespace
+
+absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_operands) {
+  Store::Needs needs;
+  if (const std::optional<RunningState>& running = request.running) {
+    WF_RETURN_IF_ERROR(Within("running", CheckTensorName(running->name)));
+    WF_RETURN_IF_ERROR(Within("running", CheckTimeToLive(running->ttl_seconds)));
+    needs[running->name] = WritesRunningState(request) ? Use::kReplace : Use::kRead;
+  }
+  WF_RETURN_IF_ERROR(Within("destinations", AddNeeds(request.destinations, needs)));
+  if (with_operands) {
+    ForEachOperand(request, [&](const Operand& operand, int) { AddNeed(operand, needs); });
+  }
+  return needs;
+}
+
+OperandType PredictType(const Operand& operand, const Store& store, ManagedDevices& devices,
+                        const ManagedDevice*& device) {
+  const auto resident = [&](const ResidentView& view) -> OperandType {
+    const TensorInfo info = store.Stat(view.name).value_or(TensorInfo());
+    const ManagedDevice* home = info.device.empty() ? device : *FindDevice(devices, info.device);
+    if (device == nullptr) device = home;
+    return {{info.dtype, view.view.value_or(Layout{info.shape})},
+            home == device ? Location::kDevice : Location::kOtherDevice};
+  };
+  const auto on_host = [](DType dtype, const Layout& layout) {
+    return OperandType{{dtype, layout}, Location::kHost};
+  };
+  return std::visit(
+      Overloaded{resident, [&](const TensorView& view) { return on_host(view.dtype, view.layout); },
+                 [&](const SharedView& view) { return on_host(view.dtype, view.layout); },
+                 [](const StepResult& step) {
+                   return OperandType{{.layout = step.view.value_or(Layout())}};
+                 },
+                 [](const Streamed&) { return OperandType(); }},
+      operand);
+}
+
+absl::StatusOr<Operands> Operands::Resolve(const ReduceRequest& request, Store::Claim claim,
+                                           const Regions& regions, const EarlierSteps* steps,
+                                           ManagedDevices& devices) {
+  Operands operands = {std::move(claim), OperandResolver(regions, steps)};
+  operands.inputs.resize(request.inputs.size());
+  operands.states.resize(request.states.size());
+  if (request.segments || request.groups) operands.keys.emplace();
+  WF_RETURN_IF_ERROR(TryEachOperand(request, [&](const Operand& given, int number) {
+    WF_ASSIGN_OR_RETURN(operands.at(number), operands.resolver.Resolve(given, operands.claim));
+    return absl::OkStatus();
+  }));
+  WF_ASSIGN_OR_RETURN(ManagedDevice * device, ChooseDevice(request, operands, devices));
+  ++device->requests;
+  operands.device.reset(device);
+  return operands;
+}
+
+absl::Status Operands::Describe(const ReduceRequest& request, Dispatcher& dispatcher, bool arrived,
+                                RequestFacts& facts) {
+  // A streamed tensor that is needed whole is gathered on the device.
+  const auto type_of = [&](const Operand& given, const DeviceTensor& tensor) {
+    return OperandType{tensor,
+                       IsStreamed(given) ? Location::kDevice : LocationOf(tensor.memory, *device)};
+  };
+  for (size_t k = 0; k < inputs.size(); ++k)
+    facts.inputs.push_back(type_of(request.inputs[k], inputs[k]));
+  if (keys) facts.keys = type_of(request.segments ? *request.segments : *request.groups, *keys);
+  for (const Destination& destination : request.destinations) {
+    WF_ASSIGN_OR_RETURN(const ResidentTensor* target, TargetOf(destination, claim));
+    facts.target_dtypes.push_back(target ? std::optional(target->data.dtype) : std::nullopt);
+  }
+
+  const ResidentTensor* running = RunningStateOf(request, claim);
+  if (const std::optional<RunningState>& asked = request.running) {
+    WF_RETURN_IF_ERROR(claim.CheckVersion(asked->name, asked->if_version));
+    if (inputs.empty() && states.empty()) WF_RETURN_IF_ERROR(claim.Find({asked->name}).status());
+  }
+  merged.clear();
+  std::shared_ptr<const StateHeader> first;
+  for (size_t k = 0; k < states.size() + (running != nullptr ? 1 : 0); ++k) {
+    if (k < states.size() && IsStreamed(request.states[k]) && !arrived) {
+      facts.states.emplace_back();
+      continue;
+    }
+    absl::StatusOr<OpenedState> state =
+        OpenState(dispatcher, *device, k < states.size() ? states[k] : running->data);
+    if (!state.ok()) return Within(StateName(request, k), state.status());
+    auto& [header, header_bytes, fields] = *state;
+    if (first == nullptr) first = std::make_shared<StateHeader>(header);
+    facts.states.push_back({first, header.count, header_bytes, header_bytes + fields.bytes,
+                            LocationOf(fields, *device)});
+    merged.push_back(std::move(fields));
+    if (Alike(header, *first)) continue;
+    // Headers can take megabytes, and planning will refuse this one or the first, so stop here.
+    facts.states.back().header = std::make_shared<StateHeader>(std::move(header));
+    break;
+  }
+  return absl::OkStatus();
+}
+
+DeviceTensor& Operands::at(int number) {
+  if (number < kMaxInputs) return inputs[number];
+  return number - kMaxInputs < std::ssize(states) ? states[number - kMaxInputs] : *keys;
+}
+
+}  // namespace warpfold

@@ -1,0 +1,239 @@
+#include "server/engine/execution/reducer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+#include "server/engine/planning/validation.h"
+#include "server/engine/streaming/receiver.h"
+
+namespace warpfold {
+namespace {
+
+void BindOperands(const Operands& operands, SectionRunner& runner) {
+  for (size_t k = 0; k < operands.inputs.size(); ++k) {
+    runner.Bind({BufferId::kInput, k}, operands.inputs[k].memory);
+  }
+  if (operands.keys) runner.Bind({BufferId::kKeys}, operands.keys->memory);
+}
+
+// Host memory has been read once its steps are enqueued, so shared memory can be checked here.
+absl::Status RunSections(const PlannedRequest& planned, SectionRunner& runner) {
+  auto state = planned.operands.merged.begin();
+  for (const auto& section : planned.plan.sections) {
+    if (section->merges_state) runner.Bind({BufferId::kMergedState}, *state++);
+    WF_RETURN_IF_ERROR(runner.Run(*section, planned.kernels));
+  }
+  return planned.operands.resolver.CheckRegions();
+}
+
+int64_t ReducedBytes(const PlannedRequest& planned) {
+  if (planned.plan.problem.outputs == 0 || planned.plan.problem.length == 0) return 0;
+  int64_t bytes = 0;
+  for (const DeviceTensor& input : planned.operands.inputs) bytes += BytesOf(input);
+  return bytes;
+}
+
+}  // namespace
+
+absl::StatusOr<Store::Needs> Reducer::Check(const ReduceRequest& request, bool may_stream) {
+  WF_RETURN_IF_ERROR(CheckRequest(request));
+  if (!may_stream && AnyOperand(request, IsStreamed)) {
+    return Invalid("a tensor can be streamed only in ReduceStream");
+  }
+  return NeedsOf(request, /*with_operands=*/true);
+}
+
+absl::StatusOr<PlannedRequest> Reducer::Plan(const ReduceRequest& request, Store::Claim claim,
+                                             Dispatcher& dispatcher, const EarlierSteps* steps,
+                                             bool keep_results, PlanAhead* ahead) const {
+  std::shared_ptr<Execution> report = dispatcher.BeginReport();
+  WF_ASSIGN_OR_RETURN(Operands operands,
+                      Operands::Resolve(request, std::move(claim), regions_, steps, devices_));
+  RequestFacts facts = {.keep_results = keep_results};
+  WF_RETURN_IF_ERROR(operands.Describe(request, dispatcher, /*arrived=*/true, facts));
+  const bool foreseen = ahead && ahead->device == operands.device.get() && ahead->facts == facts;
+  WF_ASSIGN_OR_RETURN(
+      RequestPlan plan,
+      foreseen ? std::move(ahead->plan)
+               : PlanRequest(request, facts, operands.device->compiler(), folds_, options_));
+  return PlannedRequest{request, std::move(operands), std::move(plan), std::move(report)};
+}
+
+std::optional<PlanAhead> Reducer::PlanIfLarge(const ReduceRequest& request,
+                                              bool keep_results) const {
+  constexpr int64_t kFewElements = 1 << 20;  // Even a full batch of these is little work.
+  PlanAhead ahead = {.facts = {.keep_results = keep_results}};
+  Shape shape;
+  for (const Operand& input : request.inputs) {
+    ahead.facts.inputs.push_back(PredictType(input, store_, devices_, ahead.device));
+    shape = Broadcast(shape, ahead.facts.inputs.back().layout.shape).value_or(Shape());
+  }
+  if (ElementCount(shape).value_or(0) <= kFewElements || !Check(request).ok()) return std::nullopt;
+  if (const auto& keys = request.segments ? request.segments : request.groups) {
+    ahead.facts.keys = PredictType(*keys, store_, devices_, ahead.device);
+  }
+  for (const Destination& destination : request.destinations) {
+    const absl::StatusOr<TensorInfo> target = store_.Stat(destination.target.name);
+    const bool into_it = target.ok() && destination.kind > Destination::kStore;
+    ahead.facts.target_dtypes.push_back(into_it ? std::optional(target->dtype) : std::nullopt);
+  }
+  if (ahead.device == nullptr) ahead.device = &devices_.front();
+  absl::StatusOr<RequestPlan> plan =
+      PlanRequest(request, ahead.facts, ahead.device->compiler(), folds_, options_);
+  if (!plan.ok()) return std::nullopt;
+  ahead.plan = *std::move(plan);
+  return ahead;
+}
+
+bool Reducer::FindKernels(PlannedRequest& planned) {
+  for (const Step& step : planned.plan.sections.front()->steps) {
+    for (const PlannedTask& task : step.tasks) {
+      planned.kernels.push_back(planned.operands.device->FindKernel(task));
+    }
+  }
+  return std::ranges::all_of(planned.kernels, [](const auto& kernel) { return kernel != nullptr; });
+}
+
+absl::StatusOr<Results> Reducer::Execute(PlannedRequest& planned, Dispatcher& dispatcher,
+                                         const ReplyRoom* room) const {
+  WF_RETURN_IF_ERROR(dispatcher.Admit(planned.plan.least_seconds));
+  WF_ASSIGN_OR_RETURN(Results results, Results::Reserve(planned.request, planned.plan,
+                                                        planned.operands, devices_, room));
+  SectionRunner runner(*planned.operands.device, dispatcher);
+  BindOperands(planned.operands, runner);
+  results.BindTo(runner);
+  if (absl::Status status = RunSections(planned, runner); !status.ok()) {
+    WF_RETURN_IF_ERROR(dispatcher.Wait());
+    return status;
+  }
+  return results;
+}
+
+absl::Status Reducer::Publish(PlannedRequest& planned, Results& results,
+                              Dispatcher& dispatcher) const {
+  const int64_t reduced_bytes = ReducedBytes(planned);
+  Operands& operands = planned.operands;
+  // Their pins would make a write to one of them copy it.
+  operands.inputs.clear();
+  operands.states.clear();
+  operands.keys.reset();
+  operands.merged.clear();
+  WF_RETURN_IF_ERROR(results.Publish(planned.request, store_, operands.claim, dispatcher));
+
+  Execution& execution = results.reply.execution = *planned.report;
+  execution.device = operands.device->name();
+  execution.kernel_cached = !execution.kernel.empty() && execution.seconds.compile == 0;
+  metrics_.RecordReduction(execution.seconds, reduced_bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Results> Reducer::ReduceStream(const ReduceRequest& request, ChunkSource& source,
+                                              Dispatcher& dispatcher) const {
+  WF_ASSIGN_OR_RETURN(Store::Needs needs, Check(request, /*may_stream=*/true));
+  WF_ASSIGN_OR_RETURN(Store::Claim claim, store_.Acquire(std::move(needs), dispatcher.stop()));
+  WF_ASSIGN_OR_RETURN(Operands operands,
+                      Operands::Resolve(request, std::move(claim), regions_, nullptr, devices_));
+  PlannedRequest planned = {request, std::move(operands), {}, dispatcher.BeginReport()};
+  WF_ASSIGN_OR_RETURN(Results results, ExecuteStream(planned, source, dispatcher));
+  WF_RETURN_IF_ERROR(Publish(planned, results, dispatcher));
+  return results;
+}
+
+absl::StatusOr<Results> Reducer::ExecuteStream(PlannedRequest& planned, ChunkSource& source,
+                                               Dispatcher& dispatcher) const {
+  auto& [request, operands, plan, report, kernels] = planned;
+  const Compiler& compiler = operands.device->compiler();
+  SectionRunner runner(*operands.device, dispatcher);
+  bool awaited = AnyOperand(request, IsStreamed);
+  // The claim is given up while chunks arrive, so pins must keep the operands as they are.
+  ForEachOperand(request, [&](const Operand&, int number) {
+    Memory& memory = planned.operands.at(number).memory;
+    if (awaited) memory = Pin(std::move(memory));
+  });
+  if (awaited && request.inputs.empty()) {  // Only the states' headers say what to plan.
+    WF_RETURN_IF_ERROR(Receive(planned, runner, source, dispatcher));
+    awaited = false;
+  }
+
+  RequestFacts facts = {.inline_results = false};
+  facts.provisional = awaited && (request.running || AnyOperand(request, IsOpenEnded) ||
+                                  std::ranges::any_of(request.states, IsStreamed));
+  WF_RETURN_IF_ERROR(operands.Describe(request, dispatcher, !awaited, facts));
+  WF_ASSIGN_OR_RETURN(plan, PlanRequest(request, facts, compiler, folds_, options_));
+  if (!awaited) return Execute(planned, dispatcher, nullptr);
+
+  // Whatever can be refused is refused before the caller sends any data.
+  WF_RETURN_IF_ERROR(dispatcher.Admit(plan.least_seconds));
+  std::optional<Results> results;
+  const auto reserve = [&]() -> absl::Status {
+    WF_ASSIGN_OR_RETURN(results, Results::Reserve(planned.request, planned.plan, planned.operands,
+                                                  devices_, nullptr));
+    results->BindTo(runner);
+    return absl::OkStatus();
+  };
+  if (plan.shape_known) WF_RETURN_IF_ERROR(reserve());
+  for (const auto& section : plan.sections) WF_RETURN_IF_ERROR(runner.Reserve(*section));
+  if (facts.provisional) operands.merged.clear();
+  WF_RETURN_IF_ERROR(Receive(planned, runner, source, dispatcher));
+
+  if (facts.provisional) {
+    facts = {.inline_results = false};
+    WF_RETURN_IF_ERROR(operands.Describe(request, dispatcher, /*arrived=*/true, facts));
+    WF_ASSIGN_OR_RETURN(plan, PlanStreamEnd(std::move(plan), request, facts, compiler, options_));
+  }
+  if (!results) WF_RETURN_IF_ERROR(reserve());
+  WF_RETURN_IF_ERROR(RunSections(planned, runner));
+  return *std::move(results);
+}
+
+absl::Status Reducer::Receive(PlannedRequest& planned, SectionRunner& runner, ChunkSource& source,
+                              Dispatcher& dispatcher) const {
+  const ReduceRequest& request = planned.request;
+  const std::optional<StreamPlan>& stream = planned.plan.stream;
+  Operands& operands = planned.operands;
+  ManagedDevice& device = *operands.device;
+
+  Receiver receiver(dispatcher);
+  WF_RETURN_IF_ERROR(TryEachOperand(request, [&](const Operand& operand, int number) {
+    if (!IsStreamed(operand) || (stream && stream->cut.Splits(number))) return absl::OkStatus();
+    DeviceTensor& tensor = operands.at(number);
+    WF_ASSIGN_OR_RETURN(tensor.memory, device.Allocate(Pool::kWorking, BytesOf(tensor)));
+    receiver.Gather(number, OperandName(request, number), tensor.memory);
+    return absl::OkStatus();
+  }));
+  BindOperands(operands, runner);
+  std::optional<StreamSplitter> splitter;
+  if (stream) {
+    WF_ASSIGN_OR_RETURN(splitter, StreamSplitter::Create(stream->cut, device.host().buffers()));
+    WF_RETURN_IF_ERROR(runner.Run(stream->opening));
+    WF_RETURN_IF_ERROR(dispatcher.Wait());
+  }
+
+  int64_t blocks = 0;
+  const auto reduce = [&](const Block& block) -> absl::Status {
+    if (blocks++ == 0) WF_RETURN_IF_ERROR(runner.Run(stream->key_check));
+    for (size_t k = 0; k < block.bytes.size(); ++k) {
+      runner.Bind({BufferId::kBlock, k},
+                  Memory::OnHost(block.bytes[k].data(), std::ssize(block.bytes[k])));
+    }
+    if (blocks <= 2 && stream->first_block) {
+      return runner.Run(blocks == 1 ? *stream->first_block : *stream->later_block);
+    }
+    WF_ASSIGN_OR_RETURN(const Section section, PlanBlock(planned.plan, request, block.origin,
+                                                         block.shape, device.compiler(), options_));
+    return runner.Run(section);
+  };
+  // The caller decides how long a stream takes, so other calls must not wait for its claim.
+  // Afterwards it claims only the names that it writes.
+  operands.claim = {};
+  WF_RETURN_IF_ERROR(receiver.Receive(source, splitter ? &*splitter : nullptr, reduce));
+  for (size_t k = 0; k < request.inputs.size(); ++k) {
+    if (IsOpenEnded(request.inputs[k])) operands.inputs[k].layout.shape[0] = splitter->rows();
+  }
+  WF_ASSIGN_OR_RETURN(Store::Needs needs, NeedsOf(request, /*with_operands=*/false));
+  WF_ASSIGN_OR_RETURN(operands.claim, store_.Acquire(std::move(needs), dispatcher.stop()));
+  return absl::OkStatus();
+}
+
+}  // namespace warpfold

@@ -1,0 +1,80 @@
+#include "server/engine/execution/section_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+#include "server/base/overloaded.h"
+
+namespace warpfold {
+
+absl::Status SectionRunner::Reserve(const Section& section) {
+  for (const auto& [buffer, bytes] : section.buffers) {
+    Memory& memory = buffers_[buffer];
+    if (memory.owner != nullptr && memory.bytes >= bytes) continue;
+    if (buffer.role != BufferId::kState) memory = {};
+    // A state that grows with a stream's rows gets room to spare, so that it is seldom copied.
+    WF_ASSIGN_OR_RETURN(Memory larger, Allocate(std::max(bytes, memory.bytes + memory.bytes / 2)));
+    if (memory.bytes > 0) WF_RETURN_IF_ERROR(Copy(memory, larger));
+    memory = std::move(larger);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SectionRunner::Run(const Section& section,
+                                std::span<const std::shared_ptr<const Kernel>> kernels) {
+  WF_RETURN_IF_ERROR(Reserve(section));
+  if (section.steps.empty()) return absl::OkStatus();
+  std::vector<ReadyTask> tasks;
+  for (const Step& step : section.steps) {
+    if (!std::holds_alternative<Step::Launch>(step.work)) continue;
+    WF_ASSIGN_OR_RETURN(ReadyTask ready,
+                        dispatcher_.Prepare(device_, step.tasks.front(),
+                                            kernels.empty() ? nullptr : kernels[tasks.size()]));
+    tasks.push_back(std::move(ready));
+  }
+  WF_RETURN_IF_ERROR(dispatcher_.Lease(device_, section.cost));
+
+  auto next_task = tasks.begin();
+  for (const Step& step : section.steps) {
+    const std::vector<Memory> inputs = MemoryOf(step.inputs);
+    const std::vector<Memory> outputs = MemoryOf(step.outputs);
+    const auto copy = [&](const Step::Copy& work) {
+      const Memory constant = Memory::OnHost(work.constant.data(), std::ssize(work.constant));
+      return Copy(inputs.empty() ? constant : inputs.front(), outputs.front());
+    };
+    const auto launch = [&](const Step::Launch&) {
+      return dispatcher_.Launch(step.tasks.front(), std::move(*next_task++), inputs, outputs);
+    };
+    const auto check_keys = [&](const Step::CheckKeys& work) -> absl::Status {
+      if (grouping_ == nullptr) {
+        WF_ASSIGN_OR_RETURN(grouping_,
+                            device_.compiler().grouper().Open(work.keys, inputs.front(), *this));
+      }
+      return grouping_->CheckExtent(work.extent);
+    };
+    const auto fold = [&](const GroupedFold& work) {
+      return grouping_->Fold(work, inputs, outputs);
+    };
+    WF_RETURN_IF_ERROR(std::visit(Overloaded{copy, launch, check_keys, fold}, step.work));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SectionRunner::Launch(Task task, std::span<const Memory> inputs,
+                                   std::span<const Memory> outputs) {
+  const PlannedTask planned = device_.compiler().PlanTask(std::move(task));
+  WF_ASSIGN_OR_RETURN(ReadyTask ready, dispatcher_.Prepare(device_, planned));
+  return dispatcher_.Launch(planned, std::move(ready), inputs, outputs);
+}
+
+std::vector<Memory> SectionRunner::MemoryOf(const std::vector<BufferRange>& ranges) const {
+  std::vector<Memory> memory;
+  memory.reserve(ranges.size());
+  for (const auto& [buffer, offset, bytes] : ranges) {
+    memory.push_back(buffers_.at(buffer).Slice(offset, bytes));
+  }
+  return memory;
+}
+
+}  // namespace warpfold

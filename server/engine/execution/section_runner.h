@@ -1,0 +1,54 @@
+// Runs the sections of a plan: gives their buffers memory, and enqueues their steps.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "server/engine/planning/section.h"
+#include "server/engine/resources/dispatcher.h"
+
+namespace warpfold {
+
+// For one request, and one thread at a time. The arguments must outlive it.
+class SectionRunner final : private Workspace {
+ public:
+  SectionRunner(ManagedDevice& device, Dispatcher& dispatcher)
+      : device_(device), dispatcher_(dispatcher) {}
+
+  // For the buffers that sections do not allocate.
+  void Bind(BufferId buffer, Memory memory) { buffers_[buffer] = std::move(memory); }
+
+  // Allocates or enlarges the section's working buffers. Run does so too, if it is still needed.
+  absl::Status Reserve(const Section& section);
+
+  // Gets all its kernels first, and then enqueues its steps on one lease. `kernels` has those of
+  // the Launch steps, if the caller has looked them up already.
+  absl::Status Run(const Section& section,
+                   std::span<const std::shared_ptr<const Kernel>> kernels = {});
+
+ private:
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
+    return device_.Allocate(Pool::kWorking, bytes);
+  }
+  absl::StatusOr<Memory> AllocateOnHost(int64_t bytes) override {
+    return device_.host().Allocate(bytes);
+  }
+  absl::Status Copy(const Memory& from, const Memory& to) override {
+    return dispatcher_.Copy(from, to);
+  }
+  absl::Status Launch(Task task, std::span<const Memory> inputs,
+                      std::span<const Memory> outputs) override;
+  absl::Status Wait() override { return dispatcher_.Wait(); }
+  const std::stop_token& stop() const override { return dispatcher_.stop(); }
+
+  std::vector<Memory> MemoryOf(const std::vector<BufferRange>& ranges) const;
+
+  ManagedDevice& device_;
+  Dispatcher& dispatcher_;
+  std::map<BufferId, Memory> buffers_;
+  std::unique_ptr<Grouping> grouping_;
+};
+
+}  // namespace warpfold

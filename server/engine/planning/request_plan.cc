@@ -1,0 +1,402 @@
+#include "server/engine/planning/request_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "common/reason.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "server/engine/planning/step_planner.h"
+#include "server/engine/planning/validation.h"
+#include "server/fold/fusion.h"
+
+namespace warpfold {
+namespace {
+
+// bool, integer, float, complex.
+int KindOf(DType type) { return IsComplex(type) ? 3 : IsFloat(type) ? 2 : IsInteger(type) ? 1 : 0; }
+
+// An upper bound on what kernels read from an input, counting an element each time that it is read.
+double BytesRead(const TensorType& input, const Problem& problem) {
+  const Footprint span = *FootprintOf(input.layout);
+  const int64_t elements = std::max(span.end - span.begin, problem.outputs * problem.length);
+  return static_cast<double>(elements) * SizeOf(input.dtype);
+}
+
+bool FitsInPlace(double host_bytes, const Compiler& compiler) {
+  constexpr double kAnySize = 0x1p62;
+  return static_cast<int64_t>(std::min(host_bytes, kAnySize)) <=
+         compiler.host_access().in_place_bytes;
+}
+
+// Fills in a plan stage by stage, in the order of its members.
+class Planner {
+ public:
+  Planner(RequestPlan& plan, const ReduceRequest& request, const RequestFacts& facts,
+          const Compiler& compiler, const EngineOptions& limits)
+      : plan_(plan),
+        request_(request),
+        facts_(facts),
+        compiler_(compiler),
+        limits_(limits),
+        rows_unknown_(facts.provisional && std::ranges::any_of(request.inputs, IsOpenEnded)) {}
+
+  // Finds the problem and the shape of the outputs. Without inputs, the first state gives that.
+  absl::Status Measure() {
+    StateHeader& header = plan_.header;
+    if (facts_.inputs.empty()) {
+      header.inputs = facts_.states.front().header->inputs;
+      header.shape = facts_.states.front().header->shape;
+      return absl::OkStatus();
+    }
+    const std::vector<TensorType> types(facts_.inputs.begin(), facts_.inputs.end());
+    if (rows_unknown_) WF_RETURN_IF_ERROR(CheckOpenEnded(request_.inputs, types));
+    WF_ASSIGN_OR_RETURN(plan_.problem, MakeProblem(types, request_.spec, request_.shard));
+    WF_RETURN_IF_ERROR(CheckLimits(plan_.problem, request_.spec.tuning, limits_));
+    plan_.shape_known = !rows_unknown_ || plan_.problem.reduced[0];
+    header.inputs.resize(types.size());
+    std::ranges::transform(types, header.inputs.begin(), &TensorType::dtype);
+    header.count = plan_.problem.length;
+    header.shape = plan_.problem.result.shape;
+    if (!facts_.keys) return absl::OkStatus();
+
+    WF_ASSIGN_OR_RETURN(plan_.keys, DescribeKeys(request_, *facts_.keys, plan_.problem));
+    if (AxisKnown()) WF_RETURN_IF_ERROR(CheckIdCount(*plan_.keys, plan_.problem.length, true));
+    header.shape = plan_.problem.shape;
+    header.shape[plan_.keys->axis] = plan_.keys->count;
+    return Within("the results", ElementCount(header.shape).status());
+  }
+
+  // A result takes the type of the tensor that it goes into, so that it is rounded only once.
+  absl::Status Fuse(fold::FusionCache& folds) {
+    const std::vector<Reduction>& asked = request_.spec.reductions;
+    const bool grouped =
+        facts_.inputs.empty()
+            ? facts_.states.front().header->signature.starts_with(fold::FusedReductions::kGrouped)
+            : plan_.keys.has_value();
+    WF_ASSIGN_OR_RETURN(plan_.fused, folds.Get(asked, plan_.header.inputs, grouped));
+    if (HasStates(request_)) plan_.header.signature = plan_.fused->signature();
+
+    std::vector<Reduction> converted;
+    for (size_t k = 0; k < facts_.target_dtypes.size() && !request_.partial; ++k) {
+      const DType own = plan_.fused->whole().outputs()[k].dtype;
+      const DType wanted = facts_.target_dtypes[k].value_or(own);
+      if (asked[k].out_dtype || own == wanted || KindOf(wanted) < KindOf(own) || IsFloat8(wanted)) {
+        continue;
+      }
+      if (converted.empty()) converted = asked;
+      converted[k].out_dtype = wanted;
+    }
+    if (converted.empty()) return absl::OkStatus();
+    WF_ASSIGN_OR_RETURN(plan_.fused, folds.Get(converted, plan_.header.inputs, grouped));
+    return absl::OkStatus();
+  }
+
+  // Checks that the states suit the request, and adds up their elements.
+  absl::Status CheckStates() {
+    for (size_t k = 0; k < facts_.states.size(); ++k) {
+      const StateType& state = facts_.states[k];
+      if (state.header == nullptr) continue;
+      // Until a stream's rows are known, a state may have any number.
+      const Shape& shape = state.header->shape;
+      if (!plan_.shape_known && !shape.empty()) plan_.header.shape[0] = shape[0];
+      absl::Status status = CheckState(*state.header, state.header_bytes, state.bytes, plan_.header,
+                                       plan_.fused->parts());
+      plan_.header.count += state.count;
+      if (plan_.header.count > kMaxElements) {
+        status.Update(Invalid("the states have over 2^58 elements in all"));
+      }
+      if (!status.ok()) return Within(StateName(request_, k), status);
+    }
+    // Indices go on from the elements that a running state has.
+    if (facts_.states.size() > request_.states.size() && !request_.shard &&
+        plan_.fused->whole().uses_index()) {
+      plan_.problem.first_index = facts_.states.back().count;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseMode() {
+    // Each block visits every group's state, so many groups call for larger blocks.
+    const int64_t block_bytes =
+        limits_.block_bytes * std::clamp<int64_t>(request_.num_groups >> 16, 1, 8);
+    WF_ASSIGN_OR_RETURN(std::optional<BlockCut> cut,
+                        ChooseBlockCut(request_.inputs, plan_.problem.shape, block_bytes));
+    // Blocks can go straight to the results if each has all the elements of some dense outputs.
+    const bool blocks_need_state =
+        cut && (plan_.keys || cut->open_ended || FirstReducedAxis(plan_.problem) <= cut->axis ||
+                request_.spec.order != Order::kRowMajor);
+    plan_.keeps_state = HasStates(request_) || plan_.fused->has_tables() || blocks_need_state ||
+                        (plan_.keys && plan_.problem.length == 0);
+    if (cut) plan_.stream = {*std::move(cut)};
+    return absl::OkStatus();
+  }
+
+  absl::Status DescribeResults() {
+    const StateHeader& header = plan_.header;
+    const std::vector<Reduction>& reductions = request_.spec.reductions;
+    const bool writes_state = request_.running && WritesRunningState(request_);
+    int64_t state_bytes = 0;
+    if (request_.partial || writes_state) {
+      WF_ASSIGN_OR_RETURN(const auto offsets, FieldOffsets(std::ssize(header.Serialize()),
+                                                           header.shape, plan_.fused->parts()));
+      state_bytes = offsets.back();
+    }
+    WF_RETURN_IF_ERROR(CheckResultShapes(header.shape, reductions));
+    if (writes_state) plan_.running_state_bytes = state_bytes;
+
+    plan_.results.clear();
+    if (!plan_.shape_known || OnlyUpdatesState()) return absl::OkStatus();
+    if (request_.partial) {
+      plan_.results.push_back({{DType::kU8, {{state_bytes}}}});
+      return absl::OkStatus();
+    }
+    for (size_t k = 0; k < reductions.size(); ++k) {
+      plan_.results.push_back({{plan_.fused->whole().outputs()[k].dtype,
+                                plan_.fused->LayoutOf(k, header.shape, request_.spec.order)}});
+    }
+    // Some operations have no answer for no elements, which fusing them for that case reports.
+    if (header.count > 0 || plan_.fused->grouped() || facts_.provisional) return absl::OkStatus();
+    return fold::Fuse(reductions, header.inputs, /*empty_axis=*/true).status();
+  }
+
+  // What runs before the first chunk, and the first block if its shape is known.
+  absl::Status PlanStream() {
+    StreamPlan& stream = *plan_.stream;
+    constexpr double kReadOften = 0x1p62;
+    StepPlanner steps(plan_, request_, compiler_, FitsInPlace(kReadOften, compiler_));
+    for (size_t k = 0; k < facts_.inputs.size(); ++k) {
+      const bool split = stream.cut.Splits(static_cast<int>(k));
+      stream.inputs.push_back(split ? PlannedInput{facts_.inputs[k]}
+                                    : steps.Bring(facts_.inputs[k], {BufferId::kInput, k}));
+    }
+    steps.UploadEdges();
+    stream.opening = steps.Take();
+    if (plan_.keys) {
+      WF_RETURN_IF_ERROR(steps.CheckKeys(facts_.keys->location, KeyExtent()));
+      stream.key_check = steps.Take();
+    }
+    if (stream.cut.open_ended) return absl::OkStatus();
+
+    const BlockCut& cut = stream.cut;
+    std::vector<int64_t> origin(cut.shape.size());
+    const Shape shape = cut.ShapeAt(origin);
+    WF_ASSIGN_OR_RETURN(stream.first_block,
+                        PlanBlock(plan_, request_, origin, shape, compiler_, limits_));
+    int64_t slices = 1;
+    for (size_t axis = 0; axis < cut.axis; ++axis) slices *= cut.shape[axis];
+    stream.blocks = slices * CeilDiv(cut.shape[cut.axis], cut.run);
+    const int64_t full_blocks = slices * (cut.shape[cut.axis] / shape[cut.axis]);
+    plan_.least_seconds = static_cast<double>(full_blocks) * stream.first_block->cost.least_seconds;
+    if (stream.blocks < 2) return absl::OkStatus();
+    cut.Advance(origin);
+    WF_ASSIGN_OR_RETURN(stream.later_block, PlanBlock(plan_, request_, origin, cut.ShapeAt(origin),
+                                                      compiler_, limits_));
+    return absl::OkStatus();
+  }
+
+  // Reduces what no block has, merges the states, and delivers the results.
+  absl::Status PlanSections() {
+    plan_.sections.clear();
+    if (!plan_.shape_known) return absl::OkStatus();
+    StepPlanner steps(plan_, request_, compiler_, PlaceOnHost());
+    if (plan_.keys && (!plan_.stream || plan_.stream->cut.open_ended)) {
+      WF_RETURN_IF_ERROR(steps.CheckKeys(facts_.keys->location, KeyExtent()));
+    }
+    if (plan_.stream) {
+      if (plan_.keeps_state && plan_.problem.length == 0) steps.ResetState();
+    } else if (plan_.problem.outputs > 0) {
+      std::vector<PlannedInput> inputs;
+      inputs.reserve(facts_.inputs.size());
+      for (const OperandType& input : facts_.inputs) {
+        inputs.push_back(steps.Bring(input, {BufferId::kInput, inputs.size()}));
+      }
+      steps.UploadEdges();
+      steps.Reduce(inputs, plan_.problem, std::vector<int64_t>(plan_.problem.shape.size()));
+    }
+    if (!facts_.states.empty()) PlanMerges(steps);
+
+    if (plan_.keeps_state && !plan_.results.empty()) steps.Finish();
+    if (plan_.running_state_bytes) {
+      if (request_.running->reset) steps.ResetState();
+      steps.Pack({BufferId::kRunningState}, request_.running->reset ? 0 : plan_.header.count);
+    }
+    if (facts_.inline_results) steps.DownloadResults();
+    Append(std::make_shared<Section>(steps.Take()));
+    return absl::OkStatus();
+  }
+
+ private:
+  // There may be thousands of states, so those that take the same steps share a section.
+  void PlanMerges(StepPlanner& steps) {
+    Append(std::make_shared<Section>(steps.Take()));
+    std::map<std::pair<Location, bool>, std::shared_ptr<const Section>> alike;
+    for (const StateType& state : facts_.states) {
+      const bool first = facts_.inputs.empty() && &state == &facts_.states.front();
+      std::shared_ptr<const Section>& section = alike[{state.location, first}];
+      if (section == nullptr) {
+        steps.Merge(state.location, first);
+        section = std::make_shared<Section>(steps.Take());
+      }
+      Append(section);
+    }
+  }
+
+  void Append(std::shared_ptr<const Section> section) {
+    plan_.least_seconds += section->cost.least_seconds;
+    plan_.sections.push_back(std::move(section));
+  }
+
+  // Decides whether kernels use host memory in place, and marks the results that then need no copy.
+  bool PlaceOnHost() {
+    const auto in_reply = [&](size_t k) {
+      return facts_.inline_results && !facts_.keep_results && IsReturned(request_, k);
+    };
+    double bytes = 0;
+    for (const OperandType& input : facts_.inputs) {
+      if (input.location == Location::kHost) bytes += BytesRead(input, plan_.problem);
+    }
+    for (const StateType& state : facts_.states) {
+      if (state.location == Location::kHost) bytes += static_cast<double>(state.bytes);
+    }
+    for (size_t k = 0; k < plan_.results.size(); ++k) {
+      if (in_reply(k)) bytes += static_cast<double>(BytesOf(plan_.results[k].type));
+    }
+    if (!FitsInPlace(bytes, compiler_)) return false;
+    for (size_t k = 0; k < plan_.results.size(); ++k) plan_.results[k].in_reply = in_reply(k);
+    return true;
+  }
+
+  // If so, the state is never finished, and so may be empty whatever its operations are.
+  bool OnlyUpdatesState() const {
+    const auto discards = [](const Destination& d) { return d.kind == Destination::kDiscard; };
+    return HasStates(request_) && !facts_.keep_results && !request_.destinations.empty() &&
+           std::ranges::all_of(request_.destinations, discards);
+  }
+
+  bool AxisKnown() const { return !rows_unknown_ || plan_.keys->axis > 0; }
+
+  // Segments of a shard are those of the whole.
+  int64_t KeyExtent() const {
+    if (!request_.shard) return AxisKnown() ? plan_.problem.length : kMaxElements;
+    const Shape& whole = request_.shard->whole_shape;
+    return whole.empty() ? kMaxElements : whole[plan_.keys->axis];
+  }
+
+  RequestPlan& plan_;
+  const ReduceRequest& request_;
+  const RequestFacts& facts_;
+  const Compiler& compiler_;
+  const EngineOptions& limits_;
+  const bool rows_unknown_;
+};
+
+}  // namespace
+
+absl::StatusOr<RequestPlan> PlanRequest(const ReduceRequest& request, const RequestFacts& facts,
+                                        const Compiler& compiler, fold::FusionCache& folds,
+                                        const EngineOptions& limits) {
+  RequestPlan plan;
+  Planner planner(plan, request, facts, compiler, limits);
+  WF_RETURN_IF_ERROR(planner.Measure());
+  WF_RETURN_IF_ERROR(planner.Fuse(folds));
+  WF_RETURN_IF_ERROR(planner.CheckStates());
+  WF_RETURN_IF_ERROR(planner.ChooseMode());
+  WF_RETURN_IF_ERROR(planner.DescribeResults());
+  if (plan.stream) WF_RETURN_IF_ERROR(planner.PlanStream());
+  WF_RETURN_IF_ERROR(planner.PlanSections());
+  return plan;
+}
+
+absl::StatusOr<Section> PlanBlock(const RequestPlan& plan, const ReduceRequest& request,
+                                  std::span<const int64_t> origin, const Shape& shape,
+                                  const Compiler& compiler, const EngineOptions& limits) {
+  const StreamPlan& stream = *plan.stream;
+  if (stream.cut.open_ended) {
+    Shape so_far = plan.problem.shape;
+    so_far[0] = origin[0] + shape[0];
+    WF_RETURN_IF_ERROR(CheckElements(so_far, limits));
+    so_far = plan.header.shape;
+    if (!plan.shape_known) so_far[0] = origin[0] + shape[0];
+    WF_RETURN_IF_ERROR(CheckResultShapes(so_far, request.spec.reductions));
+  }
+  const Problem block = BlockOf(plan.problem, origin, shape);
+  WF_RETURN_IF_ERROR(CheckLimits(block, request.spec.tuning, limits));
+  if (plan.keys) {
+    WF_RETURN_IF_ERROR(CheckIdCount(*plan.keys, origin[plan.keys->axis] + block.length, false));
+  }
+
+  std::vector<PlannedInput> inputs = stream.inputs;
+  const double each = static_cast<double>(block.outputs * block.length) * SizeOf(DType::kC128);
+  StepPlanner steps(plan, request, compiler, FitsInPlace(each * kMaxInputs, compiler));
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    PlannedInput& input = inputs[k];
+    if (stream.cut.open_ended && stream.cut.Splits(static_cast<int>(k))) {
+      input.layout.shape[0] = origin[0] + shape[0];
+    }
+    input.layout = BlockOf(input.layout, origin, shape);
+    if (!stream.cut.Splits(static_cast<int>(k))) continue;
+    input =
+        steps.Bring({{input.dtype, {input.layout.shape}}, Location::kHost}, {BufferId::kBlock, k});
+  }
+  steps.Reduce(inputs, block, origin);
+  return steps.Take();
+}
+
+absl::StatusOr<RequestPlan> PlanStreamEnd(RequestPlan plan, const ReduceRequest& request,
+                                          const RequestFacts& facts, const Compiler& compiler,
+                                          const EngineOptions& limits) {
+  const int64_t first_index = plan.problem.first_index;
+  plan.least_seconds = 0;
+  Planner planner(plan, request, facts, compiler, limits);
+  WF_RETURN_IF_ERROR(planner.Measure());
+  WF_RETURN_IF_ERROR(planner.CheckStates());
+  // The blocks were numbered on from the count that the running state had when the stream began.
+  if (plan.stream && plan.problem.first_index != first_index) {
+    return Failure(
+        Reason::kStateChanged, "running state ", Quoted(request.running->name),
+        " changed during the stream, so its indices would be wrong; try again, or give a shard");
+  }
+  WF_RETURN_IF_ERROR(planner.DescribeResults());
+  WF_RETURN_IF_ERROR(planner.PlanSections());
+  return plan;
+}
+
+std::vector<std::pair<const Section*, int64_t>> SectionsOf(const RequestPlan& plan) {
+  std::vector<std::pair<const Section*, int64_t>> all;
+  if (const std::optional<StreamPlan>& stream = plan.stream) {
+    all = {{&stream->opening, 1}, {&stream->key_check, 1}};
+    if (stream->first_block) all.emplace_back(&*stream->first_block, stream->blocks);
+    if (stream->later_block) {
+      all.back().second = 1;
+      all.emplace_back(&*stream->later_block, stream->blocks - 1);
+    }
+  }
+  for (const auto& section : plan.sections) {
+    if (all.empty() || all.back().first != section.get()) all.emplace_back(section.get(), 0);
+    ++all.back().second;
+  }
+  return all;
+}
+
+bool IsBrief(const RequestPlan& plan) {
+  return !plan.stream && !plan.keys && plan.sections.size() == 1 &&
+         plan.sections.front()->cost.immediate;
+}
+
+int64_t WorkingBytes(const RequestPlan& plan) {
+  std::map<BufferId, int64_t> buffers;
+  int64_t scratch = 0;
+  for (const auto& [section, repeats] : SectionsOf(plan)) {
+    scratch = std::max(scratch, section->cost.scratch_bytes);
+    for (const auto& [id, bytes] : section->buffers) buffers[id] = std::max(buffers[id], bytes);
+  }
+
+  int64_t total = scratch;
+  for (const auto& [id, bytes] : buffers) total += bytes;
+  for (const auto& [type, in_reply] : plan.results) total += in_reply ? 0 : BytesOf(type);
+  return total;
+}
+
+}  // namespace warpfold

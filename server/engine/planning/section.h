@@ -1,0 +1,75 @@
+// Steps, the buffers that they name, and sections: runs of steps that are enqueued together.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/device/compiler.h"
+#include "server/device/grouping/grouping.h"
+
+namespace warpfold {
+
+// A plan names its buffers. Execution gives each name its memory.
+struct BufferId {
+  enum Role {
+    // The call has these already, or reserves them.
+    kInput,
+    kKeys,
+    kBlock,        // The present block of a streamed input, on the host.
+    kMergedState,  // The fields of the state that is being merged.
+    kResult,
+    kReply,  // A result's bytes in the reply.
+    kRunningState,
+
+    // Sections allocate these from the working budget.
+    kInputCopy,
+    kStateCopy,   // Of kMergedState.
+    kEdges,       // Of a histogram.
+    kState,       // One field of one part. When it grows, it keeps its contents.
+    kBlockState,  // The same, for one block's elements alone.
+  };
+
+  Role role = kInput;
+  size_t index = 0;  // Of the input, result or part.
+  size_t field = 0;
+
+  auto operator<=>(const BufferId&) const = default;
+};
+
+struct BufferRange {
+  BufferId buffer;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+struct Step {
+  struct Copy {
+    std::string constant;  // What is copied, if there is no input.
+  };
+  struct Launch {};
+  struct CheckKeys {
+    GroupKeys keys;
+    int64_t extent = 0;  // Of the axis that they cut.
+  };
+
+  const char* purpose = "";
+  std::variant<Copy, Launch, CheckKeys, GroupedFold> work;
+  std::vector<BufferRange> inputs;
+  std::vector<BufferRange> outputs;
+
+  // The one task of a Launch. For the last two kinds, those that the device expects to run.
+  std::vector<PlannedTask> tasks;
+};
+
+struct Section {
+  std::map<BufferId, int64_t> buffers;  // The sizes of the working buffers that it needs.
+  std::vector<Step> steps;
+  Cost cost = {.immediate = true};  // Of all its steps together.
+  bool merges_state = false;        // If so, kMergedState is the next of the request's states.
+};
+
+}  // namespace warpfold

@@ -1,0 +1,292 @@
+#include "server/engine/planning/step_planner.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "common/status.h"
+#include "server/engine/planning/validation.h"
+
+namespace warpfold {
+namespace {
+
+using enum BufferId::Role;
+
+bool AllZero(std::span<const int64_t> origin) {
+  return std::ranges::all_of(origin, [](int64_t start) { return start == 0; });
+}
+
+Task TaskFor(const fold::Fold& fold, std::span<const TensorType> inputs, Problem problem,
+             Layout results) {
+  problem.result = std::move(results);
+  return MakeTask(fold, inputs, problem);
+}
+
+}  // namespace
+
+PlannedInput StepPlanner::Bring(const OperandType& operand, BufferId buffer) {
+  const Footprint span = *FootprintOf(operand.layout);
+  const int size = SizeOf(operand.dtype);
+  if (operand.location == Location::kDevice) return {operand, {buffer, 0, span.end * size}};
+
+  PlannedInput input = {operand, {buffer, span.begin * size, (span.end - span.begin) * size}};
+  if (span.end > 0) input.layout.offset -= span.begin;
+  if (operand.location == Location::kHost && in_place_) return input;
+  const size_t index = buffer.role == kKeys ? kMaxInputs : buffer.index;
+  const BufferRange copy = Allocate({kInputCopy, index}, input.range.bytes);
+  Copy("upload", std::exchange(input.range, copy), copy);
+  return input;
+}
+
+void StepPlanner::UploadEdges() {
+  if (!plan_.fused->has_tables()) return;
+  for (size_t k = 0; k < parts().size(); ++k) {
+    const std::span bytes = std::as_bytes(std::span(parts()[k].edges));
+    if (bytes.empty()) continue;
+    Write("upload", {reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+          Allocate({kEdges, k}, std::ssize(bytes)));
+  }
+}
+
+// The device is given keys on the host as they are, since it may want to read them there.
+absl::Status StepPlanner::CheckKeys(Location location, int64_t extent) {
+  GroupKeys keys = *plan_.keys;
+  const bool elsewhere = location == Location::kOtherDevice;
+  const PlannedInput input = Bring({keys.type, elsewhere ? location : Location::kDevice}, {kKeys});
+  keys.type = input;
+  WF_ASSIGN_OR_RETURN(Grouper::Forecast forecast, compiler_.grouper().Predict(keys));
+  Add({"check", Step::CheckKeys{std::move(keys), extent}, {input.range}}, std::move(forecast));
+  return absl::OkStatus();
+}
+
+void StepPlanner::Reduce(std::span<const PlannedInput> inputs, const Problem& block,
+                         std::span<const int64_t> origin) {
+  if (block.outputs == 0) return;
+  const Problem& whole = plan_.problem;
+  std::vector<TensorType> types(inputs.begin(), inputs.end());
+  Ranges ranges(inputs.size());
+  std::ranges::transform(inputs, ranges.begin(), &PlannedInput::range);
+
+  // Blocks come in row-major order. So a block's outputs are neighbours, and it is the first to
+  // reach them if it starts every reduced axis.
+  int64_t first_output = 0;
+  bool first_visit = true;
+  for (size_t axis = 0; axis < origin.size(); ++axis) {
+    if (!whole.reduced[axis]) first_output = first_output * whole.shape[axis] + origin[axis];
+    first_visit = first_visit && (!whole.reduced[axis] || origin[axis] == 0);
+  }
+  const Layout own_outputs = {block.result.shape, {}, first_output};
+  if (!plan_.keeps_state && !plan_.keys) {
+    Ranges results(plan_.results.size());
+    for (size_t k = 0; k < results.size(); ++k) results[k] = Result(k);
+    Task task =
+        TaskFor(plan_.fused->whole(), types, block, plan_.stream ? own_outputs : block.result);
+    task.tuning = request_.spec.tuning;
+    return Launch("reduce", std::move(task), std::move(ranges), std::move(results));
+  }
+
+  // The state grows with a stream's rows, if they are kept. Tables, and groups that come in blocks,
+  // only add to a state, so their new rows are reset first.
+  Shape shape = plan_.header.shape;
+  const bool by_rows = plan_.stream && !whole.reduced[0];
+  if (by_rows) shape[0] = origin[0] + block.shape[0];
+  const int64_t so_far = *ElementCount(shape);
+  for (size_t k = 0; plan_.keeps_state && k < parts().size(); ++k) {
+    const bool adds = parts()[k].table || (plan_.keys && (plan_.stream || block.length == 0));
+    if (!adds || !AllZero(origin.subspan(by_rows ? 1 : 0))) continue;
+    Reset(k, by_rows ? so_far / shape[0] * origin[0] : 0, so_far);
+  }
+  if (plan_.keys) return ReduceGroups(std::move(types), std::move(ranges), block, origin, so_far);
+
+  for (size_t k = 0; k < parts().size(); ++k) {
+    const fold::Part& part = parts()[k];
+    const Ranges fields = Fields(k, so_far);
+    const bool joins = !part.table && !first_visit;
+    if (part.table && block.length == 0) continue;
+    Task task =
+        TaskFor(part.accumulate, types, block, joins ? Layout{own_outputs.shape} : own_outputs);
+    task.table = part.table;
+    if (!part.table) task.tuning = request_.spec.tuning;
+    const Ranges into = joins ? Fields(k, block.outputs, kBlockState) : WithEdges(k, fields);
+    Launch("accumulate", std::move(task), ranges, into);
+    if (joins) Join(k, {{block.outputs}, {}, first_output}, fields, into);
+  }
+}
+
+void StepPlanner::ReduceGroups(std::vector<TensorType> types, Ranges inputs, const Problem& block,
+                               std::span<const int64_t> origin, int64_t outputs_so_far) {
+  if (outputs_so_far == 0 || block.length == 0) return;
+  const size_t axis = plan_.keys->axis;
+  GroupedFold fold = {plan_.fused, *plan_.keys, std::move(types), block, origin[axis]};
+  if (request_.shard && request_.segments) fold.start += request_.shard->origin[axis];
+
+  Ranges outputs;
+  if (plan_.keeps_state) {
+    fold.output = plan_.stream ? GroupedFold::kJoinStates : GroupedFold::kNewStates;
+    fold.outputs = {block.shape, DenseStrides(plan_.header.shape)};
+    fold.outputs.shape[axis] = plan_.keys->count;
+    for (size_t k = 0; k < origin.size(); ++k) {
+      if (k != axis) fold.outputs.offset += origin[k] * fold.outputs.strides[k];
+    }
+    for (size_t k = 0; k < parts().size(); ++k) {
+      std::ranges::copy(WithEdges(k, Fields(k, outputs_so_far)), std::back_inserter(outputs));
+    }
+  } else {
+    fold.outputs = plan_.results.front().type.layout;
+    for (size_t k = 0; k < plan_.results.size(); ++k) outputs.push_back(Result(k));
+  }
+  Grouper::Forecast forecast = compiler_.grouper().Predict(fold);
+  Add({plan_.keeps_state ? "accumulate" : "reduce", std::move(fold), std::move(inputs),
+       std::move(outputs)},
+      std::move(forecast));
+}
+
+void StepPlanner::ResetState() {
+  for (size_t k = 0; k < parts().size(); ++k) Reset(k, 0, outputs());
+}
+
+// Runs the part's fold on no elements, which gives its identity, for the outputs up to `end`.
+void StepPlanner::Reset(size_t k, int64_t first, int64_t end) {
+  const fold::Part& part = parts()[k];
+  const fold::Fold& fold = part.table ? part.merge : part.accumulate;
+  const Ranges fields = Fields(k, end);
+  Problem problem = Elementwise({{(end - first) * part.width()}, {}, first * part.width()});
+  problem.length = 0;
+  const std::vector<TensorType> nothing(fold.inputs().back().operand + 1);
+  Launch("reset", MakeTask(fold, nothing, problem),
+         Ranges(fold.inputs().size(), {fields.front().buffer}), fields);
+}
+
+void StepPlanner::Join(size_t k, const Layout& ours, const Ranges& fields, const Ranges& others) {
+  const DType dtype = parts()[k].fields().front().dtype;
+  const std::array<TensorType, 2> types = {{{dtype, ours}, {dtype, {ours.shape}}}};
+  Ranges both = fields;
+  both.insert(both.end(), others.begin(), others.end());
+  Launch("join", MakeTask(parts()[k].join, types, Elementwise(ours)), std::move(both), fields);
+}
+
+void StepPlanner::Merge(Location location, bool first) {
+  const std::vector<int64_t> offsets = *FieldOffsets(0, plan_.header.shape, parts());
+  BufferRange state = {{kMergedState}, 0, offsets.back()};
+  if (location == Location::kOtherDevice || (location == Location::kHost && !in_place_)) {
+    const BufferRange copy = Allocate({kStateCopy}, state.bytes);
+    Copy("upload", std::exchange(state, copy), copy);
+  }
+  auto offset = offsets.begin();
+  for (size_t k = 0; k < parts().size(); ++k) {
+    const fold::Part& part = parts()[k];
+    const Ranges fields = Fields(k, outputs());
+    Ranges others;
+    for (const BufferRange& field : fields)
+      others.push_back({state.buffer, *offset++, field.bytes});
+
+    if (part.selects()) {  // The other table's entries are added as elements, which also sorts
+                           // them.
+      if (first) Reset(k, 0, outputs());
+      const TensorType rows = {DType::kU64, {{outputs(), part.width()}}};
+      Task task = MakeTask(part.merge, {&rows, 1}, *MakeProblem({&rows, 1}, {.axes = {{1}}}));
+      task.table = part.table;
+      Launch("join", std::move(task), std::move(others), fields);
+    } else if (first) {
+      for (size_t f = 0; f < fields.size(); ++f) Copy("unpack", others[f], fields[f]);
+    } else {
+      Join(k, {{outputs() * part.width()}}, fields, others);
+    }
+  }
+  section_.merges_state = true;
+}
+
+void StepPlanner::Finish() {
+  if (request_.partial) return Pack(Result(0).buffer, plan_.header.count);
+  for (size_t k = 0; k < parts().size(); ++k) {
+    const fold::Part& part = parts()[k];
+    Ranges results;
+    for (const size_t result : part.results) results.push_back(Result(result));
+    const Layout& layout = plan_.results[part.results.front()].type.layout;
+    const TensorType states = {part.fields().front().dtype, {layout.shape}};
+    Task task = MakeTask(part.finish, {&states, 1}, Elementwise(layout));
+    task.plan.count = plan_.header.count;
+    Launch("finish", std::move(task), Fields(k, outputs()), std::move(results));
+  }
+}
+
+void StepPlanner::Pack(BufferId to, int64_t count) {
+  StateHeader header = plan_.header;
+  header.count = count;
+  std::string text = header.Serialize();
+  const std::vector<int64_t> offsets = *FieldOffsets(std::ssize(text), header.shape, parts());
+  Write("pack", std::move(text), {to, 0, offsets.front()});
+  auto offset = offsets.begin();
+  for (size_t k = 0; k < parts().size(); ++k) {
+    for (const BufferRange& field : Fields(k, outputs())) {
+      const int64_t end = *offset + field.bytes;
+      Copy("pack", field, {to, *offset++, field.bytes});
+      Write("pad", std::string(*offset - end, '\0'), {to, end, *offset - end});
+    }
+  }
+}
+
+void StepPlanner::DownloadResults() {
+  for (size_t k = 0; k < plan_.results.size(); ++k) {
+    if (plan_.results[k].in_reply || !IsReturned(request_, k)) continue;
+    Copy("download", Result(k), {{kReply, k}, 0, Result(k).bytes});
+  }
+}
+
+BufferRange StepPlanner::Allocate(BufferId buffer, int64_t bytes) {
+  int64_t& size = section_.buffers[buffer];
+  size = std::max(size, bytes);
+  return {buffer, 0, bytes};
+}
+
+StepPlanner::Ranges StepPlanner::Fields(size_t k, int64_t outputs, BufferId::Role role) {
+  Ranges fields;
+  for (const fold::Input& field : parts()[k].fields()) {
+    const int64_t bytes = outputs * parts()[k].width() * SizeOf(field.dtype);
+    fields.push_back(Allocate({role, k, fields.size()}, bytes));
+  }
+  return fields;
+}
+
+// A task that adds to a histogram takes its edges as a further output.
+StepPlanner::Ranges StepPlanner::WithEdges(size_t k, Ranges fields) const {
+  const int64_t bytes = std::ssize(parts()[k].edges) * SizeOf(DType::kF64);
+  if (bytes > 0) fields.push_back({{kEdges, k}, 0, bytes});
+  return fields;
+}
+
+BufferRange StepPlanner::Result(size_t k) const {
+  return {{plan_.results[k].in_reply ? kReply : kResult, k}, 0, BytesOf(plan_.results[k].type)};
+}
+
+void StepPlanner::Copy(const char* purpose, const BufferRange& from, const BufferRange& to) {
+  if (to.bytes > 0) Add({purpose, Step::Copy(), {from}, {to}}, {});
+}
+
+void StepPlanner::Write(const char* purpose, std::string bytes, const BufferRange& to) {
+  if (to.bytes > 0) Add({purpose, Step::Copy{std::move(bytes)}, {}, {to}}, {});
+}
+
+void StepPlanner::Launch(const char* purpose, Task task, Ranges inputs, Ranges outputs) {
+  if (task.plan.outputs == 0) return;
+  Grouper::Forecast one_task;
+  one_task.tasks.push_back(std::move(task));
+  Add({purpose, Step::Launch(), std::move(inputs), std::move(outputs)}, std::move(one_task));
+}
+
+void StepPlanner::Add(Step step, Grouper::Forecast forecast) {
+  Cost& total = section_.cost;
+  total.scratch_bytes += forecast.scratch_bytes;
+  for (Task& task : forecast.tasks) {
+    const Cost& cost = step.tasks.emplace_back(compiler_.PlanTask(std::move(task))).cost;
+    total.least_seconds += cost.least_seconds;
+    total.scratch_bytes += cost.scratch_bytes;
+    total.immediate &= cost.immediate;
+  }
+  if (!std::holds_alternative<Step::Launch>(step.work)) {
+    total.immediate &= compiler_.host_access().immediate_copies;
+  }
+  section_.steps.push_back(std::move(step));
+}
+
+}  // namespace warpfold

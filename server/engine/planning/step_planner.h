@@ -1,0 +1,74 @@
+// Chooses the steps of one section of a plan.
+#pragma once
+
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "server/engine/planning/request_plan.h"
+
+namespace warpfold {
+
+// Each method appends steps. All of `plan` but its sections must be filled in, and outlive this.
+class StepPlanner {
+ public:
+  // With `in_place`, kernels read host memory where it is. Otherwise it is copied first.
+  StepPlanner(const RequestPlan& plan, const ReduceRequest& request, const Compiler& compiler,
+              bool in_place)
+      : plan_(plan), request_(request), compiler_(compiler), in_place_(in_place) {}
+
+  // Makes an operand readable by the device's kernels. Only the span that it touches is copied.
+  PlannedInput Bring(const OperandType& operand, BufferId buffer);
+  void UploadEdges();
+  absl::Status CheckKeys(Location location, int64_t extent);
+
+  // Takes the block at `origin` to its results, or into the state if the plan keeps one.
+  void Reduce(std::span<const PlannedInput> inputs, const Problem& block,
+              std::span<const int64_t> origin);
+
+  // Gives every output the state of no elements.
+  void ResetState();
+
+  // Joins kMergedState into the state. The `first` finds none there yet.
+  void Merge(Location location, bool first);
+
+  // Writes the results from the state.
+  void Finish();
+
+  // Writes the state in its stored form, with that count of elements.
+  void Pack(BufferId to, int64_t count);
+
+  // Copies the results that are returned, and are not in the reply already.
+  void DownloadResults();
+
+  Section Take() { return std::exchange(section_, {}); }
+
+ private:
+  using Ranges = std::vector<BufferRange>;
+
+  const std::vector<fold::Part>& parts() const { return plan_.fused->parts(); }
+  int64_t outputs() const { return *ElementCount(plan_.header.shape); }
+
+  BufferRange Allocate(BufferId buffer, int64_t bytes);
+  Ranges Fields(size_t part, int64_t outputs, BufferId::Role role = BufferId::kState);
+  Ranges WithEdges(size_t part, Ranges fields) const;
+  BufferRange Result(size_t result) const;
+
+  void Copy(const char* purpose, const BufferRange& from, const BufferRange& to);
+  void Write(const char* purpose, std::string bytes, const BufferRange& to);
+  void Launch(const char* purpose, Task task, Ranges inputs, Ranges outputs);
+  void Add(Step step, Grouper::Forecast forecast);
+
+  void Reset(size_t part, int64_t first, int64_t end);
+  void Join(size_t part, const Layout& ours, const Ranges& fields, const Ranges& others);
+  void ReduceGroups(std::vector<TensorType> types, Ranges inputs, const Problem& block,
+                    std::span<const int64_t> origin, int64_t outputs_so_far);
+
+  const RequestPlan& plan_;
+  const ReduceRequest& request_;
+  const Compiler& compiler_;
+  const bool in_place_;
+  Section section_;
+};
+
+}  // namespace warpfold

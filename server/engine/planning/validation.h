@@ -1,0 +1,48 @@
+// The checks that a request must pass before any data is touched, and plain questions about it.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "common/request.h"
+#include "server/device/grouping/grouping.h"
+#include "server/engine/options.h"
+
+namespace warpfold {
+
+// Whether the request's fields go together.
+absl::Status CheckRequest(const ReduceRequest& request);
+
+// An unknown extent must be on the first axis of the whole, and no other input may fix it.
+absl::Status CheckOpenEnded(std::span<const Operand> inputs, std::span<const TensorType> types);
+
+absl::Status CheckElements(const Shape& shape, const EngineOptions& limits);
+
+// The same, and that a forced strategy suits the problem.
+absl::Status CheckLimits(const Problem& problem, const Tuning& tuning, const EngineOptions& limits);
+
+// Whether results with outputs of this `shape` could exist, counting the axis that a table adds.
+absl::Status CheckResultShapes(const Shape& shape, std::span<const Reduction> reductions);
+
+// Checks all that can be known of segments or groups without reading them.
+absl::StatusOr<GroupKeys> DescribeKeys(const ReduceRequest& request, const TensorType& type,
+                                       const Problem& problem);
+
+// Groups need an id for each position. Unless the axis is `complete`, it may have more positions.
+absl::Status CheckIdCount(const GroupKeys& keys, int64_t positions, bool complete);
+
+// Whether the request takes or gives a partial state, running or not.
+bool HasStates(const ReduceRequest& request);
+
+// Whether the request, which has a running state, does more than read it.
+bool WritesRunningState(const ReduceRequest& request);
+
+bool IsReturned(const ReduceRequest& request, size_t result);
+
+// What errors call a state. The running state comes after the request's own.
+std::string StateName(const ReduceRequest& request, size_t state);
+
+// The rank if no axis is reduced.
+size_t FirstReducedAxis(const Problem& problem);
+
+}  // namespace warpfold

@@ -1,0 +1,103 @@
+#include "server/engine/resources/device_tensor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+
+namespace warpfold {
+namespace {
+
+// The same bytes as unsigned integers, which no kernel rounds or normalises.
+DeviceTensor AsWords(DeviceTensor tensor) {
+  const int size = SizeOf(tensor.dtype);
+  tensor.dtype = UnsignedOfSize(std::min(size, 8));
+  if (size <= 8) return tensor;
+  Layout& layout = tensor.layout;
+  layout.strides = StridesOf(layout);
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    layout.strides[axis] = layout.shape[axis] > 1 ? 2 * layout.strides[axis] : 0;
+  }
+  layout.shape.push_back(2);
+  layout.strides.push_back(1);
+  layout.offset *= 2;
+  return tensor;
+}
+
+// Leaves `tensor` where kernels that write `to` can read it, copying only the span that it touches.
+absl::Status MakeReadable(Dispatcher& dispatcher, DeviceTensor& tensor, const DeviceTensor& to) {
+  ManagedDevice& device = *to.device();
+  if (tensor.device() == &device) return absl::OkStatus();
+  WF_ASSIGN_OR_RETURN(const Footprint span, FootprintOf(tensor.layout));
+  const int size = SizeOf(tensor.dtype);
+  const Memory touched = tensor.memory.Slice(span.begin * size, (span.end - span.begin) * size);
+  tensor.layout.offset -= span.begin;
+  tensor.memory = touched;
+  const int64_t in_place = device.compiler().host_access().in_place_bytes;
+  if (touched.on_host && std::max(touched.bytes, BytesOf(to)) <= in_place) return absl::OkStatus();
+  WF_ASSIGN_OR_RETURN(tensor.memory, device.Allocate(Pool::kWorking, touched.bytes));
+  return dispatcher.Copy(touched, tensor.memory);
+}
+
+}  // namespace
+
+absl::StatusOr<DeviceTensor> DeviceTensor::Allocate(ManagedDevice& device, Pool pool,
+                                                    TensorType type, int64_t capacity) {
+  WF_ASSIGN_OR_RETURN(Memory memory, device.Allocate(pool, std::max(BytesOf(type), capacity)));
+  return DeviceTensor{std::move(type), std::move(memory)};
+}
+
+absl::StatusOr<DeviceTensor> DeviceTensor::View(Layout view, int64_t bytes) const {
+  WF_ASSIGN_OR_RETURN(const Footprint footprint, FootprintOf(view));
+  if (footprint.end > bytes / SizeOf(dtype)) {
+    return Invalid("shape ", ShapeToString(view.shape), " with strides ",
+                   ShapeToString(StridesOf(view)), " and offset ", view.offset, " reaches element ",
+                   footprint.end - 1, " but there are only ", bytes / SizeOf(dtype),
+                   " elements of ", Name(dtype));
+  }
+  // The strides and the offset of an empty view were not checked, so they must not be used.
+  if (footprint.end == 0) view = {std::move(view.shape)};
+  return DeviceTensor{{dtype, std::move(view)}, memory};
+}
+
+// Copies by running `max` with no reduced axis on the raw bits, so that no copy kernel is needed.
+absl::StatusOr<Update> Update::Assign(Dispatcher& dispatcher, DeviceTensor from,
+                                      const DeviceTensor& to) {
+  WF_RETURN_IF_ERROR(MakeReadable(dispatcher, from, to));
+  return Prepare(dispatcher, {.op = "max"}, {AsWords(std::move(from))}, AsWords(to));
+}
+
+absl::StatusOr<Update> Update::Add(Dispatcher& dispatcher, DeviceTensor from,
+                                   const DeviceTensor& to) {
+  WF_RETURN_IF_ERROR(MakeReadable(dispatcher, from, to));
+  return Prepare(dispatcher, {.op = "sum", .map = "x + y", .out_dtype = to.dtype}, {to, from}, to);
+}
+
+absl::StatusOr<Update> Update::Prepare(Dispatcher& dispatcher, const Reduction& reduction,
+                                       const std::vector<DeviceTensor>& inputs,
+                                       const DeviceTensor& to) {
+  Update update;
+  if (BytesOf(to) == 0) return update;
+  const std::vector<TensorType> types(inputs.begin(), inputs.end());
+  WF_ASSIGN_OR_RETURN(const fold::Fold fold, InternalFold(reduction, types));
+  PlannedTask task =
+      to.device()->compiler().PlanTask(MakeTask(fold, types, Elementwise(to.layout)));
+  WF_ASSIGN_OR_RETURN(ReadyTask ready, dispatcher.Prepare(*to.device(), task));
+  update.task_.emplace(std::move(task), std::move(ready));
+  for (const DeviceTensor& input : inputs) update.inputs_.push_back(input.memory);
+  update.output_ = to.memory;
+  return update;
+}
+
+absl::Status Update::Launch(Dispatcher& dispatcher) && {
+  if (!task_) return absl::OkStatus();
+  return dispatcher.Launch(task_->first, std::move(task_->second), inputs_, {&output_, 1});
+}
+
+absl::Status CopyTensor(Dispatcher& dispatcher, const DeviceTensor& from, const DeviceTensor& to) {
+  if (IsDense(from.layout)) return dispatcher.Copy(from.elements(), to.elements());
+  WF_ASSIGN_OR_RETURN(Update update, Update::Assign(dispatcher, from, to));
+  return std::move(update).Launch(dispatcher);
+}
+
+}  // namespace warpfold

@@ -1,0 +1,121 @@
+#include "server/engine/resources/managed_device.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace warpfold {
+namespace {
+
+// The smallest piece that a GPU hands out. Without it, empty tensors would cost nothing.
+constexpr int64_t kLeastResidentCharge = 512;
+
+// The most host memory that it takes to keep track of a tensor: one with the longest name and
+// shape, and a time to live.
+constexpr int64_t kRecordBytes = 2048;
+
+int64_t GivenOr(int64_t given, int64_t usual) { return given > 0 ? given : usual; }
+
+int64_t DefaultShare(const UsableMemory& usable, const HostBudgets& host) {
+  return usable.own_bytes + host.DeviceShare(usable.host_bytes);
+}
+
+// A kernel is loaded on one device, so the device is part of its key.
+std::string KeyOf(const ManagedDevice& device, const PlannedTask& task) {
+  return absl::StrCat(device.name(), " ", task.outline.key);
+}
+
+Allocation* AllocationOf(const Memory& memory) {
+  return memory.on_host ? nullptr : static_cast<Allocation*>(memory.owner.get());
+}
+
+}  // namespace
+
+ManagedDevice::ManagedDevice(std::unique_ptr<Device> device, HostBudgets& host,
+                             DeviceHealth& health, KernelCache& kernels,
+                             const EngineOptions& options, Metrics& metrics)
+    : device_(std::move(device)),
+      host_(host),
+      health_(health),
+      kernels_(kernels),
+      share_(GivenOr(options.device_memory, DefaultShare(device_->usable_memory(), host))),
+      resident_(GivenOr(options.resident_bytes, share_ / 4 * 3),
+                {name(), "resident tensors", "--resident-bytes"}),
+      working_(GivenOr(options.working_bytes, share_ / 4),
+               {name(), "states, results and copies", "--working-bytes"}),
+      turns_(name(), device_->usage().streams, options.max_compute_seconds) {
+  metrics_handle_ = metrics.WatchDevice(Describe(), [this] {
+    DeviceUsage usage = device_->usage();
+    usage.resident_bytes = resident_.used();
+    usage.working_bytes = working_.used();
+    usage.waiting = turns_.waiting();
+    return usage;
+  });
+}
+
+DeviceInfo ManagedDevice::Describe() const {
+  DeviceInfo info = device_->info();
+  info.resident_limit_bytes = resident_.limit();
+  info.resident_bytes = resident_.used();
+  info.working_limit_bytes = working_.limit();
+  return info;
+}
+
+absl::StatusOr<Memory> ManagedDevice::Allocate(Pool pool, int64_t bytes) {
+  const bool resident = pool == Pool::kResident;
+  Charge contents(budget(pool));
+  Charge record(host_.records());
+  WF_RETURN_IF_ERROR(contents.Grow(resident ? std::max(bytes, kLeastResidentCharge) : bytes));
+  WF_RETURN_IF_ERROR(record.Grow(resident ? kRecordBytes : 0));
+  WF_RETURN_IF_ERROR(health_.status());
+  absl::StatusOr<std::unique_ptr<Buffer>> buffer = device_->Allocate(bytes);
+  WF_RETURN_IF_ERROR(health_.Check(name(), buffer.status()));
+  const Address address = (*buffer)->address();
+  return Memory{address, bytes, false,
+                std::make_shared<Allocation>(*this, std::move(contents), std::move(record),
+                                             *std::move(buffer))};
+}
+
+std::shared_ptr<const Kernel> ManagedDevice::FindKernel(const PlannedTask& task) const {
+  return kernels_.Find(KeyOf(*this, task));
+}
+
+absl::StatusOr<KernelCache::Found> ManagedDevice::GetKernel(const PlannedTask& task,
+                                                            const std::stop_token& stop) const {
+  WF_RETURN_IF_ERROR(health_.status());
+  const auto load = [this](const Task& copy) -> absl::StatusOr<std::shared_ptr<const Kernel>> {
+    absl::StatusOr<std::shared_ptr<const Kernel>> kernel = device_->Load(copy);
+    WF_RETURN_IF_ERROR(health_.Check(name(), kernel.status()));
+    return kernel;
+  };
+  return kernels_.Get(KeyOf(*this, task), [&] { return std::bind_front(load, task.task); }, stop);
+}
+
+absl::StatusOr<ManagedDevice*> FindDevice(ManagedDevices& devices, const std::string& name) {
+  const auto found = std::ranges::find(devices, name, &ManagedDevice::name);
+  if (found != devices.end()) return &*found;
+  const auto append_name = [](std::string* out, const ManagedDevice& s) { *out += s.name(); };
+  return Invalid("device is ", Quoted(name), "; this server has ",
+                 absl::StrJoin(devices, ", ", append_name));
+}
+
+ManagedDevice* DeviceOf(const Memory& memory) {
+  return memory.on_host ? nullptr : &AllocationOf(memory)->device;
+}
+
+Memory Pin(Memory memory) {
+  if (Allocation* const pinned = AllocationOf(memory)) {
+    ++pinned->pins;
+    memory.owner = std::shared_ptr<Allocation>(
+        pinned, [kept_alive = memory.owner](Allocation* allocation) { --allocation->pins; });
+  }
+  return memory;
+}
+
+bool IsPinned(const Memory& memory) { return AllocationOf(memory)->pins > 0; }
+
+}  // namespace warpfold

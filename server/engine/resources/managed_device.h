@@ -1,0 +1,84 @@
+// A device, with all that lets calls share it: memory budgets, turns and cached kernels.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <string>
+
+#include "server/device/device.h"
+#include "server/device/kernel_cache.h"
+#include "server/engine/options.h"
+#include "server/engine/resources/budget.h"
+#include "server/engine/resources/device_health.h"
+#include "server/engine/resources/host_budgets.h"
+#include "server/engine/resources/turn_queue.h"
+#include "server/engine/resources/watchdog.h"
+
+namespace warpfold {
+
+// Resident tensors have a budget of their own, so that filling it leaves room to reduce them.
+enum class Pool { kResident, kWorking };
+
+// Safe to share between threads. It must outlive its memory, and its kernels in the cache.
+class ManagedDevice {
+ public:
+  ManagedDevice(std::unique_ptr<Device> device, HostBudgets& host, DeviceHealth& health,
+                KernelCache& kernels, const EngineOptions& options, Metrics& metrics);
+
+  const std::string& name() const { return device_->info().name; }
+  const Compiler& compiler() const { return device_->compiler(); }
+  DeviceInfo Describe() const;
+
+  // Never waits for room: a full budget is RESOURCE_EXHAUSTED.
+  absl::StatusOr<Memory> Allocate(Pool pool, int64_t bytes);
+  Budget& budget(Pool pool) { return pool == Pool::kResident ? resident_ : working_; }
+
+  // As KernelCache's Find and Get.
+  std::shared_ptr<const Kernel> FindKernel(const PlannedTask& task) const;
+  absl::StatusOr<KernelCache::Found> GetKernel(const PlannedTask& task,
+                                               const std::stop_token& stop) const;
+
+  HostBudgets& host() const { return host_; }
+
+  std::atomic<int64_t> requests = 0;  // Placed here and not yet answered.
+
+ private:
+  friend class Dispatcher;
+
+  const std::unique_ptr<Device> device_;
+  HostBudgets& host_;
+  DeviceHealth& health_;
+  KernelCache& kernels_;
+  const int64_t share_;
+  Budget resident_;
+  Budget working_;
+  TurnQueue turns_;
+  Watchdog watchdog_;
+  std::shared_ptr<void> metrics_handle_;
+};
+
+using ManagedDevices = std::list<ManagedDevice>;
+
+absl::StatusOr<ManagedDevice*> FindDevice(ManagedDevices& devices, const std::string& name);
+
+// The owner of all device memory in the engine: a buffer, and its charges against the budgets.
+struct Allocation {
+  ManagedDevice& device;
+  Charge contents;
+  Charge record;
+  std::unique_ptr<Buffer> buffer;
+  std::atomic<int> pins = 0;
+};
+
+// Null for memory on the host.
+ManagedDevice* DeviceOf(const Memory& memory);
+
+// Marks device memory as in use by a reader that writers must not wait for, such as a slow
+// download. A writer that finds it pinned writes to a copy. It is so until the last copy of the
+// result is gone.
+Memory Pin(Memory memory);
+bool IsPinned(const Memory& memory);
+
+}  // namespace warpfold

@@ -1,0 +1,196 @@
+#include "server/engine/store/regions.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "common/reason.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "server/engine/store/store.h"
+
+namespace warpfold {
+
+// What the signal handler knows of a region. A handler can take no lock.
+struct Region::Guard {
+  std::atomic<bool> taken = false;
+  std::atomic<std::byte*> begin = nullptr;
+  std::atomic<int64_t> size = 0;
+  std::atomic<int64_t> intact = 0;  // From here on, zeros stand in for the object.
+};
+
+namespace {
+
+constexpr int kMostRegions = 256;  // Each holds a file descriptor.
+
+std::array<Region::Guard, kMostRegions> guards;
+struct sigaction previous_action;
+const int64_t kPageBytes = sysconf(_SC_PAGESIZE);
+
+// Puts zeros in place of the page at `address` and all after it, if they are a region's.
+bool Patch(const void* address) {
+  for (Region::Guard& guard : guards) {
+    std::byte* const begin = guard.begin;
+    const int64_t size = guard.size;
+    const auto offset = reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(begin);
+    if (begin == nullptr || offset < 0 || offset >= size || begin != guard.begin) continue;
+
+    const int64_t page = offset / kPageBytes * kPageBytes;
+    for (int64_t intact = guard.intact; intact > page;)
+      guard.intact.compare_exchange_weak(intact, page);
+    return mmap(begin + page, size - page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+                0) != MAP_FAILED;
+  }
+  return false;
+}
+
+void OnBusError(int number, siginfo_t* info, void* /*context*/) {
+  if (info->si_code == BUS_ADRERR && Patch(info->si_addr)) return;
+  sigaction(number, &previous_action, nullptr);
+  raise(number);
+}
+
+void InstallHandler() {
+  struct sigaction action = {};
+  action.sa_sigaction = OnBusError;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &action, &previous_action);
+}
+
+// How many of the bytes from `begin` to `end` have no page yet.
+int64_t HoleBytes(int file, int64_t begin, int64_t end) {
+  int64_t bytes = 0;
+  while (begin < end) {
+    const int64_t hole = lseek(file, begin, SEEK_HOLE);
+    if (hole < 0 || hole >= end) break;
+    const int64_t data = lseek(file, hole, SEEK_DATA);
+    begin = data < 0 ? end : std::min(data, end);
+    bytes += CeilDiv(begin, kPageBytes) * kPageBytes - hole / kPageBytes * kPageBytes;
+  }
+  return bytes;
+}
+
+absl::Status NotRegistered(const std::string& name) {
+  return absl::NotFoundError(absl::StrCat("no region ", Quoted(name), " is registered here"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Region>> Region::Map(const std::string& name, Budget& budget) {
+  static std::once_flag installed;
+  std::call_once(installed, InstallHandler);
+
+  const std::string failure = absl::StrCat("cannot map shared memory ", Quoted(name));
+  // Opening a pipe of that name must not wait for a writer.
+  const int file = shm_open(("/" + name).c_str(), O_RDONLY | O_NONBLOCK, 0);
+  if (file < 0) return absl::ErrnoToStatus(errno, failure);
+  std::shared_ptr<Region> region(new Region(name, file, budget));
+
+  struct stat facts = {};
+  if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0) {
+    return Invalid(failure, ": it is empty; give it a size first");
+  }
+  constexpr int64_t kTableEntryBytes = 8;
+  WF_RETURN_IF_ERROR(
+      Within(failure, region->page_tables_.Grow(facts.st_size / kPageBytes * kTableEntryBytes)));
+  void* const pages = mmap(nullptr, facts.st_size, PROT_READ, MAP_SHARED, file, 0);
+  if (pages == MAP_FAILED) return absl::ErrnoToStatus(errno, failure);
+  region->bytes_ = {static_cast<std::byte*>(pages), static_cast<size_t>(facts.st_size)};
+
+  const auto guard = std::ranges::find_if(guards, [](Guard& g) { return !g.taken.exchange(true); });
+  if (guard == guards.end()) {
+    return Failure(Reason::kOverloaded, failure, ": ", kMostRegions,
+                   " regions are mapped, which is the limit");
+  }
+  region->guard_ = &*guard;
+  guard->size = guard->intact = facts.st_size;
+  guard->begin = region->bytes_.data();
+  return region;
+}
+
+Region::~Region() {
+  if (guard_ != nullptr) {
+    guard_->begin = nullptr;
+    guard_->taken = false;
+  }
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+  close(file_);
+}
+
+absl::Status Region::PrepareToRead(int64_t begin, int64_t end) const {
+  constexpr int64_t kBlockBytes = 512;  // The unit of st_blocks.
+  WF_ASSIGN_OR_RETURN(const struct stat facts, StatIfIntact(end));
+  if (facts.st_blocks * kBlockBytes >= facts.st_size) return absl::OkStatus();
+  const int64_t holes = HoleBytes(file_, begin, end);
+  const std::lock_guard lock(mutex_);
+  const int64_t filled = std::min(filled_holes_.bytes() + holes, std::ssize(bytes_));
+  if (const absl::Status status = filled_holes_.Grow(filled - filled_holes_.bytes());
+      !status.ok()) {
+    return Within(absl::StrCat("reading what nobody has written in region ", Quoted(name_)),
+                  status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Region::CheckIntact(int64_t end) const { return StatIfIntact(end).status(); }
+
+// Reading past the end within the last page gives zeros and no signal, so the size counts too.
+absl::StatusOr<struct stat> Region::StatIfIntact(int64_t end) const {
+  struct stat facts = {};
+  if (fstat(file_, &facts) == 0 && end <= std::min<int64_t>(facts.st_size, guard_->intact)) {
+    return facts;
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("region ", Quoted(name_), " has shrunk below the ", end,
+                   " bytes that the call reads; register it again"));
+}
+
+absl::StatusOr<std::string> Regions::Admit(const std::string& name) const {
+  if (!options_.allow_shared_memory) {
+    return absl::PermissionDeniedError(
+        "shared memory is off on this server (--allow-shared-memory)");
+  }
+  std::string bare = name.substr(name.starts_with('/') ? 1 : 0);
+  WF_RETURN_IF_ERROR(CheckTensorName(bare));
+  if (!bare.starts_with(options_.shared_memory_prefix) || bare.find('/') != std::string::npos) {
+    return absl::PermissionDeniedError(absl::StrCat(
+        "the region's name is ", Quoted(name), "; it must start with ",
+        Quoted(options_.shared_memory_prefix), " (--shared-memory-prefix) and hold no slash"));
+  }
+  return bare;
+}
+
+absl::StatusOr<int64_t> Regions::Register(const std::string& name) {
+  WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
+  WF_ASSIGN_OR_RETURN(std::shared_ptr<const Region> region, Region::Map(bare, budget_));
+  const int64_t size = std::ssize(region->bytes());
+  const std::lock_guard lock(mutex_);
+  regions_[bare].swap(region);
+  return size;
+}
+
+absl::Status Regions::Unregister(const std::string& name) {
+  WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
+  decltype(regions_)::node_type removed;  // Unmapped outside the lock, as that can be slow.
+  const std::lock_guard lock(mutex_);
+  removed = regions_.extract(bare);
+  return removed ? absl::OkStatus() : NotRegistered(bare);
+}
+
+absl::StatusOr<std::shared_ptr<const Region>> Regions::Find(const std::string& name) const {
+  WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
+  const std::lock_guard lock(mutex_);
+  const auto found = regions_.find(bare);
+  if (found == regions_.end()) return NotRegistered(bare);
+  return found->second;
+}
+
+}  // namespace warpfold

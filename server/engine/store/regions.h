@@ -1,0 +1,73 @@
+// Shared memory that callers on this host have asked the server to map.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/engine/options.h"
+#include "server/engine/resources/budget.h"
+
+namespace warpfold {
+
+// A read-only mapping. Its owner may shrink the object at any moment; reading what is gone then
+// gives zeros in place of SIGBUS, and CheckIntact says so. Safe to share between threads.
+class Region {
+ public:
+  // The memory that the mapping costs this process counts against `budget`.
+  static absl::StatusOr<std::shared_ptr<const Region>> Map(const std::string& name, Budget& budget);
+  Region(const Region&) = delete;
+  ~Region();
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+  // Call it before reading the bytes from `begin` to `end`. Reading a page that nobody has written
+  // makes Linux allocate it, and bill it to the reader's container.
+  absl::Status PrepareToRead(int64_t begin, int64_t end) const;
+
+  // Whether all that has been read from the first `end` bytes was really the object's.
+  absl::Status CheckIntact(int64_t end) const;
+
+  struct Guard;
+
+ private:
+  Region(std::string name, int file, Budget& budget)
+      : name_(std::move(name)), file_(file), page_tables_(budget), filled_holes_(budget) {}
+
+  absl::StatusOr<struct stat> StatIfIntact(int64_t end) const;
+
+  const std::string name_;
+  const int file_;
+  std::span<std::byte> bytes_;
+  Guard* guard_ = nullptr;
+  Charge page_tables_;
+  mutable std::mutex mutex_;
+  mutable Charge filled_holes_;  // Guarded by mutex_.
+};
+
+// Safe to share between threads. A region lives on while anyone holds it.
+class Regions {
+ public:
+  Regions(const EngineOptions& options, Budget& budget) : options_(options), budget_(budget) {}
+
+  absl::StatusOr<int64_t> Register(const std::string& name);
+  absl::Status Unregister(const std::string& name);
+  absl::StatusOr<std::shared_ptr<const Region>> Find(const std::string& name) const;
+
+ private:
+  // The name without its slash, if callers may use it.
+  absl::StatusOr<std::string> Admit(const std::string& name) const;
+
+  const EngineOptions& options_;
+  Budget& budget_;
+  mutable std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<const Region>> regions_;  // Guarded by mutex_.
+};
+
+}  // namespace warpfold

@@ -1,0 +1,109 @@
+#include "server/engine/store/transaction.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/status.h"
+
+namespace warpfold {
+namespace {
+
+void SetLife(ResidentTensor& tensor, std::optional<double> seconds) {
+  using Clock = ResidentTensor::Clock;
+  if (!seconds) return;
+  tensor.expiry =
+      Clock::now() + std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(*seconds));
+}
+
+}  // namespace
+
+absl::StatusOr<size_t> Transaction::Stage(const Destination& destination,
+                                          const Placement& placement) {
+  WF_ASSIGN_OR_RETURN(const ResidentTensor* target, TargetOf(destination, claim_));
+  if (target == nullptr) return StageNew(destination, placement);
+
+  const DeviceTensor& value = placement.value;
+  const size_t position =
+      std::ranges::find(drafts_, target->name, &ResidentTensor::name) - drafts_.begin();
+  if (position == drafts_.size()) {
+    drafts_.push_back(*target);
+    // This may move the tensor, so it comes before any update takes its address.
+    if (claim_.Mutates(target->name)) WF_RETURN_IF_ERROR(CopyIfPinned(drafts_.back()));
+  }
+  ResidentTensor& draft = drafts_[position];
+  WF_ASSIGN_OR_RETURN(const DeviceTensor elements,
+                      TargetElements(destination, draft, value.dtype, value.layout.shape));
+
+  if (destination.kind == Destination::kAppend) {
+    // Readers see only the rows that there were when they began, so this can be written now.
+    WF_RETURN_IF_ERROR(CopyTensor(dispatcher_, value, elements));
+    draft.data.layout.shape[0] += elements.layout.shape[0];
+  } else {
+    WF_ASSIGN_OR_RETURN(Update update, destination.kind == Destination::kAdd
+                                           ? Update::Add(dispatcher_, value, elements)
+                                           : Update::Assign(dispatcher_, value, elements));
+    updates_.push_back(std::move(update));
+  }
+  return position;
+}
+
+absl::StatusOr<size_t> Transaction::StageNew(const Destination& destination,
+                                             const Placement& placement) {
+  if (placement.home) WF_RETURN_IF_ERROR(CopyTensor(dispatcher_, placement.value, *placement.home));
+  DeviceTensor value = placement.home.value_or(placement.value);
+  const Shape& shape = value.layout.shape;
+  const int64_t capacity = shape.empty() ? 0 : std::max(shape[0], destination.capacity_rows);
+  drafts_.push_back(
+      {.name = destination.target.name, .data = std::move(value), .capacity_rows = capacity});
+  SetLife(drafts_.back(), destination.ttl_seconds);
+  return drafts_.size() - 1;
+}
+
+size_t Transaction::Stage(const RunningState& running, DeviceTensor state) {
+  const ResidentTensor* present = claim_.Peek(running.name);
+  ResidentTensor& draft =
+      drafts_.emplace_back(present != nullptr ? *present : ResidentTensor{running.name});
+  draft.capacity_rows = state.layout.shape[0];
+  draft.data = std::move(state);
+  SetLife(draft, running.ttl_seconds);
+  return drafts_.size() - 1;
+}
+
+// The claim has waited for all readers except those with a pin. They keep the old memory.
+absl::Status Transaction::CopyIfPinned(ResidentTensor& tensor) {
+  const DeviceTensor& shared = tensor.data;
+  if (!IsPinned(shared.memory)) return absl::OkStatus();
+  WF_ASSIGN_OR_RETURN(
+      DeviceTensor copy,
+      Within(
+          "copying a tensor that a stream, a download or a batch is still reading",
+          DeviceTensor::Allocate(*shared.device(), Pool::kResident, shared, shared.memory.bytes)));
+  WF_RETURN_IF_ERROR(CopyTensor(dispatcher_, shared, copy));
+  tensor.data = std::move(copy);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<TensorInfo>> Transaction::Commit() {
+  WF_RETURN_IF_ERROR(dispatcher_.Wait());
+  std::vector<TensorInfo> written;
+  if (drafts_.empty()) return written;
+  if (dispatcher_.stop().stop_requested()) {
+    return absl::CancelledError("the call ended before it wrote");
+  }
+  WF_RETURN_IF_ERROR(UpdateInPlace());
+  store_.Publish(drafts_);
+  written.reserve(drafts_.size());
+  for (const ResidentTensor& tensor : drafts_) written.push_back(tensor.Describe());
+  return written;
+}
+
+// Only a device that has failed for good can stop this halfway.
+absl::Status Transaction::UpdateInPlace() {
+  dispatcher_.BeginUninterruptible();
+  const absl::Cleanup end = [this] { dispatcher_.EndUninterruptible(); };
+  for (Update& update : updates_) WF_RETURN_IF_ERROR(std::move(update).Launch(dispatcher_));
+  return dispatcher_.Wait();
+}
+
+}  // namespace warpfold

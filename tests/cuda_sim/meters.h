@@ -1,0 +1,45 @@
+// What the simulated driver offers beyond CUDA: a measure of how well loads are coalesced, and
+// counts of the calls that cost a real driver most.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace warpfold::sim {
+
+// Memory serves a warp's load in aligned sectors of this many bytes.
+inline constexpr int64_t kSectorBytes = 32;
+
+// Totals over loads by warps. The lanes that run one load instruction together make one such load.
+struct Traffic {
+  int64_t lane_loads = 0;
+  int64_t lane_bytes = 0;
+  int64_t wanted_bytes = 0;  // A byte that several lanes of one load ask for counts once.
+  int64_t sectors = 0;
+};
+
+// Calls by all threads, on all devices.
+struct Activity {
+  int64_t waits = 0;        // For a stream or an event, or in a copy to pageable memory.
+  int64_t allocations = 0;  // Of device memory or pinned memory.
+  int64_t copies = 0;
+};
+
+extern "C" {
+
+// Gives the counts, and starts them again from 0.
+CUresult WfSimTakeActivity(Activity* activity);
+
+// The next two act on the current context.
+
+// Starts to count, from 0, the loads that kernels make from these bytes.
+CUresult WfSimWatchLoads(CUdeviceptr address, size_t size);
+
+// Ends the count. It covers the kernels that have run, so wait for them first.
+CUresult WfSimTakeTraffic(Traffic* traffic);
+
+}  // extern "C"
+
+}  // namespace warpfold::sim
