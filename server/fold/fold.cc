@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <deque>
 #include <type_traits>
+#include <utility>
 
 namespace warpfold::fold {
 namespace {
 
-// The cost of code that still compiles quickly, in plain instructions.
+// The most code that still compiles quickly, counted in simple instructions.
 constexpr int kBudget = 2400;
 
-// Products that a tile adds one after another, in place of pair by pair.
+// A tile adds up to this many products in a chain of fused multiply-adds. Longer sums are trees.
 constexpr int kFusedChain = 4;
 
 template <typename Visit>
@@ -29,7 +30,7 @@ std::vector<NodeId> PartsOf(const std::vector<Output>& outputs) {
   return parts;
 }
 
-// What a tile has a copy of for each element.
+// The roots of the code that is repeated for each element of a tile.
 std::vector<NodeId> RootsOfElement(const Draft& draft) {
   std::vector<NodeId> roots;
   for (const Group& group : draft.groups) {
@@ -81,7 +82,21 @@ void AppendBytes(std::string& key, const std::vector<T>& items, auto project) {
     std::apply([&](auto... values) { (append(values), ...); }, project(item));
 }
 
-// Writes out the state of a tile of a known size.
+std::string KeyOf(const std::vector<Node>& nodes, const Draft& draft) {
+  std::string key;
+  AppendBytes(key, nodes, [](const Node& n) {
+    return std::tuple(n.op, n.type, n.part, n.slot, n.args, n.bits);
+  });
+  AppendBytes(key, draft.inputs, [](const Input& i) { return std::tuple(i.dtype, i.operand); });
+  AppendBytes(key, draft.fields,
+              [](const Field& f) { return std::tuple(f.identity, f.take, f.combine); });
+  AppendBytes(key, draft.groups, [](const Group& g) { return std::tuple(g.size, g.tiled); });
+  AppendBytes(key, draft.outputs,
+              [](const Output& o) { return std::tuple(o.dtype, o.parts.front(), o.parts.back()); });
+  return key;
+}
+
+// Builds the nodes that compute the state of a tile, once its number of elements is known.
 class TileExpander {
  public:
   TileExpander(std::span<const Node> nodes, int tile, Graph& graph)
@@ -98,7 +113,8 @@ class TileExpander {
   }
 
  private:
-  // Pairs of pairs: shorter chains of rounding and of latency than one element after another.
+  // Joins the elements' states as a balanced tree, which has less rounding error and less latency
+  // than joining them one after another.
   std::vector<NodeId> Tree(const Group& group, std::span<const Field> fields, int begin, int end) {
     std::vector<NodeId> state;
     if (end - begin == 1) {
@@ -183,57 +199,66 @@ class TileExpander {
 
 }  // namespace
 
-// Copying depth first numbers the nodes and params by the fold's shape alone.
-Fold::Fold(const Graph& graph, const Draft& draft) : draft_(draft) {
-  const std::vector<int> slots = DropUnread(graph.nodes(), draft_);
+Fold::Fold(const Graph& graph, const Draft& draft) : Fold(graph, draft, nullptr) {}
+
+Fold::Fold(std::shared_ptr<const Body> body, std::vector<Constant> params)
+    : body_(std::move(body)), params_(std::move(params)) {}
+
+// Copies the nodes that the fold needs into a clean graph, where each uniform becomes a param. The
+// copy is depth first, so equal folds get equal keys in whatever order their nodes were built.
+Fold::Fold(const Graph& graph, const Draft& draft, const Fold* parent) {
+  Body body = {.draft = draft};
+  const std::vector<int> slots = DropUnread(graph.nodes(), body.draft);
   Graph clean;
+  std::vector<NodeId> uniforms;
   Rewriter copy(graph.nodes(), clean, [&](NodeId id, const Node& node) -> std::optional<NodeId> {
     if (const std::optional<Constant> value = graph.UniformValue(id)) {
+      uniforms.push_back(id);
       params_.push_back(*value);
       return clean.Leaf(Op::kParam, node.type, static_cast<int>(params_.size() - 1));
     }
     if (node.op != Op::kLeft && node.op != Op::kRight) return std::nullopt;
     return clean.Leaf(node.op, node.type, slots[node.slot]);
   });
-  ForEachRoot(draft_, [&](NodeId& root) { root = copy(root); });
-  nodes_.assign(clean.nodes().begin(), clean.nodes().end());
-  for (const Field& field : fields()) {
-    loop_size_ =
-        std::max<size_t>(loop_size_, std::max({field.identity, field.take, field.combine}) + 1);
-  }
-  uses_index_ = std::ranges::count(nodes_, Op::kIndex, &Node::op) > 0;
-  long_operations_ = static_cast<int>(std::ranges::count_if(nodes_, IsLong));
-  cost_ = CostOf(nodes_, fields().size());
-  element_cost_ = CostOf(Extract(nodes_, RootsOfElement(draft_)).nodes, fields().size());
+  ForEachRoot(body.draft, [&](NodeId& root) { root = copy(root); });
+  body.nodes.assign(clean.nodes().begin(), clean.nodes().end());
+  body.derivation = graph.Derivation(uniforms);
+  if (parent != nullptr) body.derivation = Compose(parent->body_->derivation, body.derivation);
 
-  AppendBytes(key_, nodes_, [](const Node& n) {
-    return std::tuple(n.op, n.type, n.part, n.slot, n.args, n.bits);
-  });
-  AppendBytes(key_, draft_.inputs, [](const Input& i) { return std::tuple(i.dtype, i.operand); });
-  AppendBytes(key_, draft_.fields,
-              [](const Field& f) { return std::tuple(f.identity, f.take, f.combine); });
-  AppendBytes(key_, draft_.groups, [](const Group& g) { return std::tuple(g.size, g.tiled); });
-  AppendBytes(key_, draft_.outputs,
-              [](const Output& o) { return std::tuple(o.dtype, o.parts.front(), o.parts.back()); });
+  const std::vector<Field>& fields = body.draft.fields;
+  for (const Field& field : fields) {
+    body.loop_size =
+        std::max<size_t>(body.loop_size, std::max({field.identity, field.take, field.combine}) + 1);
+  }
+  body.uses_index = std::ranges::count(body.nodes, Op::kIndex, &Node::op) > 0;
+  body.long_operations = static_cast<int>(std::ranges::count_if(body.nodes, IsLong));
+  body.cost = CostOf(body.nodes, fields.size());
+  body.element_cost = CostOf(Extract(body.nodes, RootsOfElement(body.draft)).nodes, fields.size());
+  body.key = KeyOf(body.nodes, body.draft);
+  body_ = std::make_shared<const Body>(std::move(body));
+}
+
+Fold Fold::WithParams(std::span<const Constant> values) const {
+  return {body_, RunOnHost(body_->derivation, values)};
 }
 
 Program Fold::ProgramOf(NodeId Field::* step) const {
   std::vector<NodeId> roots(fields().size());
   std::ranges::transform(fields(), roots.begin(), step);
-  return Extract(nodes_, roots);
+  return Extract(body_->nodes, roots);
 }
 
 Program Fold::Identity() const { return ProgramOf(&Field::identity); }
 
 Program Fold::Combine() const { return ProgramOf(&Field::combine); }
 
-Program Fold::Finish() const { return Extract(nodes_, PartsOf(outputs())); }
+Program Fold::Finish() const { return Extract(body_->nodes, PartsOf(outputs())); }
 
 Program Fold::Take(int tile, int narrowest_bytes) const {
   Graph graph(narrowest_bytes);
-  TileExpander expander(nodes_, tile, graph);
+  TileExpander expander(body_->nodes, tile, graph);
   std::vector<NodeId> state;
-  for (const Group& group : draft_.groups) {
+  for (const Group& group : body_->draft.groups) {
     const std::vector<NodeId> part = expander.StateOf(group, fields());
     state.insert(state.end(), part.begin(), part.end());
   }
@@ -242,19 +267,20 @@ Program Fold::Take(int tile, int narrowest_bytes) const {
 
 int Fold::AffordableTile(int wanted) const {
   int tile = 1;
-  while (2 * tile <= std::min(wanted, kMaxTile) && 2 * tile * element_cost_ + cost_ <= kBudget)
+  while (2 * tile <= std::min(wanted, kMaxTile) &&
+         2 * tile * body_->element_cost + body_->cost <= kBudget)
     tile *= 2;
   return tile;
 }
 
-bool Fold::sprawling() const { return 2 * cost_ > kBudget; }
+bool Fold::sprawling() const { return 2 * body_->cost > kBudget; }
 
 Draft Fold::Reopen(Graph& graph) const {
-  Rewriter copy(nodes_, graph, [&](NodeId, const Node& node) -> std::optional<NodeId> {
+  Rewriter copy(body_->nodes, graph, [&](NodeId, const Node& node) -> std::optional<NodeId> {
     if (node.op != Op::kParam) return std::nullopt;
-    return graph.Uniform(params_[node.slot]);
+    return graph.Uniform(params_[node.slot], node.slot);
   });
-  Draft draft = draft_;
+  Draft draft = body_->draft;
   ForEachRoot(draft, [&](NodeId& root) { root = copy(root); });
   return draft;
 }
@@ -266,7 +292,7 @@ Fold Fold::Unfinished() const {
   for (int slot = 0; const Field& field : draft.fields) {
     draft.outputs.push_back({field.type, {graph.Leaf(Op::kLeft, field.type, slot++)}});
   }
-  return {graph, draft};
+  return {graph, draft, this};
 }
 
 Fold Fold::Merging() const {
@@ -278,12 +304,13 @@ Fold Fold::Merging() const {
     field.take = graph.Leaf(Op::kInput, field.type, slot++);
   }
   for (Group& group : draft.groups) group.tiled = false;
-  return {graph, draft};
+  return {graph, draft, this};
 }
 
 Fold Fold::Joining() const {
   Graph graph;
-  Draft draft = Unfinished().Reopen(graph);
+  const Fold unfinished = Unfinished();
+  Draft draft = unfinished.Reopen(graph);
   draft.inputs.clear();
   for (const int operand : {0, 1}) {
     for (const Field& field : draft.fields) draft.inputs.push_back({field.type, operand});
@@ -297,7 +324,7 @@ Fold Fold::Joining() const {
   });
   for (Field& field : draft.fields) field.take = from_inputs(field.combine);
   for (Group& group : draft.groups) group.tiled = false;
-  return {graph, draft};
+  return {graph, draft, &unfinished};
 }
 
 }  // namespace warpfold::fold

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,7 +18,7 @@ inline constexpr int kMaxTile = 16;
 
 struct Input {
   DType dtype = DType::kF32;
-  int operand = 0;  // Whose strides it follows in the plan.
+  int operand = 0;  // The operand of the plan whose strides this input uses.
 };
 
 struct Field {
@@ -38,7 +40,8 @@ struct Output {
   std::vector<NodeId> parts;  // The bytes to store: two nodes for a complex type, else one.
 };
 
-// A fold in a graph of its builder's, which may hold uniforms and fields that nothing needs.
+// A fold under construction. Its node ids refer to the builder's graph, and it may have fields that
+// no output reads.
 struct Draft {
   std::vector<Input> inputs;
   std::vector<Field> fields;
@@ -49,9 +52,17 @@ struct Draft {
 
 // A kernel starts each state at Identity(), joins Take() of every tile into it with Combine(),
 // joins states with Combine() in any order that it keeps fixed, and stores Finish().
+//
+// A fold is immutable. Copies share everything but params(), so copying is cheap.
 class Fold {
  public:
   Fold(const Graph& graph, const Draft& draft);
+
+  // The same fold and key, with params() computed from other values of the callers' params.
+  // `values` is ParamValues() of a request that differs from the fused one only in those values,
+  // and has the same ParamPattern(); see fusion.h. This also holds for a fold that came from
+  // Unfinished(), Merging() or Joining().
+  Fold WithParams(std::span<const Constant> values) const;
 
   // Each gives the fields in order. Take's tile has up to kMaxTile elements, in rising order of
   // their index; Graph explains `narrowest_bytes`.
@@ -68,9 +79,9 @@ class Fold {
   // Whether the fold is so large that a back end should favour a short compilation over fast code.
   bool sprawling() const;
 
-  // Whether it has a plain f64 sum that must stay within 1e-12, which only a short chain of joins
-  // does.
-  bool fragile() const { return draft_.fragile; }
+  // Whether it has an uncompensated f64 sum. Such a sum keeps its error bound of 1e-12 only if the
+  // kernel joins states in short chains.
+  bool fragile() const { return body_->draft.fragile; }
 
   // This fold without its last step: it has one output for each field. Those outputs are the
   // partial state, and mean the same on every device.
@@ -84,31 +95,50 @@ class Fold {
   // It has one input for each field with the strides of operand 0, then the same with operand 1.
   Fold Joining() const;
 
-  const std::vector<Input>& inputs() const { return draft_.inputs; }
-  const std::vector<Field>& fields() const { return draft_.fields; }
-  const std::vector<Output>& outputs() const { return draft_.outputs; }
-  const std::vector<Constant>& params() const { return params_; }
-  size_t size() const { return nodes_.size(); }
-  size_t loop_size() const { return loop_size_; }  // Without the nodes that only Finish() needs.
-  int long_operations() const { return long_operations_; }
-  bool uses_index() const { return uses_index_; }
+  const std::vector<Input>& inputs() const { return body_->draft.inputs; }
+  const std::vector<Field>& fields() const { return body_->draft.fields; }
+  const std::vector<Output>& outputs() const { return body_->draft.outputs; }
+  int long_operations() const { return body_->long_operations; }
+  bool uses_index() const { return body_->uses_index; }
 
-  // Equal for two folds just when one kernel serves both. The values of params are not in it.
-  const std::string& key() const { return key_; }
+  // The kernel's run-time arguments: the values of the expressions that depend on no element.
+  const std::vector<Constant>& params() const { return params_; }
+
+  // Numbers of nodes: in the kernel, in the kernel without those that only Finish() needs, and in
+  // the host's program that computes params().
+  size_t size() const { return body_->nodes.size(); }
+  size_t loop_size() const { return body_->loop_size; }
+  size_t host_size() const { return body_->derivation.nodes.size(); }
+
+  // Two folds have the same key exactly when they can use the same kernel. The values of params are
+  // not in it.
+  const std::string& key() const { return body_->key; }
 
  private:
+  // All that does not depend on the values of params.
+  struct Body {
+    std::vector<Node> nodes;
+    Draft draft;
+    Program derivation;  // Computes params() from the values of the callers' params.
+    bool uses_index = false;
+    size_t loop_size = 0;
+    int long_operations = 0;
+    int cost = 0;
+    int element_cost = 0;  // The part of `cost` that is repeated for each element of a tile.
+    std::string key;
+  };
+
+  // `parent` is the fold that was reopened into `graph`, or null.
+  Fold(const Graph& graph, const Draft& draft, const Fold* parent);
+  Fold(std::shared_ptr<const Body> body, std::vector<Constant> params);
+
   Program ProgramOf(NodeId Field::* step) const;
+
+  // Copies this fold into `graph`, so that another can be made from it.
   Draft Reopen(Graph& graph) const;
 
-  std::vector<Node> nodes_;
-  Draft draft_;
+  std::shared_ptr<const Body> body_;
   std::vector<Constant> params_;
-  bool uses_index_ = false;
-  size_t loop_size_ = 0;
-  int long_operations_ = 0;
-  int cost_ = 0;
-  int element_cost_ = 0;  // The part of it that a tile repeats.
-  std::string key_;
 };
 
 }  // namespace warpfold::fold

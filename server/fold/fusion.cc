@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
+#include <string_view>
 #include <tuple>
 
 #include "common/reason.h"
@@ -90,6 +92,17 @@ DType ResultType(ResultRule rule, DType inputs, DType computed) {
   return IsUnsigned(inputs) ? DType::kU64 : DType::kI64;
 }
 
+// Params with equal keys become one node of the graph, so their reductions can share state. Stored
+// states depend on which are shared, so the rule must stay: the same name, the same kind of number
+// as sent, and the same printed value. Thus 0 and -0 differ, and NaNs of one sign are equal.
+using SharingKey = std::tuple<std::string_view, size_t, uint64_t>;
+
+SharingKey SharingKeyOf(std::string_view name, const Scalar& number) {
+  const double real = ToDouble(number);
+  const Scalar canonical = std::isnan(real) ? Scalar(std::copysign(double{NAN}, real)) : number;
+  return {name, number.index(), ParamValue(canonical).bits};
+}
+
 class Fuser {
  public:
   Fuser(std::span<const DType> inputs, bool empty_axis, bool grouped)
@@ -102,14 +115,15 @@ class Fuser {
     inputs_.values["i"] = {DType::kI64, graph_.Convert(Op::kIndex, DType::kI64, position)};
   }
 
-  absl::Status Add(const Reduction& reduction) {
+  // `first_param` is the position of the reduction's first param in ParamValues() of the request.
+  absl::Status Add(const Reduction& reduction, int first_param) {
     if (reduction.label.size() > kMaxNameBytes) {
       return Invalid("label has ", reduction.label.size(), " bytes; the limit is ", kMaxNameBytes);
     }
     if (reduction.op.empty() != reduction.fold.has_value()) {
       return Invalid("give either op or fold, and not both");
     }
-    WF_ASSIGN_OR_RETURN(const Elements elements, Prepare(reduction));
+    WF_ASSIGN_OR_RETURN(const Elements elements, Prepare(reduction, first_param));
     WF_ASSIGN_OR_RETURN(const Finished finished, reduction.fold
                                                      ? AddFold(reduction, elements)
                                                      : AddOperation(reduction, elements));
@@ -122,7 +136,7 @@ class Fuser {
   Fold Finish() const { return {graph_, draft_}; }
 
  private:
-  // What a reduction sees of each position.
+  // The values that a reduction's expressions can use at one position of the inputs.
   struct Elements {
     Scope params;
     Scope scope;                // The params, the index, and the inputs with `map` in place of x.
@@ -130,7 +144,7 @@ class Fuser {
     std::vector<Value> mapped;  // The inputs that `map` reads.
   };
 
-  // A result in its wide form, and the type that it has by default.
+  // A result in the type that it was computed in, and its type if there is no `out_dtype`.
   struct Finished {
     Value value;
     DType type;
@@ -154,19 +168,19 @@ class Fuser {
     return value;
   }
 
-  absl::StatusOr<Elements> Prepare(const Reduction& reduction) {
+  absl::StatusOr<Elements> Prepare(const Reduction& reduction, int first_param) {
     if (reduction.params.size() > kMaxParams) {
       return TooMany("params", reduction.params.size(), kMaxParams);
     }
     Elements elements = {.scope = inputs_, .passes = graph_.Literal(DType::kBool, 1)};
-    for (const auto& [name, number] : reduction.params) {
+    for (int source = first_param; const auto& [name, number] : reduction.params) {
       WF_RETURN_IF_ERROR(CheckName("param", name));
       if (name == "x" || name == "y" || name == "z" || name == "i") {
         return Invalid("param ", Quoted(name), " already has a meaning; choose another name");
       }
-      // Reductions that give a name the same value share it, and so can share their state.
-      const auto [shared, is_new] = params_.try_emplace({name, number.index(), ToString(number)});
-      if (is_new) shared->second = Param(graph_, number);
+      const auto [shared, is_new] = params_.try_emplace(SharingKeyOf(name, number));
+      if (is_new) shared->second = Param(graph_, number, source);
+      ++source;
       elements.scope.values[name] = elements.params.values[name] = shared->second;
     }
     if (!reduction.where.empty()) {
@@ -181,7 +195,8 @@ class Fuser {
     return elements;
   }
 
-  // Whether a position counts, given the values that the operation itself reads there.
+  // True where an element passes `where` and, with `skip_nan`, has no NaN in `read` or in the
+  // inputs that `map` reads. `read` is the operation's own operands.
   NodeId Keep(const Reduction& reduction, const Elements& elements, std::vector<Value> read) {
     NodeId keep = elements.passes;
     if (!reduction.skip_nan) return keep;
@@ -327,22 +342,19 @@ class Fuser {
   Draft draft_;
   StateBuilder state_{graph_, draft_};
   Scope inputs_;
-  std::map<std::tuple<std::string, size_t, std::string>, Value> params_;
+  std::map<SharingKey, Value> params_;
   int nodes_ = 0;
   int64_t bins_ = 0;
 };
 
-}  // namespace
-
-absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
-                          bool empty_axis, bool grouped) {
-  if (reductions.empty()) return Invalid("reductions is empty; ask for at least one");
-  if (reductions.size() > kMaxReductions)
-    return TooMany("reductions", reductions.size(), kMaxReductions);
-
+absl::StatusOr<Fold> FuseAt(std::span<const Reduction> reductions,
+                            std::span<const size_t> positions, std::span<const DType> inputs,
+                            bool empty_axis, bool grouped) {
   Fuser fuser(inputs, empty_axis, grouped);
-  for (size_t k = 0; k < reductions.size(); ++k) {
-    const absl::Status status = fuser.Add(reductions[k]);
+  for (const size_t k : positions) {
+    size_t first_param = 0;
+    for (const Reduction& earlier : reductions.first(k)) first_param += earlier.params.size();
+    const absl::Status status = fuser.Add(reductions[k], static_cast<int>(first_param));
     if (!status.ok()) {
       return reductions.size() == 1 ? status : Within(absl::StrCat("reductions[", k, "]"), status);
     }
@@ -358,6 +370,44 @@ absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const
     return TooMany("instructions once its expressions are expanded", fold.size(), kMaxInstructions);
   }
   return fold;
+}
+
+}  // namespace
+
+absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
+                          bool empty_axis, bool grouped) {
+  if (reductions.empty()) return Invalid("reductions is empty; ask for at least one");
+  if (reductions.size() > kMaxReductions)
+    return TooMany("reductions", reductions.size(), kMaxReductions);
+  std::vector<size_t> all(reductions.size());
+  std::iota(all.begin(), all.end(), 0);
+  return FuseAt(reductions, all, inputs, empty_axis, grouped);
+}
+
+absl::StatusOr<Fold> FuseSome(std::span<const Reduction> reductions,
+                              std::span<const size_t> positions, std::span<const DType> inputs,
+                              bool grouped) {
+  return FuseAt(reductions, positions, inputs, /*empty_axis=*/false, grouped);
+}
+
+std::vector<Constant> ParamValues(std::span<const Reduction> reductions) {
+  std::vector<Constant> values;
+  for (const Reduction& reduction : reductions) {
+    for (const auto& [name, number] : reduction.params) values.push_back(ParamValue(number));
+  }
+  return values;
+}
+
+std::string ParamPattern(std::span<const Reduction> reductions) {
+  std::string pattern;
+  std::map<SharingKey, size_t> numbers;  // Counts the distinct params in order of appearance.
+  for (const Reduction& reduction : reductions) {
+    for (const auto& [name, value] : reduction.params) {
+      const auto shared = numbers.try_emplace(SharingKeyOf(name, value), numbers.size()).first;
+      absl::StrAppend(&pattern, Name(ParamValue(value).type), "#", shared->second, " ");
+    }
+  }
+  return pattern;
 }
 
 std::string LabelOf(const Reduction& reduction) {

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/spec.h"
@@ -16,16 +17,31 @@ inline constexpr int kMaxFields = 16;             // In one caller's fold.
 inline constexpr int kMaxParams = 256;            // Run-time values of a request.
 inline constexpr int kMaxNameBytes = 256;         // Of a label, a param or a field.
 
-// Past these NVRTC takes more than a few seconds. They count what is left after sharing and
-// lowering, where a complex field is two and a complex division about a dozen.
+// Larger folds take NVRTC more than a few seconds to compile. Both are counted after sharing and
+// lowering, where a complex field is two fields and a complex division about a dozen instructions.
 inline constexpr int kMaxStateFields = 192;
 inline constexpr int kMaxInstructions = 8192;
 
 // The fold has one output for each reduction, reads each input once, and shares equal
 // subexpressions and accumulators. `empty_axis` says that a reduced axis has no elements, for
-// which some operations have no answer. `grouped` says that outputs differ in how many they have.
+// which some operations have no answer. `grouped` says that the request has segments or groups, so
+// each output must count its own elements.
 absl::StatusOr<Fold> Fuse(std::span<const Reduction> reductions, std::span<const DType> inputs,
                           bool empty_axis = false, bool grouped = false);
+
+// Fuses only the reductions at `positions`, of a request that Fuse has accepted. The fold's
+// WithParams() still takes the values of the whole request.
+absl::StatusOr<Fold> FuseSome(std::span<const Reduction> reductions,
+                              std::span<const size_t> positions, std::span<const DType> inputs,
+                              bool grouped);
+
+// The values of all params, reduction by reduction, and within one in the order of their names.
+std::vector<Constant> ParamValues(std::span<const Reduction> reductions);
+
+// Text that holds all that Fuse takes from those values: the type of each, and which params are
+// shared because their names and values are equal. Requests that differ only in the values, and
+// have the same pattern, give the same error, or folds that differ only in Fold::params().
+std::string ParamPattern(std::span<const Reduction> reductions);
 
 std::string LabelOf(const Reduction& reduction);
 

@@ -84,14 +84,25 @@ NodeId Graph::Math(std::string_view function, NodeId a, NodeId b, NodeId c) {
       {.op = Op::kMath, .type = TypeOf(a), .slot = static_cast<int>(slot), .args = {a, b, c}});
 }
 
-NodeId Graph::Uniform(Constant value) {
-  const NodeId id = Leaf(Op::kParam, value.type, uniforms_++);
+NodeId Graph::Uniform(Constant value, std::optional<int> source) {
+  const NodeId id = Leaf(Op::kParam, value.type, static_cast<int>(uniforms_.size()));
+  uniforms_.push_back(source ? Node{.op = Op::kParam, .type = value.type, .slot = *source}
+                             : Node{.type = value.type, .bits = value.bits});
   facts_[id].value = value;
   return id;
 }
 
 std::optional<Constant> Graph::UniformValue(NodeId id) const {
   return nodes_[id].op == Op::kConstant ? std::nullopt : facts_[id].value;
+}
+
+Program Graph::Derivation(std::span<const NodeId> uniforms) const {
+  if (uniforms.empty()) return {};
+  Program program = Extract(nodes_, uniforms);
+  for (Node& node : program.nodes) {
+    if (node.op == Op::kParam) node = uniforms_[node.slot];
+  }
+  return program;
 }
 
 std::optional<Constant> Graph::ValueOf(const Node& node) const {
@@ -143,7 +154,7 @@ std::optional<NodeId> Graph::Simplify(const Node& node) {
   return std::nullopt;
 }
 
-// A cast that lost nothing need not be made before another.
+// Drops a cast to the same type, and the inner of two casts if it keeps every value exactly.
 std::optional<NodeId> Graph::SimplifyCast(const Node& node) {
   const Node middle = nodes_[node.args[0]];
   if (middle.type == node.type) return node.args[0];
@@ -244,6 +255,46 @@ Program Extract(std::span<const Node> nodes, std::span<const NodeId> results) {
   for (const NodeId id : results)
     program.results.push_back(ExtractNode(nodes, id, copies, program));
   return program;
+}
+
+Program Compose(const Program& first, const Program& second) {
+  std::vector<Node> nodes = first.nodes;
+  std::vector<NodeId> moved;  // Where each node of `second` is in `nodes`.
+  for (Node node : second.nodes) {
+    if (node.op == Op::kParam) {
+      moved.push_back(first.results[node.slot]);
+      continue;
+    }
+    for (NodeId& arg : node.args) {
+      if (arg != kNoNode) arg = moved[arg];
+    }
+    moved.push_back(static_cast<NodeId>(nodes.size()));
+    nodes.push_back(node);
+  }
+  std::vector<NodeId> results = second.results;
+  for (NodeId& result : results) result = moved[result];
+  return Extract(nodes, results);
+}
+
+std::vector<Constant> RunOnHost(const Program& program, std::span<const Constant> params) {
+  std::vector<Constant> values;
+  values.reserve(program.nodes.size());
+  for (const Node& node : program.nodes) {
+    if (node.op == Op::kConstant) {
+      values.push_back({node.type, node.bits});
+    } else if (node.op == Op::kParam) {
+      values.push_back(params[node.slot]);
+    } else {
+      std::array<Constant, 3> operands;
+      size_t count = 0;
+      for (const NodeId operand : node.operands()) operands[count++] = values[operand];
+      values.push_back(Evaluate(node, std::span(operands).first(count)));
+    }
+  }
+  std::vector<Constant> results;
+  results.reserve(program.results.size());
+  for (const NodeId id : program.results) results.push_back(values[id]);
+  return results;
 }
 
 }  // namespace warpfold::fold

@@ -37,10 +37,17 @@ class Graph {
   NodeId Select(NodeId condition, NodeId yes, NodeId no);
   NodeId Math(std::string_view function, NodeId a, NodeId b = kNoNode, NodeId c = kNoNode);
 
-  // A value that the host knows but the kernel must not depend on. What is computed from uniforms
-  // and constants alone is uniform too, and is worked out once here rather than for each element.
-  NodeId Uniform(Constant value);
+  // A value that the host knows and passes to the kernel at run time. What is computed from
+  // uniforms and constants alone is uniform too, and is worked out once on the host. The shape of
+  // the graph never depends on a uniform's value, only on its type.
+  //
+  // `source` is the uniform's position in a list of values that may be replaced later. Without one,
+  // the value is fixed.
+  NodeId Uniform(Constant value, std::optional<int> source = std::nullopt);
   std::optional<Constant> UniformValue(NodeId id) const;
+
+  // A program that computes these uniforms. The slot of each kParam in it is a `source`.
+  Program Derivation(std::span<const NodeId> uniforms) const;
 
   DType TypeOf(NodeId id) const { return nodes_[id].type; }
   std::span<const Node> nodes() const { return nodes_; }
@@ -48,7 +55,7 @@ class Graph {
  private:
   __extension__ using Integer = __int128;
 
-  // What an integer or bool node can be, whatever the inputs and uniforms are.
+  // Bounds on the value of an integer or bool node, which hold for all inputs and uniforms.
   struct Range {
     Integer low = 0;
     Integer high = 0;
@@ -73,7 +80,7 @@ class Graph {
   bool IsLiteral(NodeId id, const Scalar& value) const;
 
   int narrowest_bytes_;
-  int uniforms_ = 0;
+  std::vector<Node> uniforms_;  // By slot, what stands for each in a Derivation().
   std::vector<Node> nodes_;
   std::vector<Facts> facts_;
   std::unordered_map<Node, NodeId, Hash> ids_;
@@ -98,5 +105,11 @@ class Rewriter {
 
 // The nodes that `results` need, numbered depth first.
 Program Extract(std::span<const Node> nodes, std::span<const NodeId> results);
+
+// `second`, with the kParam of slot k replaced by the k-th result of `first`.
+Program Compose(const Program& first, const Program& second);
+
+// Runs a program whose only leaves are constants and params, and gives its results.
+std::vector<Constant> RunOnHost(const Program& program, std::span<const Constant> params);
 
 }  // namespace warpfold::fold

@@ -31,7 +31,8 @@ NodeId Saturate(Graph& g, NodeId x, DType type) {
   return g.Select(g.Binary(Op::kLe, ceiling, x), Highest(g, type).node, g.Cast(type, in_range));
 }
 
-// To f64. An integer too long for it first has its low bits gathered into one, so that it is exact.
+// Converts to f64 for RoundToOdd. In an integer of more than 53 bits, the low 11 are first replaced
+// by one bit that says whether any was set. The conversion is then exact.
 NodeId WidenToOdd(Graph& g, NodeId x) {
   const NodeId nearest = g.Cast(kF64, x);
   if (g.TypeOf(x) != kI64 && g.TypeOf(x) != kU64) return nearest;
@@ -42,7 +43,8 @@ NodeId WidenToOdd(Graph& g, NodeId x) {
   return g.Select(exact, nearest, g.Cast(kF64, odd));
 }
 
-// To f32, with the last bit set if any were lost, so that rounding again is as good as once.
+// Converts to f32 by truncating, and sets the last bit if that was inexact. Rounding this to f16 or
+// bf16 gives the same result as rounding `x` directly.
 NodeId RoundToOdd(Graph& g, NodeId x) {
   if (g.TypeOf(x) == kF32) return x;
   const NodeId wide = WidenToOdd(g, x);
@@ -110,11 +112,15 @@ Value Literal(Graph& graph, const Scalar& number) {
   return {type, graph.Literal(type, number), kNoNode, true};
 }
 
-Value Param(Graph& graph, const Scalar& number) {
-  // How a caller happened to send an integer must not change its type.
+Constant ParamValue(const Scalar& number) {
   Constant constant = ConstantOf(number);
   if (constant.type == kU64 && constant.bits >> 63 == 0) constant.type = kI64;
-  return {constant.type, graph.Uniform(constant), kNoNode, true};
+  return constant;
+}
+
+Value Param(Graph& graph, const Scalar& number, std::optional<int> source) {
+  const Constant constant = ParamValue(number);
+  return {constant.type, graph.Uniform(constant, source), kNoNode, true};
 }
 
 Value Lowest(Graph& graph, DType type) {
@@ -159,7 +165,7 @@ std::vector<NodeId> Store(Graph& graph, const Value& value, DType type) {
   for (NodeId& part : parts) {
     const DType held = graph.TypeOf(part);
     if (IsFloat(held)) {
-      // Chosen among integers, because compilers feel free to swap one NaN for another.
+      // The select works on the bits, because a compiler may swap one float NaN for another.
       const DType bits = UnsignedOfSize(SizeOf(held));
       const NodeId nan = graph.Literal(bits, Constant::Of(held, double{NAN}).bits);
       part = graph.Select(graph.IsNan(part), nan, graph.Convert(Op::kBitcast, bits, part));

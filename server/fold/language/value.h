@@ -1,6 +1,7 @@
 // Values of the expression language, and their conversions between types and to and from memory.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "common/dtype.h"
@@ -31,7 +32,14 @@ DType HeldAs(DType type);
 DType StoredAs(DType type);
 
 Value Literal(Graph& graph, const Scalar& number);
-Value Param(Graph& graph, const Scalar& number);
+
+// A param's number as an i64, a u64 or an f64. An integer is a u64 only if it does not fit an i64,
+// however the caller sent it.
+Constant ParamValue(const Scalar& number);
+
+// A weak value that is passed to the kernel at run time. Graph::Uniform explains `source`.
+Value Param(Graph& graph, const Scalar& number, std::optional<int> source = std::nullopt);
+
 Value Lowest(Graph& graph, DType type);
 Value Highest(Graph& graph, DType type);
 
