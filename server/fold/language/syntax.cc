@@ -46,11 +46,13 @@ template <typename... Operands>
 Syntax Operator(std::string_view spelling, int column, Operands... operands) {
   Syntax node = {.kind = Syntax::Kind::kOperator, .text = std::string(spelling), .column = column};
   (node.operands.push_back(std::move(operands)), ...);
+  node.begin = std::min(column - 1, node.operands.front().begin);
+  node.end = node.operands.back().end;
   return node;
 }
 
-// Precedence climbing. `depth` counts the brackets, calls, prefixes and conditionals around a
-// point.
+// Parses by precedence climbing. `depth` is the number of parentheses, calls, prefix operators and
+// conditionals that enclose the present position.
 class Parser {
  public:
   explicit Parser(std::string_view text) : text_(text) {}
@@ -100,6 +102,8 @@ class Parser {
     if (Accept('(')) {
       WF_ASSIGN_OR_RETURN(Syntax inner, Conditional(depth + 1));
       if (!Accept(')')) return Expected("')'");
+      inner.parenthesized = true;
+      SetExtent(inner, column);
       return inner;
     }
     const char next = Rest().empty() ? '\0' : Rest()[0];
@@ -111,13 +115,16 @@ class Parser {
   absl::StatusOr<Syntax> NameOrCall(int depth) {
     Syntax node = {.kind = Syntax::Kind::kName, .text = std::string(Word()), .column = Column()};
     position_ += node.text.size();
+    SetExtent(node, node.column);
     if (!Accept('(')) return node;
     node.kind = Syntax::Kind::kCall;
-    if (Accept(')')) return node;
-    do {
-      WF_ASSIGN_OR_RETURN(node.operands.emplace_back(), Conditional(depth + 1));
-    } while (Accept(','));
-    if (!Accept(')')) return Expected("',' or ')'");
+    if (!Accept(')')) {
+      do {
+        WF_ASSIGN_OR_RETURN(node.operands.emplace_back(), Conditional(depth + 1));
+      } while (Accept(','));
+      if (!Accept(')')) return Expected("',' or ')'");
+    }
+    SetExtent(node, node.column);
     return node;
   }
 
@@ -149,7 +156,14 @@ class Parser {
       node.number = fits_signed ? Scalar(static_cast<int64_t>(integer)) : Scalar(integer);
     }
     position_ += end - rest.data();
+    SetExtent(node, node.column);
     return node;
+  }
+
+  // Records that the node's text runs from `column` to the present position.
+  void SetExtent(Syntax& node, int column) const {
+    node.begin = column - 1;
+    node.end = static_cast<int>(position_);
   }
 
   // What is left after any white space.

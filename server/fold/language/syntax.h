@@ -20,7 +20,12 @@ struct Syntax {
   std::string text;  // The name, the function, or the operator ("?" for the conditional).
   Scalar number;
   std::vector<Syntax> operands;
-  int column = 1;
+  int column = 1;  // Of the number, the name or the operator, in bytes from 1.
+
+  // The node was parsed from the bytes [begin, end) of the text, with any parentheses around it.
+  int begin = 0;
+  int end = 0;
+  bool parenthesized = false;
 };
 
 // An error starts with its column, counted in bytes from 1.
