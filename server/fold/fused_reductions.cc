@@ -6,16 +6,14 @@
 
 #include "common/status.h"
 #include "server/fold/fusion.h"
+#include "server/fold/warnings.h"
 
 namespace warpfold::fold {
 namespace {
 
-// Together these bound the book's memory.
-constexpr size_t kMostRecipes = 256;
-constexpr size_t kMostNodes = 32768;
-constexpr size_t kLongestKey = 4096;
+constexpr size_t kLongestKey = 4096;  // A request with a longer key is not cached.
 
-// The length keeps any two lists of texts apart, whatever is in them.
+// Writes the length too, so that no text can be mistaken for several items.
 void Append(std::string& out, const char* name, const std::string& text) {
   if (!text.empty()) absl::StrAppend(&out, name, text.size(), ":", text, " ");
 }
@@ -25,9 +23,9 @@ void Append(std::string& out, const char* name, const std::optional<Scalar>& num
   if (number) absl::StrAppend(&out, name, kKinds[number->index()], ToString(*number), " ");
 }
 
-// Every member is named, so a new one does not compile until it has a place here or in KeyOf.
-// Left out of both, it would make requests that differ share a recipe and merge their states.
-void AppendMeaning(std::string& out, const Reduction& reduction) {
+// Writes a reduction's part of the signature. It names every member, so that a new one does not
+// compile until it is written here or in KeyOf. Otherwise different requests would share a fold.
+void AppendMeaning(std::string& out, const Reduction& reduction, bool with_values) {
   const auto& [op, fold, label, map, where, skip_nan, params, initial, out_dtype, ddof, p, eps,
                ties, reproducible, k, smallest, edges, bins, range] = reduction;
   Append(out, "op=", op);
@@ -48,7 +46,7 @@ void AppendMeaning(std::string& out, const Reduction& reduction) {
   if (skip_nan) out += "skip_nan ";
   for (const auto& [name, value] : params) {
     Append(out, "param=", name);
-    Append(out, "=", value);
+    if (with_values) Append(out, "=", value);
   }
   Append(out, "p=", p);
   Append(out, "eps=", eps);
@@ -62,11 +60,12 @@ void AppendMeaning(std::string& out, const Reduction& reduction) {
   out += ';';
 }
 
-std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> inputs) {
-  std::string key;
-  for (const DType type : inputs) absl::StrAppend(&key, Name(type), " ");
+std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> inputs,
+                  bool grouped, bool with_values) {
+  std::string key(grouped ? FusedReductions::kGrouped : "");
+  for (const DType type : inputs) key.append(Name(type)).push_back(' ');
   for (const Reduction& reduction : reductions) {
-    AppendMeaning(key, reduction);
+    AppendMeaning(key, reduction, with_values);
     Append(key, "label=", reduction.label);
     Append(key, "initial=", reduction.initial);
     Append(key, "ddof=", reduction.ddof);
@@ -79,66 +78,63 @@ std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> 
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const FusedReductions>> FusedReductions::Make(
-    std::span<const Reduction> reductions, std::span<const DType> inputs, bool empty_axis,
-    bool grouped) {
-  WF_ASSIGN_OR_RETURN(Fold whole, Fuse(reductions, inputs, empty_axis, grouped));
-  std::shared_ptr<FusedReductions> recipe(
-      new FusedReductions(std::move(whole), reductions, grouped));
-  if (recipe->has_tables_) {
-    WF_ASSIGN_OR_RETURN(recipe->parts_, Part::Split(reductions, inputs, grouped));
-  }
-  return recipe;
-}
-
 FusedReductions::FusedReductions(Fold whole, std::span<const Reduction> reductions, bool grouped)
-    : whole_(std::move(whole)),
-      signature_(grouped ? kGrouped : ""),
-      reductions_(reductions.begin(), reductions.end()),
-      has_tables_(std::ranges::any_of(
-          reductions, [](const Reduction& r) { return AddedExtent(r).has_value(); })) {
+    : whole_(std::move(whole)), signature_(grouped ? kGrouped : "") {
   for (const Reduction& reduction : reductions) {
     labels_.push_back(LabelOf(reduction));
-    AppendMeaning(signature_, reduction);
+    AppendMeaning(signature_, reduction, /*with_values=*/true);
+    has_tables_ |= added_extents_.emplace_back(AddedExtent(reduction)).has_value();
   }
 }
 
 const std::vector<Part>& FusedReductions::parts() const {
-  if (!has_tables_) std::call_once(split_, [this] { parts_.push_back(Part::Plain(whole_)); });
+  std::call_once(make_parts_, [this] {
+    if (!original_ && !has_tables_) parts_.push_back(Part::Plain(whole_));
+    if (!original_) return;
+    parts_ = original_->parts();
+    for (Part& part : parts_) {
+      for (Fold* fold : {&part.accumulate, &part.join, &part.merge, &part.finish})
+        *fold = fold->WithParams(param_values_);
+    }
+  });
   return parts_;
 }
 
 Layout FusedReductions::LayoutOf(size_t result, Shape outputs, Order order) const {
   Layout layout = {std::move(outputs)};
-  if (const std::optional<int64_t> extent = AddedExtent(reductions_[result]))
-    layout.shape.push_back(*extent);
+  if (added_extents_[result]) layout.shape.push_back(*added_extents_[result]);
   if (order == Order::kColumnMajor) layout.strides = DenseStrides(layout.shape, order);
   return layout;
 }
 
 absl::StatusOr<std::shared_ptr<const FusedReductions>> FusionCache::Get(
     std::span<const Reduction> reductions, std::span<const DType> inputs, bool grouped) {
-  std::string key = KeyOf(reductions, inputs);
-  if (grouped) key += FusedReductions::kGrouped;
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = recipes_.find(key); found != recipes_.end()) return found->second;
+  std::string exact = KeyOf(reductions, inputs, grouped, /*with_values=*/true);
+  if (auto found = recent_.Find(exact)) return *std::move(found);
+
+  const bool cacheable = exact.size() <= kLongestKey;
+  std::string general;  // Stays empty, which matches no entry, if the request is not cacheable.
+  if (cacheable)
+    general = KeyOf(reductions, inputs, grouped, /*with_values=*/false) + ParamPattern(reductions);
+  const auto original = fused_.Find(general).value_or(nullptr);
+  std::vector<Constant> values = ParamValues(reductions);
+  WF_ASSIGN_OR_RETURN(Fold whole, original
+                                      ? original->whole().WithParams(values)
+                                      : Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
+  std::shared_ptr<FusedReductions> made(new FusedReductions(std::move(whole), reductions, grouped));
+  made->original_ = original;
+  made->param_values_ = std::move(values);
+  made->warnings_ = original ? original->warnings_ : WarningsFor(reductions, inputs.size());
+  if (!original && made->has_tables_) {  // Not left to parts(), because it can fail.
+    WF_ASSIGN_OR_RETURN(made->parts_, Part::Split(reductions, inputs, grouped));
   }
-  WF_ASSIGN_OR_RETURN(auto recipe,
-                      FusedReductions::Make(reductions, inputs, /*empty_axis=*/false, grouped));
-  if (key.size() <= kLongestKey) {
-    const std::lock_guard lock(mutex_);
-    // A recipe that is in demand is soon back, and costs far less than its kernel.
-    if (recipes_.size() == kMostRecipes || nodes_ > kMostNodes) {
-      recipes_.clear();
-      nodes_ = 0;
-    }
-    nodes_ += recipe->whole().size();
-    for (const Reduction& reduction : reductions)
-      nodes_ += reduction.bins.value_or(0);  // As edges.
-    recipes_.emplace(std::move(key), recipe);
-  }
-  return recipe;
+  if (!cacheable) return made;
+
+  auto nodes = static_cast<int64_t>(made->whole().size() + made->whole().host_size());
+  for (const Reduction& r : reductions) nodes += r.bins.value_or(0) / 4;  // An edge is 1/4 node.
+  if (!original) fused_.Insert(std::move(general), made, std::min(nodes, kMostNodes));
+  recent_.Insert(std::move(exact), made, std::min(nodes, kMostNodes));
+  return made;
 }
 
 }  // namespace warpfold::fold

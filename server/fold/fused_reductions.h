@@ -6,12 +6,11 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/spec.h"
-#include "server/fold/fold.h"
+#include "server/base/lru_cache.h"
 #include "server/fold/part.h"
 
 namespace warpfold::fold {
@@ -19,15 +18,10 @@ namespace warpfold::fold {
 // Safe to share between threads.
 class FusedReductions {
  public:
-  // How the signature of a recipe for segments or groups starts.
+  // How the signature starts if the request has segments or groups.
   static constexpr std::string_view kGrouped = "grouped;";
 
-  // The arguments are those of Fuse.
-  static absl::StatusOr<std::shared_ptr<const FusedReductions>> Make(
-      std::span<const Reduction> reductions, std::span<const DType> inputs, bool empty_axis,
-      bool grouped);
-
-  // Elements to results, unless there are tables. Then it only gives the results' types.
+  // Computes all results from the elements. If there are tables, use only its outputs' types.
   const Fold& whole() const { return whole_; }
   bool grouped() const { return signature_.starts_with(kGrouped); }
   bool has_tables() const { return has_tables_; }
@@ -37,10 +31,10 @@ class FusedReductions {
     return outputs == 1 && !has_tables_ && !whole_.fragile();
   }
 
-  // For a reduction that is spread over several kernels.
+  // The folds for accumulating, joining and finishing as separate steps. Made on first use.
   const std::vector<Part>& parts() const;
 
-  // Of a result, given the shape of the outputs, which a table adds an axis to.
+  // A result has the shape `outputs`, and one more axis if it comes from a table.
   Layout LayoutOf(size_t result, Shape outputs, Order order) const;
 
   const std::vector<std::string>& labels() const { return labels_; }
@@ -48,24 +42,28 @@ class FusedReductions {
   // For the caller, about reductions that are valid but probably not what was meant.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  // Text that says what a state means. It leaves out all that acts only when a state is finished.
-  // Stored states hold it, so what it is for given reductions must never change.
+  // Text that identifies what a state has accumulated, without options that only affect finishing.
+  // Stored states hold it, so the text for given reductions must never change.
   const std::string& signature() const { return signature_; }
 
  private:
+  friend class FusionCache;
   FusedReductions(Fold whole, std::span<const Reduction> reductions, bool grouped);
 
   const Fold whole_;
   std::vector<std::string> labels_;
   std::vector<std::string> warnings_;
   std::string signature_;
-  const std::vector<Reduction> reductions_;
-  const bool has_tables_;
-  mutable std::once_flag split_;
-  mutable std::vector<Part> parts_;  // Without tables, few calls need it, and it is made late.
+  std::vector<std::optional<int64_t>> added_extents_;
+  bool has_tables_ = false;
+  std::shared_ptr<const FusedReductions> original_;  // If set, the parts are copied from there,
+  std::vector<Constant> param_values_;               // with these values for the params.
+  mutable std::once_flag make_parts_;
+  mutable std::vector<Part> parts_;
 };
 
-// Building a fold takes longer than running a small one. Safe to share between threads.
+// Fusing takes longer than running a small reduction, so requests that differ only in the values of
+// their params are fused once. Safe to share between threads.
 class FusionCache {
  public:
   absl::StatusOr<std::shared_ptr<const FusedReductions>> Get(std::span<const Reduction> reductions,
@@ -73,9 +71,12 @@ class FusionCache {
                                                              bool grouped = false);
 
  private:
-  std::mutex mutex_;  // Guards all that follows.
-  std::unordered_map<std::string, std::shared_ptr<const FusedReductions>> recipes_;
-  size_t nodes_ = 0;
+  static constexpr int64_t kMostEntries = 256;
+  static constexpr int64_t kMostNodes = 32768;
+  using Cache = LruCache<std::shared_ptr<const FusedReductions>>;
+
+  Cache recent_{kMostEntries, kMostNodes};  // By the exact request, so a repeat is one look-up.
+  Cache fused_{kMostEntries, kMostNodes};   // By the request without the values of its params.
 };
 
 }  // namespace warpfold::fold

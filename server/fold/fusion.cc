@@ -405,6 +405,12 @@ std::string ParamPattern(std::span<const Reduction> reductions) {
     for (const auto& [name, value] : reduction.params) {
       const auto shared = numbers.try_emplace(SharingKeyOf(name, value), numbers.size()).first;
       absl::StrAppend(&pattern, Name(ParamValue(value).type), "#", shared->second, " ");
+      // Top-k reductions share a table if their params compare equal with ==. That differs from
+      // the sharing above in two cases: 0 equals -0, and NaN equals nothing.
+      const double* real = std::get_if<double>(&value);
+      if (!reduction.k || real == nullptr) continue;
+      if (*real == 0) pattern += "zero ";
+      if (std::isnan(*real)) pattern += "nan ";
     }
   }
   return pattern;

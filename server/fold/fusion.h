@@ -38,9 +38,9 @@ absl::StatusOr<Fold> FuseSome(std::span<const Reduction> reductions,
 // The values of all params, reduction by reduction, and within one in the order of their names.
 std::vector<Constant> ParamValues(std::span<const Reduction> reductions);
 
-// Text that holds all that Fuse takes from those values: the type of each, and which params are
-// shared because their names and values are equal. Requests that differ only in the values, and
-// have the same pattern, give the same error, or folds that differ only in Fold::params().
+// Text that holds all that Fuse and Part::Split take from those values: the type of each, and which
+// are equal. Requests that differ only in the values, and have the same pattern, give the same
+// error, or folds and parts that differ only in Fold::params().
 std::string ParamPattern(std::span<const Reduction> reductions);
 
 std::string LabelOf(const Reduction& reduction);

@@ -13,7 +13,8 @@
 namespace warpfold::fold {
 namespace {
 
-// topk and argtopk of the same elements are two readings of one table.
+// All reductions without a table share a state. So do topk and argtopk of the same elements.
+// ParamPattern must tell apart any values of params that get different answers here.
 bool ShareState(const Reduction& a, const Reduction& b) {
   if (!AddedExtent(a) && !AddedExtent(b)) return true;
   const auto selection = [](const Reduction& r) {
@@ -22,10 +23,8 @@ bool ShareState(const Reduction& a, const Reduction& b) {
   return a.k && selection(a) == selection(b);
 }
 
-absl::StatusOr<Part> MakePart(std::span<const Reduction> reductions, std::span<const DType> inputs,
-                              bool grouped) {
-  const Reduction& first = reductions.front();
-  WF_ASSIGN_OR_RETURN(const Fold fold, Fuse(reductions, inputs, /*empty_axis=*/false, grouped));
+absl::StatusOr<Part> MakePart(const Fold& fold, const Reduction& first,
+                              std::span<const DType> inputs) {
   const std::optional<Table> table = TableOf(first);
   if (!table || table->kind == Table::kSelection) {
     Part part = Part::Plain(fold);
@@ -33,7 +32,7 @@ absl::StatusOr<Part> MakePart(std::span<const Reduction> reductions, std::span<c
     return part;
   }
 
-  // Counts join and finish as sums do, and a maximum has the type of the mapped elements.
+  // Counts are joined and finished as an i64 sum. `max` only gives the mapped elements' type.
   const std::array sum = {Reduction{.op = "sum", .out_dtype = first.out_dtype}};
   const std::array max = {
       Reduction{.op = "max", .map = first.map, .where = first.where, .params = first.params}};
@@ -69,9 +68,8 @@ absl::StatusOr<std::vector<Part>> Part::Split(std::span<const Reduction> reducti
 
   std::vector<Part> parts;
   for (std::vector<size_t>& group : groups) {
-    std::vector<Reduction> members(group.size());
-    std::ranges::transform(group, members.begin(), [&](size_t k) { return reductions[k]; });
-    WF_ASSIGN_OR_RETURN(Part part, MakePart(members, inputs, grouped));
+    WF_ASSIGN_OR_RETURN(const Fold fold, FuseSome(reductions, group, inputs, grouped));
+    WF_ASSIGN_OR_RETURN(Part part, MakePart(fold, reductions[group.front()], inputs));
     part.results = std::move(group);
     parts.push_back(std::move(part));
   }

@@ -1,5 +1,5 @@
-// Some of a request's reductions that share their state and their kernels: all those that are plain
-// folds, or those that read one table.
+// Reductions of a request that share one state and one set of kernels: either all those without a
+// table, or those that read the same table.
 #pragma once
 
 #include <cstdint>
@@ -15,29 +15,29 @@
 namespace warpfold::fold {
 
 struct Part {
-  // All of a fold that has no tables.
+  // The only part of a request that has no tables.
   static Part Plain(const Fold& fold);
 
   // The plain part comes first, and then the tables in the order of their first reductions. Stored
-  // states have their fields in that order. The arguments are those of Fuse.
+  // states have their fields in that order. Fuse must have accepted the same arguments.
   static absl::StatusOr<std::vector<Part>> Split(std::span<const Reduction> reductions,
                                                  std::span<const DType> inputs, bool grouped);
 
-  // Elements that each field has for one output.
+  // How many elements each field has for one output.
   int64_t width() const { return table ? table->width : 1; }
   bool selects() const { return table && table->kind == Table::kSelection; }
 
-  // A field's array is one of these inputs.
+  // The state is stored as one array for each of these.
   std::span<const Input> fields() const { return finish.inputs(); }
 
   Fold accumulate;  // Elements to a state, or to a table's entries.
   Fold join;        // Two states to one, element by element.
-  Fold merge;       // States to a state. For a selection, the entries of another to entries.
+  Fold merge;       // States to a state. For a selection, another's entries to entries to insert.
   Fold finish;      // A state to results, element by element.
 
   std::vector<size_t> results;  // The positions of its reductions in the request.
   std::optional<Table> table;
-  std::vector<double> edges;
+  std::vector<double> edges;  // Of a histogram's bins.
 };
 
 }  // namespace warpfold::fold

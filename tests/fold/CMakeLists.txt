@@ -1,4 +1,7 @@
 add_library(fold_interpreter STATIC interpreter.cc)
 target_link_libraries(fold_interpreter PUBLIC warpfold_fold)
 
-warpfold_test(fold_test SOURCES expression_test.cc fusion_test.cc LIBRARIES fold_interpreter)
+warpfold_test(
+  fold_test
+  SOURCES expression_test.cc fusion_cache_test.cc fusion_test.cc
+  LIBRARIES fold_interpreter)
