@@ -73,7 +73,7 @@ TEST(ThreadPool, FinishesItsJobsBeforeItIsDestroyed) {
   EXPECT_EQ(done, 64);
 }
 
-using PlainCall = CallAs<grpc::ServerUnaryReactor>;
+using PlainCall = ReactorCall<grpc::ServerUnaryReactor>;
 
 // Explain runs the test's handler, and GetInfo a quick one.
 class GatedService : public v1::WarpfoldService::CallbackService {
