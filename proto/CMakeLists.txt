@@ -26,11 +26,14 @@ endfunction()
 if(PROJECT_IS_TOP_LEVEL OR WARPFOLD_SERVER)
   set(BUILD_SHARED_LIBS ON)
 endif()
-add_library(warpfold_proto enums.cc reply_codec.cc request_codec.cc tensor_codec.cc)
+add_library(warpfold_proto enums.cc reply_codec.cc request_codec.cc status_codec.cc
+                           tensor_codec.cc)
 set_target_properties(warpfold_proto PROPERTIES EXPORT_NAME proto
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+warpfold_generate(warpfold_proto warpfold/v1/failure.proto)
 warpfold_generate(warpfold_proto warpfold/v1/tensor.proto)
 warpfold_generate(warpfold_proto warpfold/v1/spec.proto)
 warpfold_generate(warpfold_proto warpfold/v1/store.proto)
 warpfold_generate(warpfold_proto warpfold/v1/service.proto GRPC)
-target_link_libraries(warpfold_proto PUBLIC warpfold_common protobuf::libprotobuf gRPC::grpc++)
+target_link_libraries(warpfold_proto PUBLIC warpfold_common protobuf::libprotobuf gRPC::grpc++
+                      PRIVATE absl::cord)

@@ -1,10 +1,13 @@
 #include "proto/reply_codec.h"
 
+#include <optional>
 #include <utility>
 
+#include "common/reason.h"
 #include "common/status.h"
 #include "proto/checks.h"
 #include "proto/enums.h"
+#include "proto/status_codec.h"
 
 namespace warpfold::codec {
 namespace {
@@ -72,10 +75,12 @@ void Encode(Reply reply, Form form, v1::ReduceResponse& message) {
   }
   EncodeExecution(reply.execution, *message.mutable_execution());
   if (reply.running) Encode(*reply.running, *message.mutable_running());
+  for (std::string& warning : reply.warnings) message.add_warnings(std::move(warning));
 }
 
 absl::StatusOr<Reply> Decode(v1::ReduceResponse&& message, Form form) {
-  Reply reply = {.execution = DecodeExecution(message.execution())};
+  Reply reply = {.execution = DecodeExecution(message.execution()),
+                 .warnings = {message.warnings().begin(), message.warnings().end()}};
   reply.results.reserve(message.results_size());
   for (v1::Result& entry : *message.mutable_results()) {
     Result& result = reply.results.emplace_back();
@@ -104,6 +109,9 @@ void Encode(std::vector<absl::StatusOr<Reply>> steps, std::span<const Form> form
     } else {
       entry.set_code(steps[k].status().raw_code());
       entry.set_message(std::string(steps[k].status().message()));
+      if (const std::optional<Reason> reason = ReasonOf(steps[k].status())) {
+        entry.set_reason(Name(*reason));
+      }
     }
   }
 }
@@ -113,8 +121,8 @@ absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Decode(v1::BatchResponse&& me
   steps.reserve(message.steps_size());
   for (v1::BatchResponse::Step& entry : *message.mutable_steps()) {
     if (entry.code() != 0) {
-      steps.emplace_back(
-          absl::Status(static_cast<absl::StatusCode>(entry.code()), entry.message()));
+      const auto code = static_cast<absl::StatusCode>(entry.code());
+      steps.emplace_back(WithReasonNamed(absl::Status(code, entry.message()), entry.reason()));
       continue;
     }
     WF_ASSIGN_OR_RETURN(Reply reply, WithinEntry("steps", steps.size(),
@@ -152,6 +160,18 @@ v1::ExplainResponse Encode(const Explanation& explanation) {
   }
   message.set_listing(explanation.listing);
   message.set_compiled(explanation.compiled);
+  message.set_mode(explanation.mode);
+  for (const Explanation::Step& step : explanation.steps) {
+    v1::ExplainResponse::Step& entry = *message.add_steps();
+    entry.set_kind(step.kind);
+    entry.set_description(step.description);
+    entry.set_repeats(step.repeats);
+    entry.set_strategy(step.strategy);
+    for (const std::string& kernel : step.kernels) entry.add_kernels(kernel);
+  }
+  message.set_working_bytes(explanation.working_bytes);
+  message.set_least_seconds(explanation.least_seconds);
+  for (const std::string& warning : explanation.warnings) message.add_warnings(warning);
   return message;
 }
 
@@ -164,7 +184,11 @@ absl::StatusOr<Explanation> Decode(const v1::ExplainResponse& message) {
                              .blocks_per_output = message.blocks_per_output(),
                              .kernel = message.kernel(),
                              .listing = message.listing(),
-                             .compiled = message.compiled()};
+                             .compiled = message.compiled(),
+                             .mode = message.mode(),
+                             .working_bytes = message.working_bytes(),
+                             .least_seconds = message.least_seconds(),
+                             .warnings = {message.warnings().begin(), message.warnings().end()}};
   for (const v1::ExplainResponse::ResultType& entry : message.results()) {
     WF_ASSIGN_OR_RETURN(TensorType type, DecodeType(entry.type()));
     explanation.results.push_back({entry.label(), std::move(type)});
@@ -178,6 +202,13 @@ absl::StatusOr<Explanation> Decode(const v1::ExplainResponse& message) {
   }
   for (const v1::ExplainResponse::Argument& entry : message.arguments()) {
     explanation.arguments.push_back({entry.name(), entry.type()});
+  }
+  for (const v1::ExplainResponse::Step& entry : message.steps()) {
+    explanation.steps.push_back({.kind = entry.kind(),
+                                 .description = entry.description(),
+                                 .repeats = entry.repeats(),
+                                 .strategy = entry.strategy(),
+                                 .kernels = {entry.kernels().begin(), entry.kernels().end()}});
   }
   return explanation;
 }

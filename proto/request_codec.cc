@@ -12,8 +12,8 @@
 namespace warpfold::codec {
 namespace {
 
-// Far more than the engine accepts, and it names its own limits. This one keeps a message of
-// millions of empty entries from being expanded first.
+// Stops a message with millions of empty entries before they are decoded. The engine's own limits
+// are far lower, and it checks them afterwards.
 constexpr size_t kMaxEntries = 4096;
 
 absl::Status EncodeFold(const FoldSpec& fold, v1::Fold& message) {
@@ -236,7 +236,7 @@ auto& MutableInput(Request& message, size_t position) {
   return position == 1 ? *message.mutable_y() : *message.mutable_z();
 }
 
-// Those of x, y and z that are there. `decode` gives a StatusOr<Input>.
+// Decodes whichever of x, y and z the message has. `decode` gives a StatusOr<Input>.
 template <typename Input, typename Request, typename Decoder>
 absl::StatusOr<std::vector<Input>> DecodeInputs(const Request& message, const Decoder& decode) {
   if (message.has_z() && !message.has_y())
@@ -338,6 +338,13 @@ absl::StatusOr<v1::ExplainRequest> Encode(const ExplainSpec& spec) {
   message.set_arch(spec.arch);
   message.set_listing(Encode(spec.listing));
   message.set_compile(spec.compile);
+  if (spec.segments) *message.mutable_segments() = Encode(*spec.segments);
+  if (spec.groups) *message.mutable_groups() = Encode(*spec.groups);
+  message.set_num_groups(spec.num_groups);
+  message.set_partial(spec.partial);
+  message.set_states(spec.states);
+  message.set_running(spec.running);
+  message.set_streamed(spec.streamed);
   return message;
 }
 
@@ -369,10 +376,25 @@ absl::StatusOr<PutCall> Decode(const v1::PutRequest& message) {
 
 absl::StatusOr<ExplainSpec> Decode(const v1::ExplainRequest& message) {
   if (!message.has_x()) return Invalid("x: not given; every request needs it");
-  ExplainSpec spec = {.arch = message.arch(), .compile = message.compile()};
+  if (message.states() < 0 || std::cmp_greater(message.states(), kMaxStates)) {
+    return Invalid("states is ", message.states(), "; it must be from 0 to ", kMaxStates);
+  }
+  ExplainSpec spec = {.arch = message.arch(),
+                      .compile = message.compile(),
+                      .num_groups = message.num_groups(),
+                      .partial = message.partial(),
+                      .states = message.states(),
+                      .running = message.running(),
+                      .streamed = message.streamed()};
   WF_ASSIGN_OR_RETURN(spec.inputs, DecodeInputs<TensorType>(message, DecodeType));
   WF_ASSIGN_OR_RETURN(spec.reduce, DecodeSpec(message.spec()));
   WF_ASSIGN_OR_RETURN(spec.listing, Within("listing", Decode(message.listing())));
+  if (message.has_segments()) {
+    WF_ASSIGN_OR_RETURN(spec.segments, Within("segments", DecodeType(message.segments())));
+  }
+  if (message.has_groups()) {
+    WF_ASSIGN_OR_RETURN(spec.groups, Within("groups", DecodeType(message.groups())));
+  }
   return spec;
 }
 

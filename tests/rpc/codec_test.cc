@@ -6,9 +6,12 @@
 
 #include "absl/strings/ascii.h"
 #include "client/cpp/view.h"
+#include "common/reason.h"
+#include "proto/checks.h"
 #include "proto/enums.h"
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
+#include "proto/status_codec.h"
 #include "tests/rpc/json.h"
 #include "tests/support/status.h"
 
@@ -124,6 +127,29 @@ TEST(Requests, EveryFieldSurvivesTheRoundTrip) {
   EXPECT_TRUE(EqualsJson(message, json));
   ASSERT_OK_AND_ASSIGN(const ExplainSpec decoded, codec::Decode(message));
   EXPECT_TRUE(EqualsJson(*codec::Encode(decoded), json));
+}
+
+TEST(Requests, GroupsStatesAndStreamsToExplainSurviveTheRoundTrip) {
+  const std::string json = R"({"x": {"dtype": "DTYPE_F32"}, "spec": {},
+    "segments": {"dtype": "DTYPE_I64", "shape": [3]}, "groups": {"dtype": "DTYPE_I32", "shape": [9]},
+    "num_groups": 4, "partial": true, "states": 2, "running": true, "streamed": true})";
+  ASSERT_OK_AND_ASSIGN(const ExplainSpec spec, codec::Decode(FromJson<v1::ExplainRequest>(json)));
+  EXPECT_THAT(spec.segments, Optional(testing::Field(&TensorType::dtype, DType::kI64)));
+  EXPECT_THAT(spec.groups, Optional(testing::Field(&TensorType::dtype, DType::kI32)));
+  EXPECT_EQ(spec.num_groups, 4);
+  EXPECT_EQ(spec.states, 2);
+  EXPECT_TRUE(EqualsJson(codec::Encode(spec).value(), json));
+}
+
+TEST(Requests, WrongGroupsOrStatesToExplainAreRefusedByField) {
+  const auto decode = [](const char* field) {
+    return codec::Decode(
+        FromJson<v1::ExplainRequest>(absl::StrCat(R"({"x": {"dtype": 1}, )", field, "}")));
+  };
+  EXPECT_TRUE(IsInvalid(decode(R"("states": -1)"), "states is -1"));
+  EXPECT_TRUE(IsInvalid(decode(R"("states": 4097)"), "from 0 to 4096"));
+  EXPECT_TRUE(IsInvalid(decode(R"("groups": {})"), "groups: dtype"));
+  EXPECT_TRUE(IsInvalid(decode(R"("segments": {})"), "segments: dtype"));
 }
 
 TEST(Requests, EverySourceAndDestinationSurvivesTheRoundTrip) {
@@ -426,6 +452,29 @@ TEST(Replies, AnExplanationSurvivesTheRoundTrip) {
   EXPECT_TRUE(EqualsJson(codec::Encode(decoded), json));
 }
 
+TEST(Replies, TheStepsOfAnExplanationSurviveTheRoundTrip) {
+  const std::string json = R"({
+    "mode": "streamed", "working_bytes": 4096, "least_seconds": 0.5, "warnings": ["odd"],
+    "steps": [{"kind": "copy", "description": "x in", "repeats": 8},
+              {"kind": "fold", "repeats": 1, "strategy": "warp", "kernels": ["a", "b"]}]})";
+  ASSERT_OK_AND_ASSIGN(const Explanation decoded,
+                       codec::Decode(FromJson<v1::ExplainResponse>(json)));
+  EXPECT_EQ(decoded.steps.at(0).repeats, 8);
+  EXPECT_THAT(decoded.steps.at(1).kernels, ElementsAre("a", "b"));
+  EXPECT_TRUE(EqualsJson(codec::Encode(decoded), json));
+}
+
+TEST(Replies, TheReasonsAndWarningsOfStepsSurviveTheRoundTrip) {
+  const std::string json = R"({"steps": [
+    {"code": 8, "message": "slow", "reason": "COMPUTE_LIMIT"},
+    {"response": {"execution": {"seconds": {}}, "warnings": ["one", "two"]}}]})";
+  ASSERT_OK_AND_ASSIGN(auto steps, codec::Decode(FromJson<v1::BatchResponse>(json)));
+  EXPECT_EQ(ReasonOf(steps[0].status()), Reason::kComputeLimit);
+  EXPECT_THAT(steps[1]->warnings, ElementsAre("one", "two"));
+  const std::vector forms(2, codec::Form::kBytes);
+  EXPECT_TRUE(EqualsJson(Encoded<v1::BatchResponse>(std::move(steps), forms), json));
+}
+
 TEST(Replies, InfoSurvivesTheRoundTripLessTypesOfNewerServers) {
   const auto info = [](const char* dtypes) {
     return absl::StrCat(R"({"version": "1.2", "max_message_bytes": 9, "shared_memory_prefix": "w-",
@@ -436,6 +485,59 @@ TEST(Replies, InfoSurvivesTheRoundTripLessTypesOfNewerServers) {
   };
   const ServerInfo decoded = codec::Decode(FromJson<v1::GetInfoResponse>(info("[12, 99]")));
   EXPECT_TRUE(EqualsJson(codec::Encode(decoded), info(R"(["DTYPE_F32"])")));
+}
+
+// A length-delimited protobuf field of under 128 bytes.
+std::string WireField(int number, const std::string& bytes) {
+  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+}
+
+// A google.rpc.Status of code 8 and message "no" with one ErrorInfo, by Google's field numbers.
+std::string GoogleDetails(const std::string& reason, const std::string& domain) {
+  const std::string info = WireField(1, reason) + WireField(2, domain);
+  const std::string any =
+      WireField(1, "type.googleapis.com/google.rpc.ErrorInfo") + WireField(2, info);
+  return "\x08\x08" + WireField(2, "no") + WireField(3, any);
+}
+
+TEST(Statuses, AReasonTravelsAsGooglesErrorInfo) {
+  const absl::Status failure = Failure(Reason::kOverloaded, "no");
+  const grpc::Status sent = codec::EncodeStatus(failure);
+  EXPECT_EQ(sent.error_details(), GoogleDetails("OVERLOADED", "warpfold"));
+  EXPECT_EQ(codec::DecodeStatus(sent), failure);
+}
+
+TEST(Statuses, OneWithoutAReasonHasNoDetails) {
+  for (const absl::Status& status : {absl::OkStatus(), absl::NotFoundError("no")}) {
+    EXPECT_EQ(codec::EncodeStatus(status).error_details(), "");
+    EXPECT_EQ(codec::DecodeStatus(codec::EncodeStatus(status)), status);
+  }
+}
+
+TEST(Statuses, AnUnknownReasonCountsButForeignOrMalformedDetailsDoNot) {
+  const auto decode = [](const std::string& details) {
+    return codec::DecodeStatus({grpc::RESOURCE_EXHAUSTED, "no", details});
+  };
+  const absl::Status newer = decode(GoogleDetails("NEW_REASON", "warpfold"));
+  EXPECT_EQ(ReasonOf(newer), std::nullopt);
+  EXPECT_TRUE(codec::HasReason(newer));
+  EXPECT_EQ(decode(GoogleDetails("OVERLOADED", "proxy")), absl::ResourceExhaustedError("no"));
+  EXPECT_EQ(decode("\xff\xff"), absl::ResourceExhaustedError("no"));
+}
+
+TEST(Statuses, AnyMessageIsSentAsUtf8AndLeavesRoomForOtherTrailers) {
+  std::string euros;
+  for (int k = 0; k < 5000; ++k) euros += "\xe2\x82\xac";
+  for (const std::string& text : {euros, std::string(5000, '\xff')}) {
+    for (const absl::Status& status : {Invalid(text), Failure(Reason::kMemoryLimit, text)}) {
+      const grpc::Status sent = codec::EncodeStatus(status);
+      EXPECT_TRUE(codec::IsUtf8(sent.error_message()));
+      EXPECT_GT(sent.error_message().size(), 1000);
+      // Percent-encoding and base64, at their worst.
+      EXPECT_LT(3 * sent.error_message().size() + 4 * sent.error_details().size() / 3, 7 << 10);
+      EXPECT_EQ(ReasonOf(codec::DecodeStatus(sent)), ReasonOf(status));
+    }
+  }
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "proto/status_codec.h"
 #include "server/log/log.h"
 
 namespace warpfold {
@@ -13,9 +14,6 @@ namespace {
 
 constexpr const char* kRequestIdHeader = "x-request-id";
 constexpr size_t kLongestRequestId = 64;
-
-// A status travels percent-encoded in a header, and clients drop a call with 8 KiB of headers.
-constexpr size_t kLongestStatusMessage = 2048;
 
 std::string RequestIdOf(const grpc::ServerContextBase& context) {
   const absl::string_view given = HeaderOf(context, kRequestIdHeader);
@@ -62,16 +60,16 @@ grpc::Status Report(const Ending& ending, grpc::CallbackServerContext& context, 
   if (ending.status.ok() && !ShouldLog(LevelOf(code))) return grpc::Status::OK;
 
   const Identity identity = ending.identity != nullptr ? *ending.identity : Identity::Of(context);
-  const std::string message(ending.status.message().substr(0, kLongestStatusMessage));
+  grpc::Status answer = codec::EncodeStatus(ending.status);
   LogRationed(LevelOf(code), "call ended",
               {{"method", Name(ending.method)},
                {"code", absl::StatusCodeToString(code)},
                {"request_id", identity.request_id},
                {"peer", identity.peer},
                {"ms", elapsed.count() * 1e3},
-               {"error", message}});
+               {"error", answer.error_message()}});
   if (!ending.status.ok()) context.AddTrailingMetadata(kRequestIdHeader, identity.request_id);
-  return {static_cast<grpc::StatusCode>(code), message};
+  return answer;
 }
 
 }  // namespace warpfold

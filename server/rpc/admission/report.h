@@ -1,4 +1,4 @@
-// What is said of a call that has ended: in the metrics, in the log and to its caller.
+// Reports a call that has ended: in the metrics, in the log and to its caller.
 #pragma once
 
 #include <grpcpp/server_context.h>
@@ -15,7 +15,7 @@ namespace warpfold {
 absl::string_view HeaderOf(const grpc::ServerContextBase& context, const char* name);
 
 struct Identity {
-  // Ask early: gRPC forgets the peer when its connection breaks.
+  // Call this when the call starts, since gRPC forgets the peer when its connection breaks.
   static Identity Of(const grpc::ServerContextBase& context);
 
   std::string peer;
@@ -29,7 +29,8 @@ struct Ending {
   const Identity* identity = nullptr;  // If null, it is looked up only when it is needed.
 };
 
-// Gives the status to finish the call with, so a caller who has its answer finds it counted.
+// Counts and logs the call, and gives the status to finish it with. Finishing it afterwards means
+// that the metrics already include a call when its caller has the answer.
 grpc::Status Report(const Ending& ending, grpc::CallbackServerContext& context, Metrics& metrics);
 
 }  // namespace warpfold
