@@ -5,6 +5,7 @@ add_library(
   internal/calls.cc
   internal/credentials.cc
   internal/gather.cc
+  internal/refusals.cc
   internal/routing.cc
   internal/sizes.cc
   internal/transport.cc

@@ -19,6 +19,7 @@
 #include "client/cpp/options.h"
 #include "client/cpp/resident.h"
 #include "client/cpp/view.h"
+#include "common/reason.h"
 #include "common/reply.h"
 #include "common/request.h"
 
@@ -28,7 +29,10 @@ namespace warpfold {
 using BatchReply = std::vector<absl::StatusOr<Reply>>;
 
 // Safe to share between threads. Copies share their connections. Tensors of any size travel inline
-// or in chunks, as suits them. A call is retried only if it reads, or writes with if_version.
+// or in chunks, as suits them. A call that the server refuses as OVERLOADED is retried. After
+// UNAVAILABLE, a call is retried only if it reads, or writes with if_version.
+//
+// ReasonOf(status) gives the reason of a failed call or step, if it has one.
 class Client {
  public:
   // `address` is "host:port" or "unix:PATH". The connection is made by the first call and remade
@@ -36,7 +40,8 @@ class Client {
   // `options` names are read now, and one that cannot be used gives FAILED_PRECONDITION.
   static absl::StatusOr<Client> Connect(const std::string& address, ClientOptions options = {});
 
-  // One operation of the catalogue, with its default options.
+  // One operation of the catalogue, with its default options. Any warnings are dropped; the forms
+  // that give a Reply keep them.
   absl::StatusOr<Tensor> Reduce(std::string op, TensorView x, const ReduceOptions& options = {},
                                 CallOptions call = {}) const;
   absl::StatusOr<Tensor> Reduce(std::string op, Inputs inputs, const ReduceOptions& options = {},

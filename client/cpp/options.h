@@ -34,11 +34,12 @@ struct ClientOptions {
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(5);
 
   // More servers. A call that needs no resident tensor or region goes to each server in turn, and
-  // on to the next if that one is UNAVAILABLE. All other calls go to the first server.
+  // on to the next if that one is UNAVAILABLE or OVERLOADED. All other calls go to the first
+  // server.
   std::vector<std::string> replicas;
 
-  // How often to try again when every server that could take a call is UNAVAILABLE, if that is
-  // safe. The wait starts at about 50 ms and doubles, up to 2 s.
+  // How often to try again when every server that could take a call is UNAVAILABLE or
+  // OVERLOADED, if that is safe. The wait starts at about 50 ms and doubles, up to 2 s.
   int retries = 3;
 
   // A bearer token, or a file whose first token is taken. It goes to every server, and without

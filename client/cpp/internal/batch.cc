@@ -9,7 +9,9 @@
 
 #include "client/cpp/internal/calls.h"
 #include "client/cpp/internal/messages.h"
+#include "client/cpp/internal/refusals.h"
 #include "client/cpp/internal/sizes.h"
+#include "common/reason.h"
 #include "proto/message_size.h"
 #include "proto/reply_codec.h"
 
@@ -21,6 +23,7 @@ using Replies = std::vector<absl::StatusOr<Reply>>;
 // What protobuf puts around each step: a tag and a length.
 constexpr int64_t kStepFraming = 6;
 
+// Whether the server gave no verdict, so that the steps that are left should not be sent.
 bool EndsTheCall(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
          absl::IsDeadlineExceeded(status);
@@ -40,10 +43,25 @@ void Renumber(v1::ReduceRequest& step, int first) {
   for (v1::Tensor& state : *step.mutable_states()) renumber(state);
 }
 
-// Cuts a batch into groups, which no StepResult leaves, and sends as many at a time as fit.
+// A batch with any write is never sent again after UNAVAILABLE, even if the write has if_version.
+// The server would refuse that write the second time, but the steps before it would run again and
+// see it.
+Effect EffectOfBatch(std::span<const ReduceRequest> steps) {
+  Effect effect = Effect::kNone;
+  for (const ReduceRequest& step : steps) effect = std::max(effect, EffectOf(step));
+  return effect == Effect::kGuardedWrite ? Effect::kWrite : effect;
+}
+
+// Cuts a batch into groups: the shortest runs of steps that hold both ends of every StepResult.
+// Each message takes as many whole groups as fit.
 class Sender {
  public:
-  explicit Sender(std::span<const ReduceRequest> steps) : steps_(steps), tied_(steps.size() + 1) {
+  Sender(Call& call, Servers& servers, std::span<const ReduceRequest> steps)
+      : call_(call),
+        servers_(servers),
+        steps_(steps),
+        effect_(EffectOfBatch(steps)),
+        tied_(steps.size() + 1) {
     int earliest_used = size();
     for (int k = size() - 1; k > 0; --k) {
       ForEachOperand(steps[k], [&](const Operand& operand, int) {
@@ -58,41 +76,18 @@ class Sender {
   bool done() const { return next() == size(); }
   Replies& replies() { return replies_; }
 
-  // Runs some of the steps that are left. After an error none of them has a reply.
-  Task<absl::Status> SendSome(Call& call, Server& server) {
+  // Runs some of the steps that are left. An error is that of every step that has no reply yet.
+  Task<absl::Status> SendSome() {
     const int first = next();
-    int64_t limit = server.message_limit;
-    if (limit == 0 || InlineBytesOf(first, GroupEnd(first)) > limit) {
-      WF_CO_ASSIGN_OR_RETURN(limit, co_await MessageLimit(call, server));
+    const auto attempt = [this](Server& server) { return Attempt(server); };
+    const absl::Status status = co_await Route(servers_, call_, effect_, attempt);
+    if (!sent_alone_) {
+      if (!status.ok()) co_return status;
+      co_return co_await RedoRefused(first);
     }
-    if (IsAlone(first) && !FitsOneMessage(steps_[first], std::min(limit, kInlineBytes) / 2)) {
-      absl::StatusOr<Reply> reply = co_await Reduce(call, server, steps_[first], {});
-      if (EndsTheCall(reply.status())) co_return reply.status();
-      replies_.push_back(std::move(reply));
-      co_return absl::OkStatus();
-    }
-
-    google::protobuf::Arena arena;
-    auto& request = *google::protobuf::Arena::CreateMessage<v1::BatchRequest>(&arena);
-    auto& response = *google::protobuf::Arena::CreateMessage<v1::BatchResponse>(&arena);
-    if (const absl::Status packed = Pack(limit, request); !packed.ok()) {
-      const int end = GroupEnd(first);
-      replies_.resize(
-          end,
-          Within(absl::StrCat("steps ", first, " to ", end - 1, " must share a message"), packed));
-      co_return absl::OkStatus();
-    }
-    const absl::Status status = co_await Unary(call, server, WF_METHOD(Batch), request, response);
-    if (absl::IsResourceExhausted(status)) {
-      // A restart may have lowered the limit. Then the next message is packed to the new one.
-      WF_CO_ASSIGN_OR_RETURN(const int64_t present_limit, co_await MessageLimit(call, server));
-      if (std::cmp_greater(request.ByteSizeLong(), present_limit) && present_limit < limit) {
-        co_return absl::OkStatus();
-      }
-    }
-    if (!status.ok()) co_return status;
-    WF_CO_RETURN_IF_ERROR(Record(request.steps_size(), std::move(response)));
-    co_return co_await RedoRefused(call, server, first);
+    if (EndsTheCall(status)) co_return status;
+    if (!status.ok()) replies_.emplace_back(status);
+    co_return absl::OkStatus();
   }
 
  private:
@@ -111,7 +106,45 @@ class Sender {
     return bytes;
   }
 
-  // Encodes the next group, which may fill the limit, and then those that keep the message small.
+  // Sends one message, or one large step by itself. After an error no step has gained a reply.
+  Task<absl::Status> Attempt(Server& server) {
+    const int first = next();
+    sent_alone_ = false;
+    int64_t limit = server.message_limit;
+    if (limit == 0 || InlineBytesOf(first, GroupEnd(first)) > limit) {
+      WF_CO_ASSIGN_OR_RETURN(limit, co_await MessageLimit(call_, server));
+    }
+    if (IsAlone(first) && !FitsOneMessage(steps_[first], std::min(limit, kInlineBytes) / 2)) {
+      sent_alone_ = true;
+      WF_CO_ASSIGN_OR_RETURN(Reply reply, co_await Reduce(call_, server, steps_[first], {}));
+      replies_.emplace_back(std::move(reply));
+      co_return absl::OkStatus();
+    }
+
+    google::protobuf::Arena arena;
+    auto& request = *google::protobuf::Arena::CreateMessage<v1::BatchRequest>(&arena);
+    auto& response = *google::protobuf::Arena::CreateMessage<v1::BatchResponse>(&arena);
+    if (const absl::Status packed = Pack(limit, request); !packed.ok()) {
+      const int end = GroupEnd(first);
+      replies_.resize(
+          end,
+          Within(absl::StrCat("steps ", first, " to ", end - 1, " must share a message"), packed));
+      co_return absl::OkStatus();
+    }
+    const absl::Status status = co_await Unary(call_, server, WF_METHOD(Batch), request, response);
+    if (status.ok()) co_return Record(request.steps_size(), std::move(response));
+    if (!IsUnexplained(status)) co_return status;
+
+    // If a restart has lowered the limit, no step ran, and the next message is packed to the new
+    // one.
+    const absl::Status cause =
+        co_await IdentifyOversizedRequest(call_, server, request.ByteSizeLong(), status);
+    const bool repack = ReasonOf(cause) == Reason::kMessageTooLarge && server.message_limit < limit;
+    co_return repack ? absl::OkStatus() : cause;
+  }
+
+  // Encodes the next group, which may be as large as `limit`. Adds later groups for as long as the
+  // request and its reply stay under kInlineBytes.
   absl::Status Pack(int64_t limit, v1::BatchRequest& message) {
     const int first = next();
     const int64_t room = std::min(limit, kInlineBytes);
@@ -124,8 +157,8 @@ class Sender {
       const int64_t data_bytes = InlineBytesOf(begin, end);
       if (begin == first) {
         if (end - first > kMaxBatchSteps) {
-          return absl::ResourceExhaustedError(
-              absl::StrCat("one message takes at most ", kMaxBatchSteps, " steps"));
+          return Failure(Reason::kRequestLimit, "one message takes at most ", kMaxBatchSteps,
+                         " steps");
         }
         WF_RETURN_IF_ERROR(codec::CheckMessageSize("request", data_bytes, limit));
       } else if (end - first > kMaxBatchSteps || request_bytes + data_bytes > room ||
@@ -147,7 +180,8 @@ class Sender {
   // Gives the bytes that the step adds to its message.
   int64_t EncodeStep(int step, v1::ReduceRequest& message) {
     if (absl::Status status = EncodeTrimmed(steps_[step], message); !status.ok()) {
-      // The server fails an empty step, and so aborts those that need its results.
+      // An empty step is sent in its place. The server fails that, and aborts the steps that use
+      // it.
       message.Clear();
       unsent_[step] = std::move(status);
     }
@@ -175,40 +209,40 @@ class Sender {
     return absl::OkStatus();
   }
 
-  // The results of a message can overflow it where only the server knows their shapes. A step that
-  // was refused changed nothing, so it can run again by itself unless a write has overtaken it.
-  Task<absl::Status> RedoRefused(Call& call, Server& server, int first) {
+  // Gives a call of its own to each step from `first` on that was refused for lack of room. A
+  // refused step changed nothing, but running it late must not change its order with any write: it
+  // must come after the last write that succeeded, and if it writes it must be the message's last
+  // step.
+  Task<absl::Status> RedoRefused(int first) {
     const auto writes = [this](int k) { return EffectOf(steps_[k]) > Effect::kReads; };
     int from = next();
     while (from > first && !(writes(from - 1) && replies_[from - 1].ok())) --from;
-    // Nor may a write that runs again overtake the steps after it.
     for (int k = from; k < next(); ++k) {
-      if (absl::IsResourceExhausted(replies_[k].status()) && IsAlone(k) &&
-          (!writes(k) || k + 1 == next())) {
-        replies_[k] = co_await Reduce(call, server, steps_[k], {});
-      }
+      if (replies_[k].ok() || !ShouldRunAlone(replies_[k].status()) || !IsAlone(k)) continue;
+      if (writes(k) && k + 1 != next()) continue;
+      const auto attempt = [&](Server& server) { return Reduce(call_, server, steps_[k], {}); };
+      replies_[k] = co_await Route(servers_, call_, effect_, attempt);
+      if (EndsTheCall(replies_[k].status())) co_return replies_[k].status();
     }
     co_return absl::OkStatus();
   }
 
+  Call& call_;
+  Servers& servers_;
   const std::span<const ReduceRequest> steps_;
+  const Effect effect_;
   std::vector<bool> tied_;              // Whether a StepResult crosses the cut before each step.
   std::map<int, absl::Status> unsent_;  // The steps of this message that could not be encoded.
+  bool sent_alone_ = false;             // Whether the last attempt sent one step by itself.
   Replies replies_;
 };
 
 }  // namespace
 
 TaskOr<Replies> Batch(Call& call, Servers& servers, std::span<const ReduceRequest> steps) {
-  Effect effect = Effect::kNone;
-  for (const ReduceRequest& step : steps) effect = std::max(effect, EffectOf(step));
-  // In a second run a guarded write would be refused, but the steps before it would see it.
-  if (effect == Effect::kGuardedWrite) effect = Effect::kWrite;
-
-  Sender sender(steps);
-  const auto send = [&](Server& server) { return sender.SendSome(call, server); };
+  Sender sender(call, servers, steps);
   while (!sender.done()) {
-    const absl::Status status = co_await Route(servers, call, effect, send);
+    const absl::Status status = co_await sender.SendSome();
     if (status.ok()) continue;
     if (sender.replies().empty()) co_return status;
     sender.replies().resize(steps.size(), status);

@@ -8,8 +8,10 @@
 #include <variant>
 
 #include "client/cpp/internal/messages.h"
+#include "client/cpp/internal/refusals.h"
 #include "client/cpp/internal/sizes.h"
 #include "client/cpp/internal/upload.h"
+#include "common/reason.h"
 #include "common/text.h"
 #include "proto/checks.h"
 #include "proto/message_size.h"
@@ -25,7 +27,8 @@ absl::Status Trim(Operand& operand) {
   return absl::OkStatus();
 }
 
-// Whether a view has far more elements than bytes, as a broadcast has. Chunks would spell them out.
+// Whether a view repeats its elements, as a broadcast does. It is then much smaller inline than in
+// chunks, which carry every repeat.
 bool Repeats(const TensorView& view) {
   const absl::StatusOr<int64_t> count = ElementCount(view.layout.shape);
   return count.ok() && *count * SizeOf(view.dtype) / 2 > InlineBytes(view);
@@ -37,15 +40,10 @@ int64_t InlineRoom(const Server& server) {
   return limit == 0 ? kInlineBytes : std::min(limit, kInlineBytes);
 }
 
-// gRPC refuses a request that is too large without naming the flag.
-Task<absl::Status> NameLimit(Call& call, Server& server, const Message& request,
-                             absl::Status failure) {
-  if (!absl::IsResourceExhausted(failure)) co_return failure;
-  const absl::StatusOr<int64_t> limit = co_await MessageLimit(call, server);
-  if (limit.ok()) {
-    WF_CO_RETURN_IF_ERROR(codec::CheckMessageSize("request", request.ByteSizeLong(), *limit));
-  }
-  co_return failure;
+// Whether `spec` uses a field that a server ignores if it is too old to give a mode.
+bool UsesNewerFields(const ExplainSpec& spec) {
+  return spec.segments || spec.groups || spec.num_groups != 0 || spec.partial || spec.states != 0 ||
+         spec.running || spec.streamed;
 }
 
 // Follows `accepted` with the chunks and `end`.
@@ -59,7 +57,7 @@ Task<absl::Status> SendChunks(Stream& stream, Upload& upload, const v1::Accepted
   co_return co_await stream.Write(end, Stream::kLast);
 }
 
-// `tensor` has passed DecodeResult.
+// DecodeResult has checked the tensor's shape, so this cannot fail.
 int64_t DenseBytes(const Tensor& tensor) {
   return *ElementCount(tensor.layout.shape) * SizeOf(tensor.dtype);
 }
@@ -94,7 +92,10 @@ TaskOr<Reply> ReduceInline(Call& call, Server& server, const ReduceRequest& requ
   v1::ReduceRequest message;
   WF_CO_RETURN_IF_ERROR(EncodeTrimmed(request, message));
   v1::ReduceResponse response;
-  WF_CO_RETURN_IF_ERROR(co_await Unary(call, server, WF_METHOD(Reduce), message, response));
+  const absl::Status status = co_await Unary(call, server, WF_METHOD(Reduce), message, response);
+  if (!status.ok()) {
+    co_return co_await IdentifyOversizedRequest(call, server, message.ByteSizeLong(), status);
+  }
   WF_CO_ASSIGN_OR_RETURN(Reply reply, Understood(codec::Decode(std::move(response))));
   WF_CO_RETURN_IF_ERROR(CheckResultCount(request, reply));
   co_return std::move(reply);
@@ -172,10 +173,8 @@ TaskOr<Reply> ReduceInChunks(Call& call, Server& server, const ReduceRequest& re
 }
 
 // `upload` has the tensor's bytes if it is Streamed, and is otherwise empty.
-TaskOr<TensorInfo> PutAsIs(Call& call, Server& server, const Operand& tensor,
-                           const Destination& destination, Upload& upload) {
-  v1::PutRequest first;
-  WF_CO_RETURN_IF_ERROR(codec::Encode(tensor, destination, first));
+TaskOr<TensorInfo> SendPut(Call& call, Server& server, const v1::PutRequest& first,
+                           Upload& upload) {
   Stream stream(call, server);
   const Stream::More more = upload.empty() ? Stream::kLast : Stream::kMoreFollow;
   WF_CO_RETURN_IF_ERROR(co_await stream.Open(WF_METHOD(Put), first, more));
@@ -187,6 +186,16 @@ TaskOr<TensorInfo> PutAsIs(Call& call, Server& server, const Operand& tensor,
   WF_CO_RETURN_IF_ERROR(co_await stream.Read(answer));
   WF_CO_RETURN_IF_ERROR(co_await stream.Finish());
   co_return Understood(codec::Decode(answer.info()));
+}
+
+// Sends the tensor in the form that it has: inline, by reference, or in the chunks of `upload`.
+TaskOr<TensorInfo> PutAsIs(Call& call, Server& server, const Operand& tensor,
+                           const Destination& destination, Upload& upload) {
+  v1::PutRequest first;
+  WF_CO_RETURN_IF_ERROR(codec::Encode(tensor, destination, first));
+  absl::StatusOr<TensorInfo> info = co_await SendPut(call, server, first, upload);
+  if (info.ok()) co_return std::move(info);
+  co_return co_await IdentifyOversizedRequest(call, server, first.ByteSizeLong(), info.status());
 }
 
 Task<absl::Status> Download(Call& call, Server& server, const ResidentView& tensor,
@@ -219,7 +228,7 @@ absl::Status EncodeTrimmed(const ReduceRequest& request, v1::ReduceRequest& mess
     }
     return absl::OkStatus();
   }));
-  // The usual case, in which a step of a batch is not copied.
+  // Usually no view has bytes to spare, and the request can be encoded without copying it.
   if (tight) return codec::Encode(request, message);
   ReduceRequest trimmed = request;
   WF_RETURN_IF_ERROR(TryEachOperand(trimmed, [](Operand& operand, int) { return Trim(operand); }));
@@ -237,8 +246,7 @@ TaskOr<Reply> Reduce(Call& call, Server& server, const ReduceRequest& request,
                      std::span<const Source> sources) {
   if (sources.empty() && FitsOneMessage(request, InlineRoom(server))) {
     absl::StatusOr<Reply> reply = co_await ReduceInline(call, server, request);
-    // A refusal changed nothing, and a stream has no limit on its inputs or results.
-    if (!absl::IsResourceExhausted(reply.status())) co_return std::move(reply);
+    if (reply.ok() || !ShouldStream(reply.status(), EffectOf(request))) co_return std::move(reply);
   }
   co_return co_await ReduceInChunks(call, server, request, sources);
 }
@@ -254,9 +262,7 @@ TaskOr<TensorInfo> Put(Call& call, Server& server, const Operand& tensor,
   } else if (const auto* view = std::get_if<TensorView>(&sent)) {
     if (InlineBytes(*view) <= InlineRoom(server)) {
       absl::StatusOr<TensorInfo> info = co_await PutAsIs(call, server, sent, destination, upload);
-      if (!absl::IsResourceExhausted(info.status())) co_return std::move(info);
-      // Spares later calls the first try, if the message was the cause.
-      WF_CO_ASSIGN_OR_RETURN(std::ignore, co_await MessageLimit(call, server));
+      if (ReasonOf(info.status()) != Reason::kMessageTooLarge) co_return std::move(info);
     }
     sent = upload.Add(0, *view);
   }
@@ -357,7 +363,13 @@ TaskOr<Explanation> Explain(Call& call, Server& server, const ExplainSpec& spec)
   WF_CO_ASSIGN_OR_RETURN(const v1::ExplainRequest request, codec::Encode(spec));
   v1::ExplainResponse response;
   const absl::Status status = co_await Unary(call, server, WF_METHOD(Explain), request, response);
-  if (!status.ok()) co_return co_await NameLimit(call, server, request, status);
+  if (!status.ok()) {
+    co_return co_await IdentifyOversizedRequest(call, server, request.ByteSizeLong(), status);
+  }
+  if (response.mode().empty() && UsesNewerFields(spec)) {
+    co_return absl::FailedPreconditionError(
+        "this server is too old to explain segments, groups, states or streams");
+  }
   co_return Understood(codec::Decode(response));
 }
 

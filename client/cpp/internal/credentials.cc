@@ -9,7 +9,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/status.h"
@@ -26,7 +25,7 @@ absl::Status Unusable(const Pieces&... pieces) {
   return absl::FailedPreconditionError(absl::StrCat(pieces...));
 }
 
-// Without a byte order mark. The file may be a pipe.
+// The file's contents, less any UTF-8 byte order mark. The file may be a pipe.
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   std::FILE* file = std::fopen(path.c_str(), "re");
   if (file == nullptr) return Unusable(std::generic_category().message(errno));
@@ -35,15 +34,12 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
   text.resize(std::fread(text.data(), 1, text.size(), file));
   if (std::ferror(file) != 0) return Unusable(std::generic_category().message(errno));
   if (text.size() > kLargestFile) return Unusable("it is larger than 4 MiB");
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return Unusable("it is UTF-16; save it as UTF-8");
-  }
   return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
 }
 
 using Parser = absl::StatusOr<std::string> (*)(absl::string_view text);
 
-// Empty for no path. An error names the file as `kind`.
+// Reads and parses a file. An empty path gives an empty string. `kind` names the file in errors.
 absl::StatusOr<std::string> Load(absl::string_view kind, const std::string& path, Parser parse) {
   if (path.empty()) return "";
   if (absl::StrContains(path, "-----BEGIN")) return Unusable(kind, " must be a path, not PEM text");
@@ -73,7 +69,8 @@ absl::StatusOr<std::string> FirstToken(absl::string_view text) {
     if (words.size() > 2 || (words.size() == 2 && words[1] != "full" && words[1] != "read-only")) {
       return Unusable("line ", number, ": it must be TOKEN, TOKEN full or TOKEN read-only");
     }
-    if (!IsToken(words[0])) return Unusable("line ", number, ": ", TokenRule());
+    if (!IsToken(words[0]))
+      return Unusable("line ", number, ": ", TokenRule(), ", in a UTF-8 file");
     return std::string(words[0]);
   }
   return Unusable("it has no token");
@@ -125,23 +122,24 @@ absl::StatusOr<Credentials> LoadCredentials(const ClientOptions& options) {
 }
 
 absl::string_view HandshakeAdvice(const Credentials& credentials, absl::string_view failure) {
-  // gRPC gives only text, in which OpenSSL and BoringSSL spell a reason differently.
-  const std::string text = absl::StrReplaceAll(absl::AsciiStrToLower(failure), {{"_", " "}});
+  // These are all gRPC's own words. The TLS library's, which follow them, differ between libraries
+  // and releases, and are left for the person to read.
+  const std::string text = absl::AsciiStrToLower(failure);
   const auto says = [&text](absl::string_view words) { return absl::StrContains(text, words); };
   const bool hung_up = says("failed to connect") &&
                        (says("socket closed") || says("connection reset") || says("broken pipe"));
 
   if (!credentials.tls) return hung_up ? "the server hung up, and may need TLS" : "";
-  if (says("certificate verify failed"))
-    return "the server's certificate is not from a trusted CA, or is out of date";
   if (says("not in peer certificate")) return "the server's certificate is for another name";
-  if (says("wrong version number")) return "the server does not use TLS";
   if (says("empty address list"))
     return "a TLS file is damaged, or the client key is not its certificate's";
-  if (!hung_up) return "";
-  return credentials.tls->certificate.empty()
-             ? "the server hung up, and may need a client certificate"
-             : "the server hung up, and may not trust the client certificate";
+  if (hung_up) {
+    return credentials.tls->certificate.empty()
+               ? "the server hung up, and may need a client certificate"
+               : "the server hung up, and may not trust the client certificate";
+  }
+  if (!says("handshake failed")) return "";
+  return "the server does not use TLS, or its certificate is out of date or not from a trusted CA";
 }
 
 }  // namespace warpfold::internal

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <random>
 #include <utility>
 #include <variant>
+
+#include "common/reason.h"
 
 namespace warpfold::internal {
 namespace {
@@ -20,7 +21,8 @@ Effect EffectOnRunningState(const ReduceRequest& request) {
   if (request.inputs.empty() && request.states.empty() && !running.reset && !running.ttl_seconds) {
     return Effect::kReads;
   }
-  // A state that was made and then reset may again count as one that does not exist.
+  // Version 0 means that the state does not exist. A reset may make that true again, so it would
+  // not stop a second copy of this call.
   const bool guarded = running.if_version && (!running.reset || *running.if_version != 0);
   return guarded ? Effect::kGuardedWrite : Effect::kWrite;
 }
@@ -39,7 +41,8 @@ Clock::duration Backoff(size_t round) {
 
 Effect EffectOf(const Destination& destination) {
   if (!destination.resident()) return Effect::kNone;
-  // A name that the server picks is new each time, whatever the condition.
+  // Without a name the server picks a new one each time, so if_version would not stop a second
+  // copy.
   const bool guarded = destination.if_version && !destination.target.name.empty();
   return guarded ? Effect::kGuardedWrite : Effect::kWrite;
 }
@@ -76,18 +79,25 @@ Server& Attempts::Begin() {
   return server;
 }
 
+bool Attempts::MayRetry(const absl::Status& failure) const {
+  if (call_.committed()) return false;
+  // An overloaded server has changed nothing, so even a write can be sent again.
+  if (ReasonOf(failure) == Reason::kOverloaded) return true;
+  return absl::IsUnavailable(failure) && effect_ != Effect::kWrite;
+}
+
+absl::Status Attempts::GiveUp(const absl::Status& failure) const {
+  const bool refused = absl::IsFailedPrecondition(failure) || absl::IsNotFound(failure) ||
+                       absl::IsResourceExhausted(failure);
+  if (!refused || !reply_lost_ || effect_ != Effect::kGuardedWrite) return failure;
+  return Within("on a retry, so the first try may have made the change", failure);
+}
+
 Task<absl::Status> Attempts::Recover(absl::Status failure) {
-  const bool refused = absl::IsFailedPrecondition(failure) || absl::IsNotFound(failure);
-  if (refused && effect_ == Effect::kGuardedWrite && count_ > 1) {
-    absl::Status explained =
-        Within("on a retry, so the first try may have made the change", failure);
-    failure.ForEachPayload(std::bind_front(&absl::Status::SetPayload, &explained));
-    co_return explained;
-  }
-  if (!absl::IsUnavailable(failure) || effect_ == Effect::kWrite || call_.committed()) {
-    co_return failure;
-  }
-  if (connecting_since_) spent_connecting_ += Clock::now() - *connecting_since_;
+  if (!MayRetry(failure)) co_return GiveUp(failure);
+  reply_lost_ |= absl::IsUnavailable(failure);
+  if (connecting_since_ && absl::IsUnavailable(failure))
+    spent_connecting_ += Clock::now() - *connecting_since_;
   if (count_ % choices_ != 0) co_return absl::OkStatus();
 
   const size_t round = count_ / choices_ - 1;
@@ -96,7 +106,7 @@ Task<absl::Status> Attempts::Recover(absl::Status failure) {
   const bool silent = spent_connecting_ > servers_.options.connect_timeout / 2;
   if (std::cmp_greater_equal(round, servers_.options.retries) || next >= call_.deadline() ||
       silent) {
-    co_return failure;
+    co_return GiveUp(failure);
   }
   co_return co_await call_.SleepUntil(next);
 }

@@ -19,8 +19,8 @@ namespace warpfold::internal {
 enum class Effect {
   kNone,          // Any server will do.
   kReads,         // It reads what the first server holds.
-  kGuardedWrite,  // A second copy of it would be refused.
-  kWrite,
+  kGuardedWrite,  // It writes with if_version, so the server would refuse a second copy.
+  kWrite,         // A second copy would write again.
 };
 
 Effect EffectOf(const Destination& destination);
@@ -49,12 +49,18 @@ class Attempts {
   Task<absl::Status> Recover(absl::Status failure);
 
  private:
+  bool MayRetry(const absl::Status& failure) const;
+
+  // `failure` as the caller should see it.
+  absl::Status GiveUp(const absl::Status& failure) const;
+
   Servers& servers_;
   Call& call_;
   const Effect effect_;
   const size_t choices_;
   const size_t first_;
   size_t count_ = 0;
+  bool reply_lost_ = false;  // Whether an attempt may have run without its reply arriving.
   std::optional<Clock::time_point> connecting_since_;
   Clock::duration spent_connecting_ = {};
 };

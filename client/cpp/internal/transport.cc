@@ -15,6 +15,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "common/text.h"
+#include "proto/status_codec.h"
 
 namespace warpfold::internal {
 namespace {
@@ -78,12 +79,15 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Cli
 }
 
 absl::Status FromGrpc(const grpc::Status& status, const Server& server) {
-  absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-  // A server that enforces a time limit of its own has answered, and names the flag.
+  absl::Status result = codec::DecodeStatus(status);
+  if (codec::HasReason(result)) return result;
+
+  // The rest only makes gRPC's messages clearer to a person. No decision depends on their text.
+  // A message that names a flag comes from the server, which therefore did answer.
   if (absl::IsDeadlineExceeded(result) && !absl::StrContains(result.message(), "--")) {
     return Within(absl::StrCat("no answer from ", Quoted(server.address), " in time"), result);
   }
-  // All that the server's gRPC says when it has no room for a message that is still arriving.
+  // The server's gRPC resets a stream when it has no room for a message that is still arriving.
   if (absl::IsResourceExhausted(result) && absl::StrContains(result.message(), "RST_STREAM")) {
     return Within("the server is short of memory for messages (--message-memory)", result);
   }
@@ -160,7 +164,7 @@ class Loan {
   std::shared_ptr<std::promise<void>> lent_ = std::make_shared<std::promise<void>>();
 };
 
-// All of a message with one Chunk that comes before the chunk's data.
+// For a message that holds only a Chunk: its serialized bytes up to the start of the chunk's data.
 grpc::Slice ChunkHeader(uint32_t field, uint32_t tensor, uint32_t size) {
   using google::protobuf::io::CodedOutputStream;
   constexpr uint32_t kLengthDelimited = 2;

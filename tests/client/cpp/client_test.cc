@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "client/cpp/internal/gather.h"
+#include "proto/status_codec.h"
 #include "tests/rpc/json.h"
 #include "tests/rpc/local_server.h"
 #include "tests/rpc/temporary_file.h"
@@ -250,6 +251,23 @@ TEST_F(ReplicaTest, ARefusedTokenIsTriedNeitherAgainNorElsewhere) {
     EXPECT_TRUE(Fails(pair.Reduce(Request()), static_cast<StatusCode>(code), "refused"));
   }
   EXPECT_EQ(first.calls + second.calls, 2);
+}
+
+TEST_F(ReplicaTest, AStatelessCallLeavesAnOverloadedServerForTheNext) {
+  first.failure = codec::EncodeStatus(Failure(Reason::kOverloaded, "busy"));
+  first.failures = 100;
+  for (int k = 0; k < 2; ++k) EXPECT_OK(pair.Reduce(Request()));
+  EXPECT_EQ(first.calls, 1);
+  EXPECT_EQ(second.calls, 2);
+}
+
+TEST_F(ReplicaTest, ASourceIsNotReadAgainForAnOverloadedServer) {
+  first.failure = codec::EncodeStatus(Failure(Reason::kOverloaded, "busy"));
+  first.fail_late = true;
+  first.failures = 1;
+  const ReduceRequest request = {{Streamed{DType::kU8, {300}}}, Request().spec};
+  EXPECT_EQ(ReasonOf(client.ReduceFrom(request, {Zeros(300)}).status()), Reason::kOverloaded);
+  EXPECT_EQ(first.calls, 1);
 }
 
 TEST_F(ReplicaTest, AResetForWantOfMemoryNamesTheServersFlag) {
