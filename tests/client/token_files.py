@@ -21,6 +21,6 @@ UNUSABLE = {
     f"\N{LEFT DOUBLE QUOTATION MARK}{TOKEN}".encode(): "line 1: a token must be",
     _RAW + b"\0": "line 1: a token must be",
     _RAW * 300: "1 to 4096",
-    TOKEN.encode("utf-16"): "UTF-16",
+    TOKEN.encode("utf-16"): "in a UTF-8 file",
     _RAW + b"\n" * (4 << 20): "larger than 4 MiB",
 }

@@ -27,6 +27,7 @@ from warpfold._errors import (
 from warpfold._quantiles import quantiles
 from warpfold._spec import Fold, Reduction
 from warpfold._step import Shard, Step
+from warpfold._warnings import WarpfoldWarning
 
 __all__ = [
     "AbortedError",
@@ -52,6 +53,7 @@ __all__ = [
     "Tls",
     "UnauthenticatedError",
     "UnavailableError",
+    "WarpfoldWarning",
     "Write",
     "aio",
     "quantiles",

@@ -1,6 +1,6 @@
 """Runs a list of steps in as few messages as the server's limits allow.
 
-The list is cut into chains: the shortest runs of steps that no reference enters or leaves. A
+The list is cut into chains: the shortest runs of steps that hold both ends of every reference. A
 message takes whole chains. A chain that no message can carry runs a step at a time, and the
 results that its steps pass on travel through the client.
 """
@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warpfold import _reduce, _store
+from grpc import StatusCode
+
+from warpfold import _reasons, _reduce, _store
 from warpfold._channel import Deadline
 from warpfold._destinations import Discard, Update
-from warpfold._errors import UNANSWERED, AbortedError, Error, ResourceExhaustedError, error_for
+from warpfold._errors import UNANSWERED, Error, error_for
 from warpfold._resident import Resident
 from warpfold._session import Session
 from warpfold._step import Step, StepResult
@@ -40,6 +42,8 @@ class Batch:
         self._handle = handle
         self._deadline = deadline
         self._outcomes: dict[Step, Any] = {}
+        self._warnings: dict[Step, Sequence[str]] = {}
+        self._repeatable = False
 
     async def run(self, steps: Sequence[Step]) -> list[Any]:
         """Gives each step's answer or Error."""
@@ -47,19 +51,35 @@ class Batch:
         server = await self._session.server(self._deadline)
         for step in steps:
             step._spec.encode(server)  # A mistake in any step is raised before the first runs.
+        # A batch with any write is never sent again after UNAVAILABLE, even if the write has
+        # if_version. The server would refuse that write the second time, but the steps before it
+        # would run again and see it.
+        self._repeatable = not any(step._writes for step in steps)
         try:
-            await self._run_chains(chains, server)
+            await self._run_chains(chains)
         except Error as error:
             # The steps that have ended keep their outcomes, since their writes stand.
             for step in steps:
                 self._outcomes.setdefault(step, error)
         return [self._outcomes[step] for step in steps]
 
-    async def _run_chains(self, chains: list[Sequence[Step]], server: pb.GetInfoResponse) -> None:
-        usual_bytes = min(server.max_message_bytes, _USUAL_MESSAGE_BYTES)
+    def warnings(self, steps: Sequence[Step]) -> list[str]:
+        """Each of the server's warnings once, after the position of the first step that got it."""
+        positions: dict[str, list[int]] = {}
+        for position, step in enumerate(steps):
+            for warning in self._warnings.get(step, ()):
+                positions.setdefault(warning, []).append(position)
+        return [
+            f"step {first} and {len(rest)} more: {warning}" if rest else f"step {first}: {warning}"
+            for warning, (first, *rest) in positions.items()
+        ]
+
+    async def _run_chains(self, chains: list[Sequence[Step]]) -> None:
         waiting: list[_Chain] = []
         count = weight = 0
         for steps in chains:
+            server = await self._session.server(self._deadline)
+            usual_bytes = min(server.max_message_bytes, _USUAL_MESSAGE_BYTES)
             chain = await self._encode(steps, server)
             if not chain or count + len(steps) > _MOST_STEPS or weight + chain.weight > usual_bytes:
                 await self._run_together(waiting)
@@ -98,28 +118,40 @@ class Batch:
                     if tensor.HasField("step"):
                         tensor.step.step += start
         steps = [step for chain in chains for step in chain.steps]
-        repeatable = all(step._repeatable for step in steps)
-        reply = await self._session.call(
-            message, pb.BatchResponse, self._deadline, repeatable=repeatable
-        )
+        try:
+            reply = await self._session.call(
+                message, pb.BatchResponse, self._deadline, repeatable=self._repeatable
+            )
+        except Error as error:
+            limit = (await self._session.server(self._deadline)).max_message_bytes
+            limit_fell = sum(chain.weight for chain in chains) > limit
+            if error.reason != _reasons.MESSAGE_TOO_LARGE or not limit_fell:
+                raise
+            # A restart has lowered the limit. No step ran, so they are cut again to fit it.
+            await self._run_chains([chain.steps for chain in chains])
+            return
         for step, ended in zip(steps, reply.steps, strict=True):
             if ended.code:
-                self._outcomes[step] = error_for(ended.code, ended.message)
+                self._outcomes[step] = error_for(ended.code, ended.message, ended.reason or None)
             else:
                 arrays = _reduce.returned_arrays(ended.response)
                 values = step._values(ended.response, arrays, self._handle)
                 self._outcomes[step] = step._answer(values)
-        await self._rerun_exhausted(chains)
+                self._warnings[step] = list(ended.response.warnings)
+        await self._rerun_refused(chains)
 
-    async def _rerun_exhausted(self, chains: list[_Chain]) -> None:
-        """Streams the results that the reply had no room for, unless a write has come since."""
+    async def _rerun_refused(self, chains: list[_Chain]) -> None:
+        """Runs a step at a time the chains in which a step was refused for lack of room.
+
+        Only those after the message's last write can run again, since others would see that write.
+        """
         since_last_write = list(itertools.takewhile(self._wrote_nothing, reversed(chains)))
         stale = False
         for chain in reversed(since_last_write):
             outcomes = [self._outcomes[step] for step in chain.steps]
-            if stale or any(isinstance(one, ResourceExhaustedError) for one in outcomes):
+            if stale or any(map(_reasons.should_run_alone, outcomes)):
                 await self._run_singly(chain.steps)
-                # The steps after a write that came late have yet to see it.
+                # If this chain has now written, the chains after it must run again to see that.
                 stale = stale or not self._wrote_nothing(chain)
 
     def _wrote_nothing(self, chain: _Chain) -> bool:
@@ -129,6 +161,9 @@ class Batch:
         needed = {reference for step in steps for reference in step._references}
         passed_on: dict[StepResult, Any] = {}
         for step in steps:
+            earlier = self._outcomes.get(step)
+            if isinstance(earlier, Error) and earlier.reason == _reasons.COMPUTE_LIMIT:
+                continue  # It would only spend that time again.
             try:
                 self._outcomes[step] = await self._run_alone(step, needed, passed_on)
             except Error as error:
@@ -143,7 +178,8 @@ class Batch:
 
         def resolve(operand: Any) -> Any:
             if isinstance(operand, StepResult) and operand not in passed_on:
-                raise AbortedError("it needs the result of a step that failed")
+                message = "it needs the result of a step that failed"
+                raise error_for(StatusCode.ABORTED, message, _reasons.STEP_FAILED)
             return passed_on[operand] if isinstance(operand, StepResult) else operand
 
         alone = copy.copy(step)
@@ -154,14 +190,18 @@ class Batch:
         wanted = [k for k in range(len(step._destinations)) if step[k] in needed]
         for k in wanted:
             if isinstance(step._destinations[k], Update):
-                raise ResourceExhaustedError(
+                raise error_for(
+                    StatusCode.RESOURCE_EXHAUSTED,
                     "these linked steps are too large for one message (--max-message-bytes), and "
-                    "so cannot pass on a result that is also written; put their inputs first"
+                    "so cannot pass on a result that is also written; put their inputs first",
+                    _reasons.MESSAGE_TOO_LARGE,
                 )
             if isinstance(step._destinations[k], Discard):
                 alone._destinations[k] = None
 
-        values = await _reduce.run(self._session, alone, self._handle, self._deadline)
+        values, self._warnings[step] = await _reduce.run(
+            self._session, alone, self._handle, self._deadline, repeatable=self._repeatable
+        )
         for k in wanted:
             value = values[k]
             # A later step may write to the stored tensor, and must not change what is passed on.

@@ -16,22 +16,23 @@ from google.protobuf import empty_pb2, wrappers_pb2
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Unpack
 
-from warpfold import _arrays, _dtypes, _reduce, _regions, _store
+from warpfold import _arrays, _dtypes, _reduce, _regions, _store, _warnings
 from warpfold._batch import Batch
 from warpfold._channel import Channel
 from warpfold._credentials import Credentials, File, Tls
-from warpfold._destinations import Add, Append, Store, Write
+from warpfold._destinations import Add, Append, Running, Store, Write
 from warpfold._errors import (
     DeadlineExceededError,
     Error,
+    FailedPreconditionError,
     NotFoundError,
     PermissionDeniedError,
     UnavailableError,
 )
 from warpfold._resident import Resident
 from warpfold._session import Session
-from warpfold._spec import Op, Spec, SpecOptions, checked
-from warpfold._step import Step, StepOptions
+from warpfold._spec import Op, Spec, checked
+from warpfold._step import GroupedOptions, Step, StepOptions
 from warpfold.v1 import service_pb2, store_pb2, tensor_pb2
 
 Handle = TypeVar("Handle", bound=Resident)
@@ -60,8 +61,8 @@ class Endpoint(Generic[Handle]):
         Args:
             address: "host:port" or "unix:PATH". By default $WARPFOLD_SERVER, or 127.0.0.1:50051.
             timeout: Seconds for each call that gives none, retries included. By default no limit.
-            retries: Further tries while the server is unavailable, for calls that only read and
-                for writes with `if_version`.
+            retries: Further tries while the server is overloaded. Also while it is unavailable,
+                for calls that only read and for writes with `if_version`.
             token: A bearer token. Without TLS, anyone on the way can read it.
             token_file: A file whose first token is taken. By default $WARPFOLD_TOKEN_FILE.
             tls: Whether to connect by TLS, or how. By default as the $WARPFOLD_TLS variables say.
@@ -95,7 +96,11 @@ async def reduce(
     """
     step = Step(op, x, y, z, **options)
     deadline = self._session.deadline(timeout)
-    return step._answer(await _reduce.run(self._session, step, self._handle, deadline))
+    values, warnings = await _reduce.run(
+        self._session, step, self._handle, deadline, repeatable=step._repeatable
+    )
+    _warnings.issue(warnings)
+    return step._answer(values)
 
 
 class ClientCalls(Endpoint[Handle]):
@@ -112,7 +117,10 @@ class ClientCalls(Endpoint[Handle]):
         raised, unless `return_exceptions` puts each in its step's place.
         """
         batch = Batch(self._session, self._handle, self._session.deadline(timeout))
-        outcomes = await batch.run(list(steps))
+        steps = list(steps)
+        outcomes = await batch.run(steps)
+        # Not sooner, since a filter can turn a warning into an exception.
+        _warnings.issue(batch.warnings(steps))
         for position, outcome in enumerate(outcomes):
             if isinstance(outcome, Error) and not return_exceptions:
                 outcome.args = (f"step {position}: {outcome}",)
@@ -129,12 +137,33 @@ class ClientCalls(Endpoint[Handle]):
         arch: str = "",
         listing: Literal["source", "ptx", "assembly"] | None = None,
         compile: bool = False,
+        partial: bool = False,
+        states: int | Iterable[Any] = 0,
+        running: bool | str | Running | None = None,
+        streamed: bool = False,
         timeout: float | None = None,
-        **options: Unpack[SpecOptions],
+        **options: Unpack[GroupedOptions],
     ) -> service_pb2.ExplainResponse:
-        """Says how a request would run. Only the inputs' types and layouts are sent."""
+        """Says how a request would run. Only the inputs' types and layouts are sent.
+
+        Args:
+            states: The partial states that it merges, or just their number.
+            running: If true, it adds to a running state that exists. The name does not matter.
+            streamed: Whether its inputs arrive in chunks, as large arrays and iterables do.
+        """
         session, deadline = self._session, self._session.deadline(timeout)
-        spec = Spec(op, checked(options, SpecOptions))
+        given = checked(options, GroupedOptions)
+        spec = Spec(op, given)
+        # A server that is too old to give a mode ignores these fields.
+        newer_fields = service_pb2.ExplainRequest(
+            segments=_keys_type(session, given.get("segments")),
+            groups=_keys_type(session, given.get("groups")),
+            num_groups=given.get("num_groups"),
+            partial=bool(partial),
+            states=len(list(states)) if isinstance(states, Iterable) else states,
+            running=bool(running),
+            streamed=bool(streamed),
+        )
         request = service_pb2.ExplainRequest(
             x=_tensor_type(session, x),
             y=_tensor_type(session, y),
@@ -144,7 +173,14 @@ class ClientCalls(Endpoint[Handle]):
             listing=listing and f"LISTING_{listing.upper()}",
             compile=compile,
         )
-        return await session.call(request, service_pb2.ExplainResponse, deadline)
+        request.MergeFrom(newer_fields)
+        explanation = await session.call(request, service_pb2.ExplainResponse, deadline)
+        if newer_fields.ByteSize() and not explanation.mode:
+            raise FailedPreconditionError(
+                "this server is too old to explain segments, groups, states or streams"
+            )
+        _warnings.issue(explanation.warnings)
+        return explanation
 
     async def info(
         self: Endpoint[Any], *, timeout: float | None = None
@@ -323,6 +359,12 @@ async def _unregister(session: Session, name: str, timeout: float | None) -> Non
     with contextlib.suppress(NotFoundError):  # The server has restarted, or this is a second try.
         await session.call(request, store_pb2.UnregisterRegionResponse, session.deadline(timeout))
     session.regions.by_name.pop(name, None)
+
+
+def _keys_type(session: Session, keys: Any) -> tensor_pb2.TensorType | None:
+    """For segments or groups."""
+    is_array = keys is not None and not isinstance(keys, Resident)
+    return _tensor_type(session, _arrays.as_keys(keys) if is_array else keys)
 
 
 def _tensor_type(session: Session, value: Any) -> tensor_pb2.TensorType | None:

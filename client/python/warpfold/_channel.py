@@ -23,6 +23,7 @@ from google.protobuf.message import Message
 
 from warpfold._credentials import Credentials
 from warpfold._errors import CancelledError, Error, error_for
+from warpfold._reasons import reason_in
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=Message)
@@ -41,7 +42,7 @@ class Deadline:
         self._end = None if timeout is None else time.monotonic() + timeout
 
     def left(self) -> float | None:
-        # gRPC overflows on timeouts of centuries, and takes them for past.
+        # The cap is for gRPC, in which a timeout of centuries overflows into the past.
         return None if self._end is None else min(max(self._end - time.monotonic(), 0), 1e9)
 
     def allows(self, seconds: float) -> bool:
@@ -110,16 +111,18 @@ class Channel:
 
     def _translate(self, failure: grpc.RpcError) -> Error:
         code, message = failure.code(), failure.details() or ""
+        metadata: Any = failure.trailing_metadata() or ()
+        trailers = dict(metadata)
+        # This only makes gRPC's messages clearer to a person. No decision depends on their text.
         if code == grpc.StatusCode.UNAVAILABLE:
             if advice := self._credentials.handshake_advice(message):
                 message = f"{advice}: {message}"
             message = f"{self.address} is unavailable: {message}"
         elif code == grpc.StatusCode.RESOURCE_EXHAUSTED and "RST_STREAM" in message:
-            # All that the server's gRPC says when it has no room for a message still arriving.
+            # The server's gRPC resets a stream when it has no room for a message still arriving.
             message = f"the server is short of memory for messages (--message-memory): {message}"
-        error = error_for(code, message)
-        trailers: Any = failure.trailing_metadata() or ()
-        error.request_id = dict(trailers).get("x-request-id")
+        error = error_for(code, message, reason_in(trailers.get("grpc-status-details-bin", b"")))
+        error.request_id = trailers.get("x-request-id")
         return error
 
     async def wait(self, blocking: Callable[[], T]) -> T:

@@ -15,14 +15,15 @@ _LARGEST_FILE = 4 << 20
 _TOKEN = re.compile(r"[!-~]{1,4096}")  # All of a call's headers must fit gRPC's 8 KiB.
 _TOKEN_RULE = "a token must be 1 to 4096 printable ASCII characters, without spaces"
 _TLS_FILES = ("ca_file", "client_cert_file", "client_key_file")
+# The keys are gRPC's own words, and the first that is found counts. The TLS library's words differ
+# between libraries and releases, and are left for the person to read.
 _TLS_ADVICE = {
-    "certificate verify failed": (
-        "the server's certificate is not from a trusted CA, or is out of date"
-    ),
     "not in peer certificate": "the server's certificate is for another name",
     "hostname verification": "the server's certificate is for another name",
-    "wrong version number": "the server does not use TLS",
     "empty address list": "a TLS file is damaged, or the client key is not its certificate's",
+    "handshake failed": (
+        "the server does not use TLS, or its certificate is out of date or not from a trusted CA"
+    ),
 }
 
 
@@ -106,8 +107,7 @@ class Credentials:
 
     def handshake_advice(self, failure: str) -> str | None:
         """What to look at, if TLS or the lack of it may be why gRPC could not connect."""
-        # gRPC gives only text, in which OpenSSL and BoringSSL spell a reason differently.
-        text = failure.lower().replace("_", " ")
+        text = failure.lower()
         hung_up = re.search("failed to connect.*(socket closed|connection reset|broken pipe)", text)
         if self.tls is None:
             return "the server hung up, and may need TLS" if hung_up else None
@@ -148,8 +148,6 @@ def _load(kind: str, path: File, parse: Callable[[bytes], bytes]) -> bytes:
     try:
         if len(text) > _LARGEST_FILE:
             raise ValueError("it is larger than 4 MiB")
-        if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise ValueError("it is UTF-16; save it as UTF-8")
         return parse(text.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
         raise ValueError(f"{kind} {path!r}: {error}") from None
@@ -163,7 +161,7 @@ def _first_token(text: bytes) -> bytes:
         if words[1:] not in ([], [b"full"], [b"read-only"]):
             raise ValueError(f"line {number}: it must be TOKEN, TOKEN full or TOKEN read-only")
         if not _TOKEN.fullmatch(words[0].decode("latin-1")):
-            raise ValueError(f"line {number}: {_TOKEN_RULE}")
+            raise ValueError(f"line {number}: {_TOKEN_RULE}, in a UTF-8 file")
         return words[0]
     raise ValueError("it has no token")
 

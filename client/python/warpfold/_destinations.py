@@ -95,4 +95,7 @@ def encode_running(running: Running) -> service_pb2.RunningState:
 
 def is_guarded(write: Store | Update | Running) -> bool:
     """Whether a second try would be refused if the first had landed."""
+    if isinstance(write, Running) and write.reset and write.if_version == 0:
+        return False  # 0 means that the state does not exist, which a reset may make true again.
+    # A Store without a name gets a new one each time.
     return write.if_version is not None and not (isinstance(write, Store) and not write.name)

@@ -8,11 +8,14 @@ class Error(Exception):
 
     Attributes:
         code: Its gRPC status.
+        reason: Why it failed, such as "COMPUTE_LIMIT", where the code alone does not say what to do
+            next. Otherwise None, as it is for every answer of an older server.
         request_id: The id under which the server logged it. None if no server answered, or if only
             one step of a batch failed.
     """
 
     code = StatusCode.UNKNOWN
+    reason: str | None = None
     request_id: str | None = None
 
 
@@ -53,7 +56,7 @@ class PermissionDeniedError(Error):
 
 
 class AbortedError(Error):
-    """A step of a batch did not run because of an earlier failure."""
+    """A step needs one that failed, or another call changed a running state during a stream."""
 
     code = StatusCode.ABORTED
 
@@ -83,8 +86,8 @@ _TYPES = {kind.code: kind for kind in Error.__subclasses__()}
 _CODES = {code.value[0]: code for code in StatusCode}
 
 
-def error_for(code: StatusCode | int, message: str) -> Error:
+def error_for(code: StatusCode | int, message: str, reason: str | None = None) -> Error:
     status = code if isinstance(code, StatusCode) else _CODES.get(code, StatusCode.UNKNOWN)
     error = _TYPES.get(status, Error)(message)
-    error.code = status
+    error.code, error.reason = status, reason
     return error

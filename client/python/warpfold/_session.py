@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from warpfold import _reasons
 from warpfold._channel import Channel, Deadline, Reply, Stream
-from warpfold._errors import UnavailableError
+from warpfold._errors import Error, UnavailableError
 from warpfold._regions import Regions
 from warpfold.v1 import service_pb2 as pb
 
@@ -30,19 +31,43 @@ class Session:
     def deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._timeout if timeout is None else timeout)
 
-    async def server(self, deadline: Deadline, *, refresh: bool = False) -> pb.GetInfoResponse:
-        if refresh or self._server is None:
-            self._server = await self.call(pb.GetInfoRequest(), pb.GetInfoResponse, deadline)
+    async def server(self, deadline: Deadline) -> pb.GetInfoResponse:
+        """The server's description as last heard. A restart may have changed it."""
+        if self._server is None:
+            self._server = await self.retrying(lambda: self._get_info(deadline), deadline, True)
         return self._server
 
     async def call(
         self, request: Message, reply: type[Reply], deadline: Deadline, *, repeatable: bool = True
     ) -> Reply:
-        """Makes the unary call that takes this type of request."""
-        path = _path(reply)
+        """Makes the unary call that gives this type of reply, and retries as `retrying` does."""
         return await self.retrying(
-            lambda: self.channel.unary(path, request, reply, deadline), deadline, repeatable
+            lambda: self.call_once(request, reply, deadline), deadline, repeatable
         )
+
+    async def call_once(self, request: Message, reply: type[Reply], deadline: Deadline) -> Reply:
+        try:
+            return await self.channel.unary(_path(reply), request, reply, deadline)
+        except Error as error:
+            await self.identify_oversized(error, request, deadline)
+            raise
+
+    async def identify_oversized(self, error: Error, request: Message, deadline: Deadline) -> None:
+        """Gives `error` the reason MESSAGE_TOO_LARGE if it is gRPC's refusal of `request`'s size.
+
+        That refusal has no reason, so this asks the server for its present limit, and compares.
+        """
+        if not _reasons.is_unexplained(error):
+            return
+        with contextlib.suppress(Error):
+            self._server = await self._get_info(deadline)
+            size, limit = request.ByteSize(), self._server.max_message_bytes
+            if size > limit:
+                error.reason = _reasons.MESSAGE_TOO_LARGE
+                error.args = (
+                    f"the request needs {size} bytes; "
+                    f"the server's limit for a message is {limit} (--max-message-bytes)",
+                )
 
     def stream(
         self, reply: type[Reply], deadline: Deadline
@@ -53,17 +78,27 @@ class Session:
     async def retrying(
         self, attempt: Callable[[], Awaitable[T]], deadline: Deadline, repeatable: bool
     ) -> T:
-        """Tries again while the server is unavailable, if doing it twice would do no harm."""
+        """Tries again while the server is overloaded, or if `repeatable` also unavailable.
+
+        An overloaded server has changed nothing, so even a write can be sent again. An unavailable
+        one may have run the call: `repeatable` says that running it twice would do no harm.
+        """
         pause = _FIRST_PAUSE_SECONDS
-        for _ in range(self._retries if repeatable else 0):
+        for _ in range(self._retries):
             try:
                 return await attempt()
-            except UnavailableError:
-                if not deadline.allows(pause):
+            except Error as error:
+                overloaded = error.reason == _reasons.OVERLOADED
+                safe = overloaded or (repeatable and isinstance(error, UnavailableError))
+                if not safe or not deadline.allows(pause):
                     raise
             await self.channel.sleep(pause * random.uniform(0.75, 1))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         return await attempt()
+
+    async def _get_info(self, deadline: Deadline) -> pb.GetInfoResponse:
+        reply = pb.GetInfoResponse
+        return await self.channel.unary(_path(reply), pb.GetInfoRequest(), reply, deadline)
 
 
 def _path(reply: type[Message]) -> str:

@@ -108,7 +108,7 @@ class Step:
         writes: list[Store | Update | Running]
         writes = [one for one in self._destinations if isinstance(one, Store | Update)]
         has_data = self._inputs[0] is not None or self._states
-        if self._running and (has_data or self._running.reset):
+        if self._running and (has_data or self._running.reset or self._running.ttl is not None):
             writes.append(self._running)
         return writes
 
@@ -118,6 +118,7 @@ class Step:
 
     @property
     def _repeatable(self) -> bool:
+        """Whether it can be sent again when its reply was lost."""
         return not self._has_rows and all(map(is_guarded, self._writes))
 
     async def _encode(

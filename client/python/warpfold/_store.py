@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpfold import _dtypes
+from warpfold import _dtypes, _reasons
 from warpfold._channel import Deadline
 from warpfold._destinations import Store, Update, encode_destination, is_guarded
 from warpfold._download import download
+from warpfold._errors import Error
 from warpfold._packing import Operand, Packer, as_operand
 from warpfold._resident import Resident
 from warpfold._session import Session
@@ -26,16 +27,29 @@ async def put(
         operand = _convertible(value, operand, destination.tensor)
         dtype = _dtypes.from_numpy(destination.tensor.dtype)
     target = encode_destination(destination)
-    server = await session.server(deadline)
+    await session.server(deadline)  # This can be retried even if the write cannot.
 
-    async def attempt() -> pb.TensorInfo:
+    async def send() -> pb.TensorInfo:
+        server = await session.server(deadline)
         packer = Packer(session, server.max_message_bytes - target.ByteSize())
         first = pb.PutRequest(tensor=await packer.pack(0, operand, dtype), destination=target)
-        with session.stream(pb.PutResponse, deadline) as stream:
-            await upload(stream, first, packer.sources)
-            info = (await stream.receive()).info
-            await stream.finish()
-            return info
+        try:
+            with session.stream(pb.PutResponse, deadline) as stream:
+                await upload(stream, first, packer.sources)
+                info = (await stream.receive()).info
+                await stream.finish()
+                return info
+        except Error as error:
+            await session.identify_oversized(error, first, deadline)
+            raise
+
+    async def attempt() -> pb.TensorInfo:
+        try:
+            return await send()
+        except Error as error:
+            if error.reason != _reasons.MESSAGE_TOO_LARGE:
+                raise
+        return await send()  # A restart has lowered the limit, and this packs to the new one.
 
     return await session.retrying(attempt, deadline, is_guarded(destination))
 

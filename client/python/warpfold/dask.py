@@ -16,13 +16,14 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
+from grpc import StatusCode
 from typing_extensions import Unpack
 
-from warpfold import _dtypes
+from warpfold import _dtypes, _reasons, _warnings
 from warpfold._arrays import as_array, as_keys
 from warpfold._blocking import Client
 from warpfold._credentials import Credentials, File, Tls
-from warpfold._errors import UNANSWERED, UnavailableError
+from warpfold._errors import UNANSWERED, Error, UnavailableError, error_for
 from warpfold._grid import Grid, Index, Piece
 from warpfold._spec import Op, Reduction, Spec, checked
 from warpfold._step import GroupedOptions
@@ -82,11 +83,12 @@ def reduce(
     """Like `Client.reduce`, but gives lazy arrays. Computed together, they share one pass.
 
     No data moves yet, but one server is asked now to check the request and give its result types.
+    Any warnings are issued now, and not by the tasks.
     `groups` may be a Dask array. So may `segments`, but it is computed now.
 
     Args:
         servers: Addresses that this process and the workers can reach. Tasks are spread over them,
-            and a task whose server is unavailable tries each of the others.
+            and a task whose server is unavailable or overloaded tries each of the others.
         split_every: The most states that one task merges.
         timeout: Seconds after which a task gives up on a server and tries the next.
         token: As for `Client`. It travels to the workers with the tasks.
@@ -143,7 +145,7 @@ def _aligned_ids(groups: Any, x: da.Array, axis: int) -> da.Array:
 
 
 def _client(address: str, credentials: Credentials) -> Client:
-    """Shared until a fork, which no connection survives, or until one of its files is renewed."""
+    """A cached client. A new one is made after a fork, and when a token or TLS file changes."""
     changes = tuple(os.stat(path).st_mtime_ns for path in credentials.files())
     return _cached_client(address, credentials, (os.getpid(), changes))
 
@@ -192,7 +194,7 @@ class _Job:
     def _grouped_types(
         self, inputs: Sequence[da.Array], given: Mapping[str, Any]
     ) -> list[_ResultType]:
-        """Explain knows nothing of segments and groups, so this runs the request on no elements."""
+        """Runs the request on no elements, since older servers cannot explain one with groups."""
         samples = [np.empty([0] * one.ndim, one.dtype) for one in inputs]
         keys = {key: none for key, none in (("segments", [0]), ("groups", [])) if key in given}
         count = self.num_groups and min(self.num_groups, 1)
@@ -200,7 +202,7 @@ class _Job:
         return [(result.dtype, result.shape[inputs[0].ndim :]) for result in results]
 
     def fold(self, turn: int, piece: Piece, partial: bool, groups: Any, *chunks: Any) -> Any:
-        return self._reduce(
+        return self._run_task(
             turn,
             *(as_array(chunk)[piece.part] for chunk in chunks),
             shard=piece.shard,
@@ -211,21 +213,30 @@ class _Job:
         )
 
     def merge(self, turn: int, partial: bool, *states: bytes) -> Any:
-        return self._reduce(turn, states=states, partial=partial)
+        return self._run_task(turn, states=states, partial=partial)
+
+    def _run_task(self, turn: int, *chunks: Any, **request: Any) -> Any:
+        with _warnings.silenced():  # The caller had them from result_types.
+            return self._reduce(turn, *chunks, **request)
 
     def _reduce(self, turn: int, *chunks: Any, **request: Any) -> Any:
         options = {**self.options, **request, "timeout": self.timeout}
         return self._on_any_server(turn, lambda c: c.reduce(self.reductions, *chunks, **options))
 
     def _on_any_server(self, turn: int, call: Callable[[Client], _T]) -> _T:
-        failures = []
+        failures: list[tuple[str, Error]] = []
         for attempt in range(len(self.servers)):
             address = self.servers[(turn + attempt) % len(self.servers)]
             try:
                 return call(_client(address, self.credentials))
-            except UNANSWERED as error:
-                failures.append(f"\n  {address}: {error}")
-        raise UnavailableError("no server could run the task:" + "".join(failures))
+            except Error as error:
+                if not isinstance(error, UNANSWERED) and error.reason != _reasons.OVERLOADED:
+                    raise
+                failures.append((address, error))
+        message = "no server could run the task:" + "".join(f"\n  {a}: {e}" for a, e in failures)
+        if any(error.reason == _reasons.OVERLOADED for _, error in failures):
+            raise error_for(StatusCode.RESOURCE_EXHAUSTED, message, _reasons.OVERLOADED)
+        raise UnavailableError(message)
 
 
 def _tasks(

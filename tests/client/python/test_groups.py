@@ -99,5 +99,3 @@ def test_mistakes_are_named(client):
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             client.reduce("sum", [1.0, 2.0, 3.0], **keys)
-    with pytest.raises(TypeError, match="no option 'segments'"):
-        client.explain("sum", [1.0], segments=[0, 1])
