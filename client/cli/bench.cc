@@ -14,7 +14,8 @@ namespace {
 constexpr double kUsualSeconds = 5;
 constexpr int kCallersForARate = 64;
 
-// An interrupted run cannot drop what it uploaded, so that expires this long after the run's end.
+// Uploads expire this long after the run should end, in case it is interrupted and cannot drop
+// them.
 constexpr double kSpareSeconds = 600;
 constexpr double kLongestRun = 86400;
 
@@ -75,6 +76,7 @@ absl::StatusOr<BenchReport> RunBench(const Client& client, const CallOptions& ca
 
   WF_ASSIGN_OR_RETURN(const Reply first, client.Reduce(request, call));
   report.execution = first.execution;
+  report.warnings = first.warnings;
   report.load = RunLoad(plan, [&]() -> absl::StatusOr<StageTimes> {
     WF_ASSIGN_OR_RETURN(const Reply reply, client.Reduce(request, call));
     return reply.execution.seconds;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "client/cli/flags.h"
@@ -15,8 +16,9 @@ namespace warpfold::cli {
 
 struct BenchReport {
   LoadPlan plan;
-  int64_t input_bytes = 0;  // Of one call.
-  Execution execution;      // Of the call before the run.
+  int64_t input_bytes = 0;            // Of one call.
+  Execution execution;                // Of the call before the run.
+  std::vector<std::string> warnings;  // Of that call too.
   LoadReport load;
 };
 

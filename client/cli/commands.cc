@@ -1,6 +1,7 @@
 #include "client/cli/commands.h"
 
 #include <chrono>
+#include <cstdio>
 #include <optional>
 #include <vector>
 
@@ -28,7 +29,13 @@ std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-// Any of the flags asks for TLS.
+void PrintWarnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) {
+    std::fprintf(stderr, "warpfold: warning: %s\n", OneLine(warning).c_str());
+  }
+}
+
+// Each of the --tls flags turns TLS on.
 std::optional<TlsOptions> TlsOf(const ConnectionFlags& flags) {
   if (!flags.tls && flags.tls_ca.empty() && flags.tls_client_cert.empty() &&
       flags.tls_server_name.empty()) {
@@ -71,6 +78,7 @@ absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
 
   WF_ASSIGN_OR_RETURN(Reply reply,
                       client_.ReduceFrom(request, outgoing.sources(), ProgressLine().Watch(call_)));
+  PrintWarnings(reply.warnings);
   if (flags.quantiles) WF_RETURN_IF_ERROR(ReplaceHistograms(request.spec, shares, reply.results));
   if (flags.output) WF_RETURN_IF_ERROR(WriteResults(*flags.output, reply.results));
 
@@ -82,12 +90,18 @@ absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
 }
 
 absl::StatusOr<std::string> Commands::Explain(const ExplainFlags& flags) const {
-  WF_RETURN_IF_ERROR(RefuseGrouping(flags.request, "explain cannot describe segments or groups"));
-  ExplainSpec spec{.arch = flags.arch, .compile = flags.compile};
+  ExplainSpec spec{.arch = flags.arch,
+                   .compile = flags.compile,
+                   .partial = flags.partial,
+                   .states = static_cast<int>(flags.merge.size()),
+                   .running = flags.running.has_value(),
+                   .streamed = flags.streamed};
   WF_ASSIGN_OR_RETURN(spec.listing, ParseListing(flags.listing));
   WF_ASSIGN_OR_RETURN(spec.inputs, LoadInputTypes(flags.request.input, StatByName()));
+  WF_RETURN_IF_ERROR(AddGroupingTypes(flags.request, StatByName(), spec));
   WF_ASSIGN_OR_RETURN(spec.reduce, BuildSpec(flags.request));
   WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
+  PrintWarnings(explanation.warnings);
   return flags.json ? ToJson(explanation) : ToText(explanation);
 }
 
@@ -159,7 +173,7 @@ absl::StatusOr<std::string> Commands::Remove(const RemoveFlags& flags) const {
   if (if_version && flags.names.size() > 1) {
     return Usage("--if-version", Invalid("a version belongs to one tensor; give one NAME"));
   }
-  // As with rm(1), a name that is missing does not spare the others.
+  // As in rm(1), the other tensors are still dropped when one name is missing.
   absl::Status first_missing;
   for (const std::string& name : flags.names) {
     const absl::Status status = client_.Drop({ResidentName(name)}, if_version, call_);
@@ -178,6 +192,7 @@ absl::StatusOr<std::string> Commands::Bench(const BenchFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const auto grouping, LoadGrouping(flags.request, StatByName()));
   WF_ASSIGN_OR_RETURN(const BenchReport report,
                       RunBench(client_, call_, flags, plan, inputs, grouping, spec));
+  PrintWarnings(report.warnings);
   return flags.json ? ToJson(report) : ToText(report);
 }
 
@@ -220,7 +235,8 @@ absl::Status Commands::CheckOutput(const std::string& path, const ReduceRequest&
     WF_ASSIGN_OR_RETURN(const Explanation explanation, client_.Explain(spec, call_));
     for (const auto& result : explanation.results) types.push_back(result.type.dtype);
   } else if (request.running && request.running->reset) {
-    // Only the state knows the types, and after the reset its results could not be had again.
+    // The types come from the state, so read it first: results that fail to save after the reset
+    // would be lost.
     const ReduceRequest read = {.spec = request.spec, .running = {{request.running->name}}};
     for (const Result& result : client_.Reduce(read, call_).value_or(Reply()).results) {
       types.push_back(result.tensor.dtype);

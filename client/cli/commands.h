@@ -1,5 +1,5 @@
 // The subcommands. Each returns all that goes to standard output, so a failure prints nothing
-// there.
+// there. They print the server's warnings on standard error.
 #pragma once
 
 #include <string>

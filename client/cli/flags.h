@@ -100,6 +100,11 @@ struct ReduceFlags {
 
 struct ExplainFlags {
   RequestFlags request;
+  bool partial = false;
+  std::vector<std::string> merge;
+  FlagText running;
+  bool streamed = false;
+
   std::string arch;
   FlagText listing;
   bool compile = false;

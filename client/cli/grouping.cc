@@ -7,6 +7,26 @@
 #include "common/status.h"
 
 namespace warpfold::cli {
+namespace {
+
+absl::Status CheckGroupingFlags(const RequestFlags& flags) {
+  if (!flags.input.tensors[0]) {
+    WF_RETURN_IF_ERROR(Refuse({{"--segments", flags.segments.has_value()},
+                               {"--groups", flags.groups.has_value()},
+                               {"--num-groups", flags.num_groups.has_value()}},
+                              "it describes X, which is not given"));
+  }
+  WF_RETURN_IF_ERROR(Refuse({{"--groups", flags.groups && flags.segments}},
+                            "give --segments or --groups, and not both"));
+  WF_RETURN_IF_ERROR(
+      Refuse({{"--groups", flags.groups && !flags.num_groups}}, "it needs --num-groups"));
+  return Refuse({{"--num-groups", flags.num_groups && !flags.groups}}, "it needs --groups");
+}
+
+// An empty list has no numbers to take a type from, so it counts as integers.
+DType KeyType(DType given, const Shape& shape) { return shape == Shape{0} ? DType::kI64 : given; }
+
+}  // namespace
 
 void Grouping::AddTo(ReduceRequest& request, Operand operand) const {
   (num_groups ? request.groups : request.segments) = std::move(operand);
@@ -15,15 +35,7 @@ void Grouping::AddTo(ReduceRequest& request, Operand operand) const {
 
 absl::StatusOr<std::optional<Grouping>> LoadGrouping(const RequestFlags& flags,
                                                      const Lookup& lookup) {
-  if (!flags.input.tensors[0]) {
-    WF_RETURN_IF_ERROR(RefuseGrouping(flags, "it describes X, which is not given"));
-  }
-  WF_RETURN_IF_ERROR(Refuse({{"--groups", flags.groups && flags.segments}},
-                            "give --segments or --groups, and not both"));
-  WF_RETURN_IF_ERROR(
-      Refuse({{"--groups", flags.groups && !flags.num_groups}}, "it needs --num-groups"));
-  WF_RETURN_IF_ERROR(
-      Refuse({{"--num-groups", flags.num_groups && !flags.groups}}, "it needs --groups"));
+  WF_RETURN_IF_ERROR(CheckGroupingFlags(flags));
   if (!flags.segments && !flags.groups) return std::nullopt;
 
   Grouping grouping;
@@ -31,17 +43,22 @@ absl::StatusOr<std::optional<Grouping>> LoadGrouping(const RequestFlags& flags,
   WF_ASSIGN_OR_RETURN(grouping.keys, flags.groups
                                          ? LoadFlagInput("--groups", *flags.groups, lookup)
                                          : LoadFlagInput("--segments", *flags.segments, lookup));
-  // A list with no numbers has no type of its own.
   Array& keys = grouping.keys.array;
-  if (!grouping.keys.resident && keys.layout.shape == Shape{0}) keys.dtype = DType::kI64;
+  if (!grouping.keys.resident) keys.dtype = KeyType(keys.dtype, keys.layout.shape);
   return grouping;
 }
 
-absl::Status RefuseGrouping(const RequestFlags& flags, const char* why) {
-  return Refuse({{"--segments", flags.segments.has_value()},
-                 {"--groups", flags.groups.has_value()},
-                 {"--num-groups", flags.num_groups.has_value()}},
-                why);
+absl::Status AddGroupingTypes(const RequestFlags& flags, const Lookup& lookup, ExplainSpec& spec) {
+  WF_RETURN_IF_ERROR(CheckGroupingFlags(flags));
+  if (!flags.segments && !flags.groups) return absl::OkStatus();
+
+  WF_RETURN_IF_ERROR(ParseFlag("--num-groups", flags.num_groups, ParseExtent, spec.num_groups));
+  WF_ASSIGN_OR_RETURN(TensorType keys,
+                      flags.groups ? LoadFlagInputType("--groups", *flags.groups, lookup)
+                                   : LoadFlagInputType("--segments", *flags.segments, lookup));
+  keys.dtype = KeyType(keys.dtype, keys.layout.shape);
+  (flags.groups ? spec.groups : spec.segments) = std::move(keys);
+  return absl::OkStatus();
 }
 
 }  // namespace warpfold::cli

@@ -20,11 +20,11 @@ struct Grouping {
   std::optional<int64_t> num_groups;  // Absent if the keys are offsets, and not ids.
 };
 
-// Absent without those flags.
+// Absent if neither --segments nor --groups is given.
 absl::StatusOr<std::optional<Grouping>> LoadGrouping(const RequestFlags& flags,
                                                      const Lookup& lookup);
 
-// Blames any of those flags that was given.
-absl::Status RefuseGrouping(const RequestFlags& flags, const char* why);
+// For `explain`: gives `spec` the type of the offsets or ids, which may be written as a bare type.
+absl::Status AddGroupingTypes(const RequestFlags& flags, const Lookup& lookup, ExplainSpec& spec);
 
 }  // namespace warpfold::cli

@@ -50,8 +50,8 @@ absl::StatusOr<Input> LoadResident(const std::string& argument, const FlagText& 
   return Input{{info.dtype, view}, ResidentView{info.name, view, info.id}};
 }
 
-// Normal floats, or small integers. The same every time, and repeating after a prime number of
-// them.
+// Fills an array with normally distributed floats, or with small integers. The seed is fixed. To
+// save time the numbers repeat, with a prime period so that rows seldom come out equal.
 absl::StatusOr<Array> RandomArray(const TensorType& type) {
   constexpr int64_t kPeriod = 65521;
   const DType part = PartOf(type.dtype);
@@ -166,6 +166,13 @@ absl::StatusOr<Input> LoadFlagInput(const char* flag, const std::string& argumen
                                        ? Usage(flag, ParseLiteral(argument, std::nullopt))
                                        : Within(flag, LoadFile(argument)));
   return Input{std::move(array)};
+}
+
+absl::StatusOr<TensorType> LoadFlagInputType(const char* flag, const std::string& argument,
+                                             const Lookup& lookup) {
+  if (LooksLikeTensorType(argument)) return Usage(flag, ParseTensorType(argument));
+  WF_ASSIGN_OR_RETURN(const Input input, LoadFlagInput(flag, argument, lookup));
+  return TensorType{input.array.dtype, input.array.layout};
 }
 
 absl::StatusOr<std::vector<double>> LoadEdges(

@@ -44,7 +44,11 @@ absl::StatusOr<std::vector<TensorType>> LoadInputTypes(const InputFlags& flags,
 absl::StatusOr<Input> LoadFlagInput(const char* flag, const std::string& argument,
                                     const Lookup& lookup);
 
-// A histogram's edges, from any such input. `fetch` downloads a resident tensor.
+// As above without the data, so the value may also be a bare type.
+absl::StatusOr<TensorType> LoadFlagInputType(const char* flag, const std::string& argument,
+                                             const Lookup& lookup);
+
+// A histogram's edges, from a literal, a file or @NAME. `fetch` downloads a resident tensor.
 absl::StatusOr<std::vector<double>> LoadEdges(
     const std::string& argument, const Lookup& lookup,
     const std::function<absl::StatusOr<Tensor>(const ResidentView&)>& fetch);

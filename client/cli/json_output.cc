@@ -101,6 +101,14 @@ Json ArgumentJson(const Explanation::Argument& argument) {
   return {{"name", argument.name}, {"type", argument.type}};
 }
 
+Json StepJson(const Explanation::Step& step) {
+  return {{"kind", step.kind},
+          {"description", step.description},
+          {"repeats", step.repeats},
+          {"strategy", step.strategy},
+          {"kernels", step.kernels}};
+}
+
 Json DeviceJson(const DeviceInfo& device) {
   return {{"name", device.name},
           {"model", device.model},
@@ -132,7 +140,8 @@ std::string ToJson(const Reply& reply, Values values) {
     return json;
   };
   Json json = {{"results", ListOf(reply.results, result_json)},
-               {"execution", ExecutionJson(reply.execution)}};
+               {"execution", ExecutionJson(reply.execution)},
+               {"warnings", reply.warnings}};
   if (reply.running) json["running"] = TensorJson(*reply.running);
   return Dump(json);
 }
@@ -149,6 +158,11 @@ std::string ToJson(const Explanation& explanation) {
                {"kernel", explanation.kernel},
                {"arguments", ListOf(explanation.arguments, ArgumentJson)},
                {"compiled", explanation.compiled},
+               {"mode", explanation.mode},
+               {"steps", ListOf(explanation.steps, StepJson)},
+               {"working_bytes", explanation.working_bytes},
+               {"least_seconds", explanation.least_seconds},
+               {"warnings", explanation.warnings},
                {"listing", explanation.listing}});
 }
 

@@ -33,7 +33,7 @@ void AddConnectionFlags(CLI::App& app, ConnectionFlags& flags) {
       ->capture_default_str();
   AddText(app, "--timeout", "SECONDS", flags.timeout, "Give up on a call after this long");
 
-  // An unset shell variable must not leave a connection without its protection.
+  // Empty values are refused, so that an unset shell variable cannot turn off TLS or the token.
   const auto add = [&app](const char* name, const char* type, std::string& target,
                           const char* help) {
     return app.add_option(name, target, help)->type_name(type)->check([](const std::string& text) {
@@ -150,14 +150,17 @@ CLI::App* AddExplain(CLI::App& parent, ExplainFlags& flags) {
       "explain", "Show how a reduction would run; an input may be a type, as in 'f32[64,64]'");
   AddRequestFlags(*app, flags.request);
   app->get_option("X")->required();
-  // Hidden from the help, and kept so that the command can say why it refuses them.
-  for (const char* name : {"--segments", "--groups", "--num-groups"}) {
-    app->get_option(name)->group("");
-  }
+  // These three take what reduce's flags take, since they share its environment variables.
+  app->add_flag("--partial", flags.partial, "The request gives the unfinished state");
+  app->add_option("--merge", flags.merge, "It folds in these states; only their number matters")
+      ->type_name("STATE");
+  AddText(*app, "--running", "NAME", flags.running,
+          "It folds into a running state that exists; the name does not matter");
+  app->add_flag("--streamed", flags.streamed, "Its inputs arrive in chunks, as large files do");
   app->add_option("--arch", flags.arch, "cpu, or sm_90 and the like; default: the server's own")
       ->type_name("NAME");
   AddText(*app, "--listing", "KIND", flags.listing, "Print the kernel's source, ptx or assembly");
-  app->add_flag("--compile", flags.compile, "Leave the kernel in the server's cache");
+  app->add_flag("--compile", flags.compile, "Leave the kernels in the server's cache");
   app->add_flag("--json", flags.json, "Print JSON");
   return app;
 }
@@ -244,7 +247,7 @@ int Fail(const std::string& message, int exit_status) {
   return exit_status;
 }
 
-// With the request's id where the server's log may say more than its answer does.
+// The failure's message. Adds the request's id for failures of which the server's log may say more.
 std::string Describe(const absl::Status& failure) {
   const std::string id = RequestId(failure);
   const bool logged =
@@ -260,7 +263,7 @@ absl::Status Print(const std::string& text) {
 }
 
 int Main(int argc, char** argv) {
-  // gRPC would log each failed handshake, where a failure is to be one line.
+  // A failure must print one line, and gRPC would also log each failed handshake.
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
 
   CLI::App app("The command-line client of Warpfold, which reduces tensors.", "warpfold");
@@ -305,8 +308,8 @@ int Main(int argc, char** argv) {
   const auto run = [&]() -> absl::StatusOr<std::string> {
     ClientOptions options;
     if (bench->parsed()) options.retries = 0;  // They would hide failures as latency.
-    if (health->parsed())
-      connection.token_file.clear();  // It needs none, and its port may lack TLS.
+    // Health needs no token, and its port may lack the TLS that would protect one.
+    if (health->parsed()) connection.token_file.clear();
     WF_ASSIGN_OR_RETURN(const Commands commands, Commands::Connect(connection, options));
     if (reduce->parsed()) return commands.Reduce(reduce_flags);
     if (explain->parsed()) return commands.Explain(explain_flags);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -70,6 +71,22 @@ std::string DescribeLaunch(const Explanation& explanation) {
                       explanation.blocks_per_output);
 }
 
+// A numbered line for each step, and under it a line for its kernels.
+std::vector<std::string> DescribeSteps(const std::vector<Explanation::Step>& steps) {
+  std::vector<std::string> lines;
+  for (size_t k = 0; k < steps.size(); ++k) {
+    const Explanation::Step& step = steps[k];
+    const std::string number = absl::StrCat(k + 1, ". ");
+    const std::string repeats = step.repeats == 1 ? "" : absl::StrCat(", ", step.repeats, " times");
+    lines.push_back(absl::StrCat(number, step.kind, repeats, ": ", step.description));
+    if (step.kernels.empty()) continue;
+    lines.push_back(absl::StrCat(std::string(number.size(), ' '), "runs ",
+                                 absl::StrJoin(step.kernels, ", "),
+                                 step.strategy.empty() ? "" : " with strategy ", step.strategy));
+  }
+  return lines;
+}
+
 // Most operations take nearly every type, so the shorter of the two lists is given.
 std::string DescribeTypes(const std::vector<DType>& types) {
   std::vector<const char*> taken;
@@ -125,6 +142,13 @@ std::string ToText(const Explanation& explanation) {
   table.AddList("results", explanation.results, [](const Explanation::ResultType& result) {
     return result.label + ": " + FormatType(result.type.dtype, result.type.layout.shape);
   });
+  // An older server gives none of these.
+  if (!explanation.mode.empty()) {
+    table.Add({"mode", explanation.mode});
+    table.AddList("steps", DescribeSteps(explanation.steps), std::identity());
+    table.Add({"memory", FormatBytes(explanation.working_bytes)});
+    table.Add({"time", "at least " + Milliseconds(explanation.least_seconds)});
+  }
   table.AddList("loops", explanation.loops, DescribeLoop);
   table.Add({"arch", explanation.arch});
   table.Add({"strategy", explanation.strategy});

@@ -83,6 +83,41 @@ TEST(JsonTest, KeepsEveryValueExact) {
   EXPECT_THAT(Json({DType::kF32, {{int64_t{1} << 40, 0}}}), HasSubstr(R"("values":[])"));
 }
 
+Explanation TwoSteps() {
+  return {.equation = "i->",
+          .mode = "streamed",
+          .steps = {{.kind = "copy", .description = "a block of x", .repeats = 8},
+                    {.kind = "fold",
+                     .description = "x to the state",
+                     .strategy = "warp",
+                     .kernels = {"sum_1", "merge_1"}}},
+          .working_bytes = 2048,
+          .least_seconds = 0.25};
+}
+
+TEST(TextTest, AnExplanationListsTheModeAndEveryStep) {
+  EXPECT_THAT(ToText(TwoSteps()), HasSubstr("mode      streamed\n"
+                                            "steps     1. copy, 8 times: a block of x\n"
+                                            "          2. fold: x to the state\n"
+                                            "             runs sum_1, merge_1 with strategy warp\n"
+                                            "memory    2.0 KiB\n"
+                                            "time      at least 250.000 ms\n"));
+}
+
+TEST(TextTest, AnOlderServersExplanationHasNoEmptyRows) {
+  EXPECT_THAT(ToText(Explanation{.equation = "i->"}), HasSubstr("equation  i->\narch"));
+}
+
+TEST(JsonTest, AnExplanationListsTheModeAndEveryStep) {
+  EXPECT_THAT(
+      ToJson(TwoSteps()),
+      HasSubstr(R"("mode":"streamed","steps":[)"
+                R"({"kind":"copy","description":"a block of x","repeats":8,"strategy":"",)"
+                R"("kernels":[]},{"kind":"fold","description":"x to the state","repeats":1,)"
+                R"("strategy":"warp","kernels":["sum_1","merge_1"]}],)"
+                R"("working_bytes":2048,"least_seconds":0.25,"warnings":[])"));
+}
+
 TEST(ProgressTest, GivesTheShareAndTheRate) {
   EXPECT_EQ(DescribeProgress({Progress::kUpload, int64_t{1} << 30, int64_t{4} << 30}, 2),
             "uploaded 1.0 GiB of 4.0 GiB (25%), 512.0 MiB/s");

@@ -103,7 +103,7 @@ class DistributionTest(CliTest):
             "not both": [*total, "--segments=[0,1]", "--groups=[0]", "--num-groups=1"],
             "--segments: a bare type": [*total, "--segments=i64[2]"],
             "--segments: it describes X": ["reduce", "sum", "--running=r", "--segments=[0,1]"],
-            "--segments: explain cannot": ["explain", "sum", "f32[3]", "--segments=[0,3]"],
+            "it needs --num-groups": ["explain", "sum", "f32[3]", "--groups=i32[3]"],
         }.items():
             with self.subTest(arguments):
                 self.assert_fails(2, words, *arguments)

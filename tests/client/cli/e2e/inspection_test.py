@@ -1,6 +1,9 @@
 """The commands that ask about a server: explain, info, health and bench."""
 
-from cli_harness import CliTest, set_up_module
+import json
+from pathlib import Path
+
+from cli_harness import CliTest, set_up_module, start_server
 
 setUpModule = set_up_module
 
@@ -23,6 +26,27 @@ class InspectionTest(CliTest):
         execution = self.json("reduce", *request)["execution"]
         self.assertTrue(explanation["compiled"] and execution["kernel_cached"])
         self.assertEqual(explanation["kernel"], execution["kernel"])
+
+    def test_explain_lists_the_mode_and_every_step(self):
+        self.assertRegex(self.output("explain", "sum", "f32[9]"), r"\nmode +direct\nsteps +1\. ")
+        top = self.json("explain", "topk", "f32[9]", "--k=2")
+        self.assertEqual(top["mode"], "accumulated")
+        self.assertIn("selection", [step["kind"] for step in top["steps"]])
+        grouped = self.output("explain", "sum", "f32[9]", "--groups=i32[9]", "--num-groups=4")
+        self.assertRegex(grouped, r"(?s)sum: f32\[4\].*\d\. key check.*\d\. grouped fold")
+
+    def test_a_precompile_file_can_have_groups(self):
+        entry = {
+            "x": {"dtype": "DTYPE_F64", "shape": [3]},
+            "groups": {"dtype": "DTYPE_I64", "shape": [3]},
+            "num_groups": 2,
+            "spec": {"reductions": [{"op": "sum"}]},
+        }
+        Path("kernels.json").write_text(json.dumps(entry))
+        start_server("unix:warm.sock", "--precompile", "kernels.json")
+        request = ["sum", "[1.0,2,3]", "--groups=[0,1,0]", "--num-groups=2"]
+        reply = self.json("reduce", *request, server="unix:warm.sock")
+        self.assertTrue(reply["execution"]["kernel_cached"])
 
     def test_info_and_health(self):
         info = self.json("info")
