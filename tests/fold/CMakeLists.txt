@@ -3,5 +3,5 @@ target_link_libraries(fold_interpreter PUBLIC warpfold_fold)
 
 warpfold_test(
   fold_test
-  SOURCES expression_test.cc fusion_cache_test.cc fusion_test.cc
+  SOURCES expression_test.cc fusion_cache_test.cc fusion_test.cc warnings_test.cc
   LIBRARIES fold_interpreter)
