@@ -39,6 +39,10 @@ lint_proto() {
   command -v buf >/dev/null || conda_tool buf "$BUF_VERSION"
   buf lint
   buf format --diff --exit-code
+  local release
+  for release in tests/compatibility/releases/*/sources.tar.gz; do
+    buf breaking --against "$release"
+  done
 }
 
 lint_python() {
