@@ -17,7 +17,7 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
   std::string text;
   std::getline(file, text, '\0');
   if (file.bad()) return Invalid("cannot read it: ", std::strerror(errno));
-  if (!file.eof()) return Invalid("it holds a zero byte; it must be text in UTF-8, not UTF-16");
+  if (!file.eof()) return Invalid("it is binary or UTF-16; it must be text in UTF-8");
   return std::string(absl::StripPrefix(text, "\xef\xbb\xbf"));
 }
 

@@ -188,7 +188,7 @@ TEST_F(Faults, ACallThatIsWorkingIsNotIdle) {
 
 TEST_F(Faults, ADeviceOutOfMemoryFailsOneRequest) {
   if (!HaveSimulator()) GTEST_SKIP() << "this build has no simulator";
-  StartWith({.environment = {"WARPFOLD_SIM_FAIL=cuMemAllocFromPoolAsync:2:1"}, .simulator = true});
+  StartWith({.environment = {"WARPFOLD_SIM_FAIL=cuModuleLoadData:2:1"}, .simulator = true});
   EXPECT_EQ(Call(&Stub::Reduce, kSum).status().code(), kExhausted);
   EXPECT_EQ(Call(&Stub::Reduce, kSum).value().results(0).tensor().values(0), 3);
   EXPECT_EQ(HealthOf(*stubs, ""), kServing);

@@ -49,7 +49,7 @@ TEST(PrecompileFile, AnErrorNamesTheEntryAndTheCause) {
 TEST(PrecompileFile, AnUnreadableFileIsRefused) {
   EXPECT_TRUE(IsInvalid(ReadPrecompileFile(TemporaryFile().path()), "No such file"));
   EXPECT_TRUE(IsInvalid(ReadPrecompileFile(testing::TempDir()), "folder"));
-  EXPECT_TRUE(IsInvalid(Read("\xff\xfe["), "UTF-16"));
+  EXPECT_TRUE(IsInvalid(Read(std::string("\xff\xfe[\0", 4)), "UTF-16"));
 }
 
 }  // namespace
