@@ -23,8 +23,8 @@ void Append(std::string& out, const char* name, const std::optional<Scalar>& num
   if (number) absl::StrAppend(&out, name, kKinds[number->index()], ToString(*number), " ");
 }
 
-// Writes a reduction's part of the signature. It names every member, so that a new one does not
-// compile until it is written here or in KeyOf. Otherwise different requests would share a fold.
+// Writes a reduction's part of the signature. It names every member, so that a new one is a compile
+// error here. Write that one here or in KeyOf, or requests that differ in it will share a fold.
 void AppendMeaning(std::string& out, const Reduction& reduction, bool with_values) {
   const auto& [op, fold, label, map, where, skip_nan, params, initial, out_dtype, ddof, p, eps,
                ties, reproducible, k, smallest, edges, bins, range] = reduction;

@@ -46,7 +46,7 @@ absl::Status CheckConversion(DType from, DType to) {
 }
 
 absl::Status CheckOptions(const Reduction& reduction, const Operation* operation) {
-  const std::array<std::pair<const char*, bool>, 11> options = {{
+  const std::initializer_list<std::pair<const char*, bool>> options = {
       {"initial", reduction.initial.has_value()},
       {"ddof", reduction.ddof.has_value()},
       {"p", reduction.p.has_value()},
@@ -58,7 +58,7 @@ absl::Status CheckOptions(const Reduction& reduction, const Operation* operation
       {"edges", !reduction.edges.empty()},
       {"bins", reduction.bins.has_value()},
       {"range", !reduction.range.empty()},
-  }};
+  };
   for (const auto& [option, given] : options) {
     if (given && (operation == nullptr || !operation->Takes(option))) {
       return Invalid(operation == nullptr ? "a fold" : operation->name, " does not take ", option);
