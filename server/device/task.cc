@@ -60,6 +60,12 @@ Task MakeTask(const fold::Fold& fold, std::span<const TensorType> inputs, const 
   return {.fold = fold, .plan = MakePlan(inputs, problem, indexed), .runs = runs};
 }
 
+Task JoinTask(const fold::Part& part, const Layout& states) {
+  const DType dtype = part.fields().front().dtype;
+  const std::array<TensorType, 2> both = {{{dtype, states}, {dtype, {states.shape}}}};
+  return MakeTask(part.join, both, Elementwise(states));
+}
+
 absl::StatusOr<fold::Fold> InternalFold(const Reduction& reduction,
                                         std::span<const TensorType> inputs) {
   static auto* const cache = new fold::FusionCache;

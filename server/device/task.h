@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "common/spec.h"
 #include "server/fold/catalogue/table.h"
-#include "server/fold/fold.h"
+#include "server/fold/part.h"
 #include "server/plan/plan.h"
 
 namespace warpfold {
@@ -58,8 +58,8 @@ struct Task {
     return elements <= 1 << 15 && elements * fold.size() <= 1 << 20;
   }
 
-  // Tables and runs come after kernels that only prepare for them, so reports name these.
-  bool is_main() const { return table || runs; }
+  // Such a task comes after others that only prepare for it, so it is the one that reports name.
+  bool has_table_or_runs() const { return table || runs; }
 
   // A low estimate of the scalar operations that any kernel for it must do.
   double operations() const;
@@ -69,6 +69,10 @@ struct Task {
 // `problem.result`.
 Task MakeTask(const fold::Fold& fold, std::span<const TensorType> inputs, const Problem& problem,
               const std::optional<Runs>& runs = std::nullopt);
+
+// Joins dense states of a part into those that are laid out as `states`. Its inputs are the fields
+// of the latter and then of the former.
+Task JoinTask(const fold::Part& part, const Layout& states);
 
 // The fold of a reduction that the server runs for its own purposes, such as copying or checking.
 absl::StatusOr<fold::Fold> InternalFold(const Reduction& reduction,

@@ -64,10 +64,10 @@ absl::StatusOr<std::string> ListCode(CompileQueue& compilers,
 
 Engine::Engine(std::vector<std::unique_ptr<Device>> devices, Metrics& metrics,
                EngineOptions options)
-    : parts_(new Components{std::move(options), metrics}) {
+    : components_(new Components{std::move(options), metrics}) {
   for (std::unique_ptr<Device>& device : devices) {
-    parts_->devices.emplace_back(std::move(device), parts_->host, parts_->health, parts_->kernels,
-                                 parts_->options, metrics);
+    components_->devices.emplace_back(std::move(device), components_->host, components_->health,
+                                      components_->kernels, components_->options, metrics);
   }
 }
 
@@ -78,10 +78,10 @@ absl::StatusOr<Reply> Engine::Reduce(const ReduceRequest& request, std::stop_tok
   Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
   WF_ASSIGN_OR_RETURN(Store::Needs needs, Reducer::Check(request));
   WF_ASSIGN_OR_RETURN(Store::Claim claim,
-                      parts_->store.Acquire(std::move(needs), dispatcher.stop()));
+                      components_->store.Acquire(std::move(needs), dispatcher.stop()));
   WF_ASSIGN_OR_RETURN(PlannedRequest planned,
-                      parts_->reducer.Plan(request, std::move(claim), dispatcher));
-  return Complete(parts_->reducer, planned, dispatcher,
+                      components_->reducer.Plan(request, std::move(claim), dispatcher));
+  return Complete(components_->reducer, planned, dispatcher,
                   {options().max_result_bytes, reserve_reply});
 }
 
@@ -95,13 +95,13 @@ std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& 
   // Reading a state's header or making a write may have to wait.
   if (HasStates(request) || !request.destinations.empty()) return std::nullopt;
   WF_ASSIGN_OR_RETURN(const Store::Needs needs, Reducer::Check(request));
-  std::optional<Store::Claim> claim = parts_->store.TryAcquire(needs);
+  std::optional<Store::Claim> claim = components_->store.TryAcquire(needs);
   if (!claim) return std::nullopt;
   Dispatcher dispatcher(options().max_compute_seconds, {});
   WF_ASSIGN_OR_RETURN(PlannedRequest planned,
-                      parts_->reducer.Plan(request, *std::move(claim), dispatcher));
+                      components_->reducer.Plan(request, *std::move(claim), dispatcher));
   if (IsBrief(planned.plan) && Reducer::FindKernels(planned)) {
-    return Complete(parts_->reducer, planned, dispatcher, {options().max_result_bytes});
+    return Complete(components_->reducer, planned, dispatcher, {options().max_result_bytes});
   }
   if (later != nullptr) *later = std::make_shared<PlannedRequest>(std::move(planned));
   return std::nullopt;
@@ -111,7 +111,7 @@ absl::StatusOr<Reply> Engine::Reduce(PlannedRequest& planned, std::stop_token st
                                      const ReserveReply& reserve_reply) {
   Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
   planned.report = dispatcher.BeginReport();
-  return Complete(parts_->reducer, planned, dispatcher,
+  return Complete(components_->reducer, planned, dispatcher,
                   {options().max_result_bytes, reserve_reply});
 }
 
@@ -119,7 +119,8 @@ absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request,
                                                    ChunkSource& source, std::stop_token stop) {
   const auto dispatcher =
       std::make_shared<Dispatcher>(options().max_compute_seconds, std::move(stop));
-  WF_ASSIGN_OR_RETURN(Results results, parts_->reducer.ReduceStream(request, source, *dispatcher));
+  WF_ASSIGN_OR_RETURN(Results results,
+                      components_->reducer.ReduceStream(request, source, *dispatcher));
   StreamedReply streamed = {std::move(results.reply)};
   streamed.results.resize(streamed.reply.results.size());
   for (size_t k = 0; k < streamed.results.size(); ++k) {
@@ -136,19 +137,19 @@ absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
     std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop,
     const ReserveReply& reserve_reply) {
   Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
-  return RunBatch(steps, parts_->reducer, parts_->store, parts_->host, dispatcher,
+  return RunBatch(steps, components_->reducer, components_->store, components_->host, dispatcher,
                   {options().max_result_bytes, reserve_reply});
 }
 
 absl::StatusOr<Explanation> Engine::Explain(const ExplainSpec& spec, std::stop_token stop) {
   const std::string arch =
-      spec.arch.empty() ? parts_->devices.front().compiler().arch() : spec.arch;
+      spec.arch.empty() ? components_->devices.front().compiler().arch() : spec.arch;
   const auto has_arch = [&](const ManagedDevice& device) {
     return device.compiler().arch() == arch;
   };
   std::shared_ptr<const Compiler> compiler;
-  if (const auto own = std::ranges::find_if(parts_->devices, has_arch);
-      own != parts_->devices.end()) {
+  if (const auto own = std::ranges::find_if(components_->devices, has_arch);
+      own != components_->devices.end()) {
     compiler = {&own->compiler(), [](const Compiler*) {}};
   } else if (spec.compile || !options().make_compiler) {
     return Invalid("arch is ", Quoted(arch), " but this server has no such device to compile for");
@@ -157,15 +158,15 @@ absl::StatusOr<Explanation> Engine::Explain(const ExplainSpec& spec, std::stop_t
   }
 
   WF_ASSIGN_OR_RETURN(const RequestPlan plan,
-                      PlanExplained(spec, *compiler, parts_->folds, options()));
+                      PlanExplained(spec, *compiler, components_->folds, options()));
   Explanation explanation = warpfold::Explain(plan, spec, *compiler);
   const PlannedTask* main = MainTask(plan);
   if (main == nullptr) return explanation;
   if (spec.listing != Listing::kNone) {
     WF_ASSIGN_OR_RETURN(explanation.listing,
-                        ListCode(parts_->compilers, compiler, *main, spec.listing, stop));
+                        ListCode(components_->compilers, compiler, *main, spec.listing, stop));
   }
-  for (const ManagedDevice& device : parts_->devices) {
+  for (const ManagedDevice& device : components_->devices) {
     if (!spec.compile || !has_arch(device)) continue;
     // Devices of one architecture may differ in size, and so in their kernels.
     for (const PlannedTask* task : TasksOf(plan)) {
@@ -179,53 +180,53 @@ absl::StatusOr<Explanation> Engine::Explain(const ExplainSpec& spec, std::stop_t
 absl::StatusOr<TensorInfo> Engine::Put(const Operand& tensor, const Destination& destination,
                                        ChunkSource& source, std::stop_token stop) {
   Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
-  return PutTensor(parts_->store, parts_->regions, parts_->devices, dispatcher, tensor, destination,
-                   source);
+  return PutTensor(components_->store, components_->regions, components_->devices, dispatcher,
+                   tensor, destination, source);
 }
 
 absl::StatusOr<Download> Engine::Get(const ResidentView& tensor, std::stop_token stop) {
-  return GetTensor(parts_->store,
+  return GetTensor(components_->store,
                    std::make_shared<Dispatcher>(options().max_compute_seconds, std::move(stop)),
                    tensor);
 }
 
 absl::Status Engine::Drop(const ResidentView& tensor, std::optional<uint64_t> if_version,
                           std::stop_token stop) {
-  return DropTensor(parts_->store, tensor, if_version, stop);
+  return DropTensor(components_->store, tensor, if_version, stop);
 }
 
 absl::StatusOr<TensorInfo> Engine::Reshape(const ResidentView& tensor, const Shape& shape,
                                            std::optional<uint64_t> if_version,
                                            std::stop_token stop) {
-  return ReshapeTensor(parts_->store, tensor, shape, if_version, stop);
+  return ReshapeTensor(components_->store, tensor, shape, if_version, stop);
 }
 
 absl::StatusOr<TensorInfo> Engine::Stat(const std::string& name) const {
   WF_RETURN_IF_ERROR(CheckTensorName(name));
-  return parts_->store.Stat(name);
+  return components_->store.Stat(name);
 }
 
 std::vector<TensorInfo> Engine::List(const std::string& prefix, const std::string& after,
                                      size_t most) const {
-  return parts_->store.List(prefix, after, most);
+  return components_->store.List(prefix, after, most);
 }
 
 absl::StatusOr<int64_t> Engine::RegisterRegion(const std::string& name) {
-  return parts_->regions.Register(name);
+  return components_->regions.Register(name);
 }
 
 absl::Status Engine::UnregisterRegion(const std::string& name) {
-  return parts_->regions.Unregister(name);
+  return components_->regions.Unregister(name);
 }
 
 std::vector<DeviceInfo> Engine::Devices() const {
-  std::vector<DeviceInfo> devices(parts_->devices.size());
-  std::ranges::transform(parts_->devices, devices.begin(), &ManagedDevice::Describe);
+  std::vector<DeviceInfo> devices(components_->devices.size());
+  std::ranges::transform(components_->devices, devices.begin(), &ManagedDevice::Describe);
   return devices;
 }
 
 std::vector<OperationInfo> Engine::Operations() { return fold::DescribeOperations(); }
 
-const EngineOptions& Engine::options() const { return parts_->options; }
+const EngineOptions& Engine::options() const { return components_->options; }
 
 }  // namespace warpfold

@@ -88,7 +88,7 @@ class Engine {
 
  private:
   struct Components;
-  const std::unique_ptr<Components> parts_;
+  const std::unique_ptr<Components> components_;
 };
 
 }  // namespace warpfold

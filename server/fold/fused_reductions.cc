@@ -78,11 +78,16 @@ std::string KeyOf(std::span<const Reduction> reductions, std::span<const DType> 
 
 }  // namespace
 
+std::string FusedReductions::SignatureOf(std::span<const Reduction> reductions, bool grouped) {
+  std::string signature(grouped ? kGrouped : "");
+  for (const Reduction& r : reductions) AppendMeaning(signature, r, /*with_values=*/true);
+  return signature;
+}
+
 FusedReductions::FusedReductions(Fold whole, std::span<const Reduction> reductions, bool grouped)
-    : whole_(std::move(whole)), signature_(grouped ? kGrouped : "") {
+    : whole_(std::move(whole)), signature_(SignatureOf(reductions, grouped)) {
   for (const Reduction& reduction : reductions) {
     labels_.push_back(LabelOf(reduction));
-    AppendMeaning(signature_, reduction, /*with_values=*/true);
     has_tables_ |= added_extents_.emplace_back(AddedExtent(reduction)).has_value();
   }
 }

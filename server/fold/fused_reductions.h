@@ -21,6 +21,8 @@ class FusedReductions {
   // How the signature starts if the request has segments or groups.
   static constexpr std::string_view kGrouped = "grouped;";
 
+  static std::string SignatureOf(std::span<const Reduction> reductions, bool grouped);
+
   // Computes all results from the elements. If there are tables, use only its outputs' types.
   const Fold& whole() const { return whole_; }
   bool grouped() const { return signature_.starts_with(kGrouped); }

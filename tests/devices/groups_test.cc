@@ -185,6 +185,19 @@ TEST(DataGroups, BadKeysAreRefusedInlineResidentAndStreamed) {
   }
 }
 
+TEST(DataGroups, MemoryFollowsTheKeysAndTheBlockWhateverTheirBufferAndTheChunk) {
+  Tensor ids = MakeTensor(kI16, {{20'000}}, [](int64_t k) { return k % 32; });
+  ids.layout = {{256}, {}, 20'000 - 256};
+  const Tensor x = MakeTensor(kF64, {{256, 8}}, [](int64_t) { return 1; });
+  const ReduceRequest request = {.inputs = {Streamed{kF64, x.layout.shape}},
+                                 .spec = {Ops({"count"}), {{0}}},
+                                 .groups = ids.view(),
+                                 .num_groups = 32};
+  DataEngine data({.working_bytes = 12'000, .block_bytes = 512});
+  Feed one_chunk(x);
+  EXPECT_THAT(Numbers(data.Stream(request, one_chunk)), testing::Each(8));
+}
+
 TEST(DataGroups, TheirStatesDoNotMergeWithPlainOnesOfTheSameShape) {
   Engine& engine = SharedDataEngine().engine;
   const Request plain = MakeRequest({Dense(kF32, {2, 1}, {1, 2})}, Ops({"sum"}), Shape{1});

@@ -170,6 +170,17 @@ TEST_F(DataStateTest, AStateOfAnythingElseIsRefused) {
   }
 }
 
+TEST_F(DataStateTest, NoStateIsReadAfterOneOfOtherReductionsOrAfterAStop) {
+  const ReduceSpec spec = {Ops({"sum"})};
+  const Tensor other = StateOf(three, {Ops({"max"})});
+  EXPECT_TRUE(IsInvalid(Merge({other, other, three}, spec), "states[0]: the partial state is of"));
+
+  const std::stop_source stop;
+  stop.request_stop();
+  EXPECT_TRUE(Fails(engine.Reduce({.spec = spec, .states = {three.view()}}, stop.get_token()),
+                    StatusCode::kCancelled, "in its states"));
+}
+
 // Callers store these bytes. If this fails, their states have stopped merging.
 TEST_F(DataStateTest, EachOptionHasAFixedSpellingInAState) {
   const ReduceSpec spec = {{{.op = "argmax",

@@ -1,1 +1,2 @@
-warpfold_test(engine_test SOURCES engine_test.cc limits_test.cc LIBRARIES warpfold_engine warpfold_cpu)
+warpfold_test(engine_test SOURCES engine_test.cc limits_test.cc planning_test.cc
+              LIBRARIES warpfold_engine warpfold_cpu)

@@ -390,6 +390,36 @@ TEST_F(ShortOfMemoryTest, ARegionPaysForItsPageTablesAndForTheHolesThatAreRead) 
   for (int round = 0; round < 20; ++round) EXPECT_OK(sum(kWritten + (256 << 10)));
 }
 
+TEST_F(EngineTest, ABatchsEstimateCountsStepsWhoseKeysComeFromAnEarlierOne) {
+  std::vector<absl::StatusOr<ReduceRequest>> steps(
+      kMaxBatchSteps,
+      ReduceRequest{
+          .inputs = {Repeated(int64_t{1} << 40)}, .spec = kSum, .segments = StepResult{0}});
+  steps[0] = ReduceRequest{{Six()}, kSum};
+  EXPECT_TRUE(Fails(engine.Batch(steps), kExhausted, "--max-compute-seconds"));
+}
+
+TEST_F(EngineTest, ARequestThatTheFastPathPassesOnRunsFromItsPlan) {
+  const ReduceRequest large = {{Repeated(100000)}, kSum};
+  std::shared_ptr<PlannedRequest> planned;
+  EXPECT_FALSE(engine.ReduceIfBrief(large, &planned));
+  ASSERT_NE(planned, nullptr);
+  ASSERT_OK_AND_ASSIGN(const Reply reply, engine.Reduce(*planned, {}, {}));
+  EXPECT_EQ(ReadElement(DType::kF32, reply.results[0].tensor.view().bytes.data()), Scalar(1e5));
+  EXPECT_FALSE(reply.execution.kernel_cached);
+  EXPECT_THAT(metrics.Text(), HasSubstr("warpfold_reduced_bytes_total 400000\n"));
+}
+
+TEST_F(EngineTest, AStaleRunningVersionIsRefusedBeforeAnyChunk) {
+  Sender sender;
+  const ReduceRequest request = {.spec = kSum,
+                                 .states = {Streamed{DType::kU8, {100}}},
+                                 .running = RunningState{.name = "r", .if_version = 1}};
+  EXPECT_TRUE(Fails(engine.ReduceStream(request, sender), absl::StatusCode::kFailedPrecondition,
+                    "if_version"));
+  EXPECT_FALSE(sender.accepted);
+}
+
 TEST_F(EngineTest, ExplainDescribesAndCanCompileTheKernelThatRuns) {
   ExplainSpec spec = {{{DType::kF32, {{2, 3}}}, {DType::kF32, {{3}}}}, {{{.op = "dot"}}, {{1}}}};
   spec.listing = Listing::kSource;

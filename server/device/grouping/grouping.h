@@ -18,10 +18,13 @@ struct GroupKeys {
   enum Kind { kSegments, kGroups };
 
   Kind kind = kSegments;
-  TensorType type;          // Integers along one axis.
-  int64_t count = 0;        // Of segments or groups.
-  size_t axis = 0;          // The one reduced axis.
-  bool may_change = false;  // Whether a caller can write to them meanwhile, as in shared memory.
+  TensorType type;    // Integers along one axis.
+  int64_t count = 0;  // Of segments or groups.
+  size_t axis = 0;    // The one reduced axis.
+
+  // Whether they cannot be used where they are: a caller could change them after their check, as in
+  // shared memory, or they are misaligned.
+  bool must_copy = false;
 };
 
 // Folds one block of the inputs, which has elements, into an output for each segment or group.

@@ -25,7 +25,7 @@ constexpr int64_t kIdsBetweenStops = int64_t{1} << 20;
 bool NeedConversion(const GroupKeys& keys) {
   const auto& [dtype, layout] = keys.type;
   const bool taken = dtype == DType::kI64 || (dtype == DType::kI32 && keys.kind == keys.kGroups);
-  return !taken || !IsDense(layout) || keys.may_change;
+  return !taken || !IsDense(layout) || keys.must_copy;
 }
 
 DType CheckedType(const GroupKeys& keys) {
@@ -90,7 +90,7 @@ class HostGrouping : public Grouping {
 
   absl::Status Check(const Memory& given) {
     const int size = SizeOf(keys_.type.dtype);
-    keys_.may_change |= given.address % size != 0;  // So that misaligned keys are converted too.
+    keys_.must_copy |= given.address % size != 0;
     const int64_t length = keys_.type.layout.shape[0];
     if (NeedConversion(keys_) && length > 0) {
       WF_ASSIGN_OR_RETURN(checked_, space_.workspace.Allocate(length * kWordBytes));
@@ -211,6 +211,7 @@ class HostGrouping : public Grouping {
     }
     BlockRuns runs = {.runs = {Runs::kSorted, keys_.count, extent}};
     WF_ASSIGN_OR_RETURN(ids, space_.OnHost(ids));
+    WF_RETURN_IF_ERROR(space_.workspace.Wait());  // Others can use the device during the sort.
     WF_ASSIGN_OR_RETURN(runs.keys, space_.AllocateWords(keys_.count + 1));
     WF_ASSIGN_OR_RETURN(const Memory order, space_.AllocateWords(extent));
     const auto sort = [&](auto typed) {

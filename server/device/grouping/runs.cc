@@ -37,13 +37,6 @@ Task RunsTask(const fold::Fold& fold, const Elements& elements, Runs runs, const
   return task;
 }
 
-// Joins dense states into those at `outputs`.
-Task JoinTask(const fold::Part& part, const Layout& outputs) {
-  const DType dtype = part.fields().front().dtype;
-  const std::array<TensorType, 2> both = {{{dtype, outputs}, {dtype, {outputs.shape}}}};
-  return MakeTask(part.join, both, Elementwise(outputs));
-}
-
 // The states of `count` pieces, as the elements of a further fold.
 Elements StatesOfPieces(const fold::Part& part, const Elements& elements, int64_t count) {
   TensorType type = {part.fields().front().dtype, {elements.problem.shape}};
@@ -64,12 +57,14 @@ class RunFolder {
   RunFolder(const KeyWorkspace& space, const fold::Part& part) : space_(space), part_(part) {}
 
   // Long runs are cut into pieces. The pieces' states are then folded in turn, as shorter runs.
-  // `first` takes elements to the outputs, `to_states` to states, and `last` states to the outputs.
-  absl::Status Fold(const fold::Fold& first, const fold::Fold& to_states, const fold::Fold& last,
-                    const Elements& elements, std::span<const Memory> inputs, const BlockRuns& runs,
-                    const Layout& layout, std::span<const Memory> outputs) const {
+  // `direct` takes elements to the outputs, `per_piece` takes them to states, and `across_pieces`
+  // takes states to the outputs.
+  absl::Status Fold(const fold::Fold& direct, const fold::Fold& per_piece,
+                    const fold::Fold& across_pieces, const Elements& elements,
+                    std::span<const Memory> inputs, const BlockRuns& runs, const Layout& layout,
+                    std::span<const Memory> outputs) const {
     if (!NeedsPieces(runs.runs)) {
-      return Launch(RunsTask(first, elements, runs.runs, layout), inputs, runs, outputs);
+      return Launch(RunsTask(direct, elements, runs.runs, layout), inputs, runs, outputs);
     }
     WF_ASSIGN_OR_RETURN(const auto split, Split(runs));
     const auto& [pieces, regrouped] = split;
@@ -77,8 +72,9 @@ class RunFolder {
     const Layout& dense = states.types.front().layout;
     WF_ASSIGN_OR_RETURN(const std::vector<Memory> fields, AllocateStates(dense.shape));
     WF_RETURN_IF_ERROR(
-        Launch(RunsTask(to_states, elements, pieces.runs, dense), inputs, pieces, fields));
-    return Fold(last, part_.merge, last, states, fields, regrouped, layout, outputs);
+        Launch(RunsTask(per_piece, elements, pieces.runs, dense), inputs, pieces, fields));
+    return Fold(across_pieces, part_.merge, across_pieces, states, fields, regrouped, layout,
+                outputs);
   }
 
   absl::Status Join(const Elements& elements, std::span<const Memory> inputs, const BlockRuns& runs,

@@ -20,8 +20,8 @@ constexpr int64_t kKeptResultBytes = 1024;
 constexpr size_t kMostInFlight = 256;
 constexpr int64_t kMostBytesInFlight = int64_t{4} << 20;
 
-// Plans that were made to admit the batch are kept for its steps, up to about this many fold nodes.
-constexpr size_t kMostNodesAhead = size_t{1} << 16;
+// The plans that were made to admit the batch are kept for its steps, up to this much memory.
+constexpr int64_t kMostBytesAhead = int64_t{2} << 20;
 
 // For each step, the last one that uses its results, or else itself.
 std::vector<size_t> LastUses(Steps steps) {
@@ -98,14 +98,14 @@ class BatchRunner {
   // Refuses a batch whose steps together are too much work, before any of them runs.
   absl::Status Admit() {
     double seconds = 0;
-    size_t nodes = 0;
+    int64_t bytes = 0;
     for (size_t k = 0; k < steps_.size() && !dispatcher_.stop().stop_requested(); ++k) {
       if (!steps_[k].ok()) continue;
       std::optional<PlanAhead> ahead = reducer_.PlanIfLarge(*steps_[k], last_use_[k] > k);
       if (!ahead) continue;
       seconds += ahead->plan.least_seconds;
-      nodes += ahead->plan.fused->whole().size() + ahead->plan.sections.back()->steps.size();
-      if (nodes <= kMostNodesAhead) ahead_.emplace(k, *std::move(ahead));
+      bytes += PlanBytes(ahead->plan);
+      if (bytes <= kMostBytesAhead) ahead_.emplace(k, *std::move(ahead));
     }
     return dispatcher_.Admit(seconds);
   }
@@ -143,9 +143,13 @@ class BatchRunner {
     const bool may_stay = small && dispatcher_.busy() && planned.report->seconds.compile == 0 &&
                           !request.running &&
                           std::ranges::none_of(request.destinations, &Destination::resident);
+    if (may_stay) plan_bytes_in_flight_ += PlanBytes(planned.plan);
     in_flight_.push_back({k, std::move(planned), std::move(results)});
     bytes_in_flight_ += bytes;
-    if (!may_stay || in_flight_.size() == kMostInFlight) Finish();
+    if (!may_stay || in_flight_.size() == kMostInFlight ||
+        plan_bytes_in_flight_ > kMostBytesInFlight) {
+      Finish();
+    }
     return absl::OkStatus();
   }
 
@@ -161,8 +165,8 @@ class BatchRunner {
         Fail(step, status);
       }
     }
-    dispatcher_.Wait().IgnoreError();  // It is reported again to the next step, if there is one.
-    bytes_in_flight_ = 0;
+    dispatcher_.Wait().IgnoreError();  // An error stays, so the next step reports it.
+    bytes_in_flight_ = plan_bytes_in_flight_ = 0;
   }
 
   void Fail(size_t step, const absl::Status& status) {
@@ -183,7 +187,8 @@ class BatchRunner {
   std::vector<absl::StatusOr<Reply>> replies_;
   EarlierSteps earlier_;
   std::list<InFlight> in_flight_;
-  int64_t bytes_in_flight_ = 0;
+  int64_t bytes_in_flight_ = 0;  // Of the working budget.
+  int64_t plan_bytes_in_flight_ = 0;
   absl::Status fatal_;
 };
 

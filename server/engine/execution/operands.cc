@@ -39,6 +39,11 @@ Location LocationOf(const Memory& memory, const ManagedDevice& device) {
   return DeviceOf(memory) == &device ? Location::kDevice : Location::kOtherDevice;
 }
 
+bool IsOfReductions(const StateHeader& header, std::span<const Reduction> reductions) {
+  const bool grouped = header.signature.starts_with(fold::FusedReductions::kGrouped);
+  return header.signature == fold::FusedReductions::SignatureOf(reductions, grouped);
+}
+
 bool Alike(const StateHeader& a, const StateHeader& b) {
   return a.inputs == b.inputs && a.shape == b.shape && a.signature == b.signature;
 }
@@ -57,6 +62,11 @@ absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_ope
     ForEachOperand(request, [&](const Operand& operand, int) { AddNeed(operand, needs); });
   }
   return needs;
+}
+
+absl::Status CheckRunningVersion(const ReduceRequest& request, const Store::Claim& claim) {
+  if (!request.running) return absl::OkStatus();
+  return claim.CheckVersion(request.running->name, request.running->if_version);
 }
 
 OperandType PredictType(const Operand& operand, const Store& store, ManagedDevices& devices,
@@ -84,10 +94,11 @@ OperandType PredictType(const Operand& operand, const Store& store, ManagedDevic
 absl::StatusOr<Operands> Operands::Resolve(const ReduceRequest& request, Store::Claim claim,
                                            const Regions& regions, const EarlierSteps* steps,
                                            ManagedDevices& devices) {
+  WF_RETURN_IF_ERROR(CheckRunningVersion(request, claim));
   Operands operands = {std::move(claim), OperandResolver(regions, steps)};
   operands.inputs.resize(request.inputs.size());
   operands.states.resize(request.states.size());
-  if (request.segments || request.groups) operands.keys.emplace();
+  if (KeysOf(request)) operands.keys.emplace();
   WF_RETURN_IF_ERROR(TryEachOperand(request, [&](const Operand& given, int number) {
     WF_ASSIGN_OR_RETURN(operands.at(number), operands.resolver.Resolve(given, operands.claim));
     return absl::OkStatus();
@@ -98,8 +109,8 @@ absl::StatusOr<Operands> Operands::Resolve(const ReduceRequest& request, Store::
   return operands;
 }
 
-absl::Status Operands::Describe(const ReduceRequest& request, Dispatcher& dispatcher, bool arrived,
-                                RequestFacts& facts) {
+absl::Status Operands::ReadFacts(const ReduceRequest& request, Dispatcher& dispatcher,
+                                 bool data_pending, RequestFacts& facts) {
   // A streamed tensor that is needed whole is gathered on the device.
   const auto type_of = [&](const Operand& given, const DeviceTensor& tensor) {
     return OperandType{tensor,
@@ -107,34 +118,37 @@ absl::Status Operands::Describe(const ReduceRequest& request, Dispatcher& dispat
   };
   for (size_t k = 0; k < inputs.size(); ++k)
     facts.inputs.push_back(type_of(request.inputs[k], inputs[k]));
-  if (keys) facts.keys = type_of(request.segments ? *request.segments : *request.groups, *keys);
+  if (keys) facts.keys = type_of(*KeysOf(request), *keys);
   for (const Destination& destination : request.destinations) {
     WF_ASSIGN_OR_RETURN(const ResidentTensor* target, TargetOf(destination, claim));
     facts.target_dtypes.push_back(target ? std::optional(target->data.dtype) : std::nullopt);
   }
 
   const ResidentTensor* running = RunningStateOf(request, claim);
-  if (const std::optional<RunningState>& asked = request.running) {
-    WF_RETURN_IF_ERROR(claim.CheckVersion(asked->name, asked->if_version));
-    if (inputs.empty() && states.empty()) WF_RETURN_IF_ERROR(claim.Find({asked->name}).status());
+  if (request.running && inputs.empty() && states.empty()) {
+    WF_RETURN_IF_ERROR(claim.Find({request.running->name}).status());
   }
   merged.clear();
   std::shared_ptr<const StateHeader> first;
   for (size_t k = 0; k < states.size() + (running != nullptr ? 1 : 0); ++k) {
-    if (k < states.size() && IsStreamed(request.states[k]) && !arrived) {
+    if (k < states.size() && IsStreamed(request.states[k]) && data_pending) {
       facts.states.emplace_back();
       continue;
     }
+    if (dispatcher.stop().stop_requested())
+      return absl::CancelledError("the call ended in its states");
     absl::StatusOr<OpenedState> state =
         OpenState(dispatcher, *device, k < states.size() ? states[k] : running->data);
     if (!state.ok()) return Within(StateName(request, k), state.status());
     auto& [header, header_bytes, fields] = *state;
-    if (first == nullptr) first = std::make_shared<StateHeader>(header);
+    const bool is_first = first == nullptr;
+    if (is_first) first = std::make_shared<StateHeader>(header);
     facts.states.push_back({first, header.count, header_bytes, header_bytes + fields.bytes,
                             LocationOf(fields, *device)});
     merged.push_back(std::move(fields));
-    if (Alike(header, *first)) continue;
-    // Headers can take megabytes, and planning will refuse this one or the first, so stop here.
+    if (is_first ? IsOfReductions(header, request.spec.reductions) : Alike(header, *first))
+      continue;
+    // Headers can take megabytes, and planning will refuse this one or the first, so read no more.
     facts.states.back().header = std::make_shared<StateHeader>(std::move(header));
     break;
   }

@@ -13,6 +13,9 @@ namespace warpfold {
 // The names that a request writes to, and if asked those that its operands read.
 absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_operands);
 
+// Call it after each claim on those.
+absl::Status CheckRunningVersion(const ReduceRequest& request, const Store::Claim& claim);
+
 // The type that an operand has now, or is given, with f32 standing in where neither says. Sets
 // `device` to the operand's, unless it is set.
 OperandType PredictType(const Operand& operand, const Store& store, ManagedDevices& devices,
@@ -29,10 +32,10 @@ struct Operands {
                                           const Regions& regions, const EarlierSteps* steps,
                                           ManagedDevices& devices);
 
-  // Fills in all the facts about operands and destinations, and `merged`. Streamed states are left
-  // unread until they have `arrived`.
-  absl::Status Describe(const ReduceRequest& request, Dispatcher& dispatcher, bool arrived,
-                        RequestFacts& facts);
+  // Fills in the facts about operands and destinations, and `merged`. It reads the headers of
+  // states, which may wait for the device, but not of streamed ones while `data_pending`.
+  absl::Status ReadFacts(const ReduceRequest& request, Dispatcher& dispatcher, bool data_pending,
+                         RequestFacts& facts);
 
   // An input, a state or the keys, by its number in a stream.
   DeviceTensor& at(int number);

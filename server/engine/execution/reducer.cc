@@ -51,7 +51,7 @@ absl::StatusOr<PlannedRequest> Reducer::Plan(const ReduceRequest& request, Store
   WF_ASSIGN_OR_RETURN(Operands operands,
                       Operands::Resolve(request, std::move(claim), regions_, steps, devices_));
   RequestFacts facts = {.keep_results = keep_results};
-  WF_RETURN_IF_ERROR(operands.Describe(request, dispatcher, /*arrived=*/true, facts));
+  WF_RETURN_IF_ERROR(operands.ReadFacts(request, dispatcher, /*data_pending=*/false, facts));
   const bool foreseen = ahead && ahead->device == operands.device.get() && ahead->facts == facts;
   WF_ASSIGN_OR_RETURN(
       RequestPlan plan,
@@ -70,12 +70,15 @@ std::optional<PlanAhead> Reducer::PlanIfLarge(const ReduceRequest& request,
     shape = Broadcast(shape, ahead.facts.inputs.back().layout.shape).value_or(Shape());
   }
   if (ElementCount(shape).value_or(0) <= kFewElements || !Check(request).ok()) return std::nullopt;
-  if (const auto& keys = request.segments ? request.segments : request.groups) {
-    ahead.facts.keys = PredictType(*keys, store_, devices_, ahead.device);
+  if (const std::optional<Operand>& keys = KeysOf(request)) {
+    // If their type cannot be predicted, the work without them is still a lower bound.
+    OperandType type = PredictType(*keys, store_, devices_, ahead.device);
+    if (IsInteger(type.dtype)) ahead.facts.keys = std::move(type);
   }
   for (const Destination& destination : request.destinations) {
     const absl::StatusOr<TensorInfo> target = store_.Stat(destination.target.name);
-    const bool into_it = target.ok() && destination.kind > Destination::kStore;
+    const bool into_it =
+        target.ok() && destination.resident() && destination.kind != Destination::kStore;
     ahead.facts.target_dtypes.push_back(into_it ? std::optional(target->dtype) : std::nullopt);
   }
   if (ahead.device == nullptr) ahead.device = &devices_.front();
@@ -114,7 +117,7 @@ absl::Status Reducer::Publish(PlannedRequest& planned, Results& results,
                               Dispatcher& dispatcher) const {
   const int64_t reduced_bytes = ReducedBytes(planned);
   Operands& operands = planned.operands;
-  // Their pins would make a write to one of them copy it.
+  // Release the operands, or writing to one that is pinned would needlessly copy it.
   operands.inputs.clear();
   operands.states.clear();
   operands.keys.reset();
@@ -145,23 +148,23 @@ absl::StatusOr<Results> Reducer::ExecuteStream(PlannedRequest& planned, ChunkSou
   auto& [request, operands, plan, report, kernels] = planned;
   const Compiler& compiler = operands.device->compiler();
   SectionRunner runner(*operands.device, dispatcher);
-  bool awaited = AnyOperand(request, IsStreamed);
+  bool data_pending = AnyOperand(request, IsStreamed);
   // The claim is given up while chunks arrive, so pins must keep the operands as they are.
   ForEachOperand(request, [&](const Operand&, int number) {
     Memory& memory = planned.operands.at(number).memory;
-    if (awaited) memory = Pin(std::move(memory));
+    if (data_pending) memory = Pin(std::move(memory));
   });
-  if (awaited && request.inputs.empty()) {  // Only the states' headers say what to plan.
+  if (data_pending && request.inputs.empty()) {  // Only the states' headers say what to plan.
     WF_RETURN_IF_ERROR(Receive(planned, runner, source, dispatcher));
-    awaited = false;
+    data_pending = false;
   }
 
   RequestFacts facts = {.inline_results = false};
-  facts.provisional = awaited && (request.running || AnyOperand(request, IsOpenEnded) ||
-                                  std::ranges::any_of(request.states, IsStreamed));
-  WF_RETURN_IF_ERROR(operands.Describe(request, dispatcher, !awaited, facts));
+  facts.provisional = data_pending && (request.running || AnyOperand(request, IsOpenEnded) ||
+                                       std::ranges::any_of(request.states, IsStreamed));
+  WF_RETURN_IF_ERROR(operands.ReadFacts(request, dispatcher, data_pending, facts));
   WF_ASSIGN_OR_RETURN(plan, PlanRequest(request, facts, compiler, folds_, options_));
-  if (!awaited) return Execute(planned, dispatcher, nullptr);
+  if (!data_pending) return Execute(planned, dispatcher, nullptr);
 
   // Whatever can be refused is refused before the caller sends any data.
   WF_RETURN_IF_ERROR(dispatcher.Admit(plan.least_seconds));
@@ -173,13 +176,13 @@ absl::StatusOr<Results> Reducer::ExecuteStream(PlannedRequest& planned, ChunkSou
     return absl::OkStatus();
   };
   if (plan.shape_known) WF_RETURN_IF_ERROR(reserve());
-  for (const auto& section : plan.sections) WF_RETURN_IF_ERROR(runner.Reserve(*section));
+  for (const auto& section : plan.sections) WF_RETURN_IF_ERROR(runner.AllocateBuffers(*section));
   if (facts.provisional) operands.merged.clear();
   WF_RETURN_IF_ERROR(Receive(planned, runner, source, dispatcher));
 
   if (facts.provisional) {
     facts = {.inline_results = false};
-    WF_RETURN_IF_ERROR(operands.Describe(request, dispatcher, /*arrived=*/true, facts));
+    WF_RETURN_IF_ERROR(operands.ReadFacts(request, dispatcher, /*data_pending=*/false, facts));
     WF_ASSIGN_OR_RETURN(plan, PlanStreamEnd(std::move(plan), request, facts, compiler, options_));
   }
   if (!results) WF_RETURN_IF_ERROR(reserve());
@@ -212,6 +215,7 @@ absl::Status Reducer::Receive(PlannedRequest& planned, SectionRunner& runner, Ch
 
   int64_t blocks = 0;
   const auto reduce = [&](const Block& block) -> absl::Status {
+    WF_RETURN_IF_ERROR(dispatcher.Wait());  // Frees the scratch of the block before.
     if (blocks++ == 0) WF_RETURN_IF_ERROR(runner.Run(stream->key_check));
     for (size_t k = 0; k < block.bytes.size(); ++k) {
       runner.Bind({BufferId::kBlock, k},
@@ -233,7 +237,7 @@ absl::Status Reducer::Receive(PlannedRequest& planned, SectionRunner& runner, Ch
   }
   WF_ASSIGN_OR_RETURN(Store::Needs needs, NeedsOf(request, /*with_operands=*/false));
   WF_ASSIGN_OR_RETURN(operands.claim, store_.Acquire(std::move(needs), dispatcher.stop()));
-  return absl::OkStatus();
+  return CheckRunningVersion(request, operands.claim);
 }
 
 }  // namespace warpfold

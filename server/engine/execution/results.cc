@@ -43,8 +43,8 @@ absl::StatusOr<Results> Results::Reserve(const ReduceRequest& request, const Req
     if (plan.results[k].in_reply) continue;
     WF_ASSIGN_OR_RETURN(
         results.placements[k],
-        warpfold::Reserve(request.destinations.empty() ? kReturn : request.destinations[k],
-                          operands.claim, devices, *operands.device, plan.results[k].type));
+        PlaceValue(request.destinations.empty() ? kReturn : request.destinations[k], operands.claim,
+                   devices, *operands.device, plan.results[k].type));
   }
   if (plan.running_state_bytes) {
     const ResidentTensor* present = operands.claim.Peek(request.running->name);
@@ -79,7 +79,7 @@ void Results::BindTo(SectionRunner& runner) {
 
 absl::Status Results::Publish(const ReduceRequest& request, Store& store, const Store::Claim& claim,
                               Dispatcher& dispatcher) {
-  // Work in flight holds the operands' pins, which would make a write to one of them copy it.
+  // Work in flight keeps the operands pinned, so it must end before any write is staged.
   WF_RETURN_IF_ERROR(dispatcher.Wait());
   Transaction transaction(store, claim, dispatcher);
   std::vector<std::pair<std::optional<TensorInfo>*, size_t>> staged;

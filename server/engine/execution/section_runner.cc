@@ -8,7 +8,7 @@
 
 namespace warpfold {
 
-absl::Status SectionRunner::Reserve(const Section& section) {
+absl::Status SectionRunner::AllocateBuffers(const Section& section) {
   for (const auto& [buffer, bytes] : section.buffers) {
     Memory& memory = buffers_[buffer];
     if (memory.owner != nullptr && memory.bytes >= bytes) continue;
@@ -23,7 +23,7 @@ absl::Status SectionRunner::Reserve(const Section& section) {
 
 absl::Status SectionRunner::Run(const Section& section,
                                 std::span<const std::shared_ptr<const Kernel>> kernels) {
-  WF_RETURN_IF_ERROR(Reserve(section));
+  WF_RETURN_IF_ERROR(AllocateBuffers(section));
   if (section.steps.empty()) return absl::OkStatus();
   std::vector<ReadyTask> tasks;
   for (const Step& step : section.steps) {

@@ -21,7 +21,7 @@ class SectionRunner final : private Workspace {
   void Bind(BufferId buffer, Memory memory) { buffers_[buffer] = std::move(memory); }
 
   // Allocates or enlarges the section's working buffers. Run does so too, if it is still needed.
-  absl::Status Reserve(const Section& section);
+  absl::Status AllocateBuffers(const Section& section);
 
   // Gets all its kernels first, and then enqueues its steps on one lease. `kernels` has those of
   // the Launch steps, if the caller has looked them up already.
@@ -30,7 +30,7 @@ class SectionRunner final : private Workspace {
 
  private:
   absl::StatusOr<Memory> Allocate(int64_t bytes) override {
-    return device_.Allocate(Pool::kWorking, bytes);
+    return dispatcher_.AllocateWorking(device_, bytes);
   }
   absl::StatusOr<Memory> AllocateOnHost(int64_t bytes) override {
     return device_.host().Allocate(bytes);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
 #include "common/status.h"
 #include "server/base/overloaded.h"
 #include "server/engine/planning/validation.h"
@@ -14,34 +15,22 @@ namespace warpfold {
 namespace {
 
 std::string NameOf(const BufferId& buffer) {
+  // In the order of the roles. $0 is the input.
+  constexpr std::array kNames = {"$0",
+                                 "the keys",
+                                 "a block of $0",
+                                 "a given state",
+                                 "the results",
+                                 "the reply",
+                                 "the running state",
+                                 "the copy of $0",
+                                 "the copy of a given state",
+                                 "the edges",
+                                 "the state",
+                                 "the block's state"};
+  static_assert(kNames.size() == BufferId::kBlockState + 1);
   const char* input = buffer.index < kMaxInputs ? InputName(buffer.index) : "the keys";
-  switch (buffer.role) {
-    case BufferId::kInput:
-      return input;
-    case BufferId::kKeys:
-      return "the keys";
-    case BufferId::kBlock:
-      return absl::StrCat("a block of ", input);
-    case BufferId::kMergedState:
-      return "a given state";
-    case BufferId::kResult:
-      return "the results";
-    case BufferId::kReply:
-      return "the reply";
-    case BufferId::kRunningState:
-      return "the running state";
-    case BufferId::kInputCopy:
-      return absl::StrCat("the copy of ", input);
-    case BufferId::kStateCopy:
-      return "the copy of a given state";
-    case BufferId::kEdges:
-      return "the edges";
-    case BufferId::kState:
-      return "the state";
-    case BufferId::kBlockState:
-      return "the block's state";
-  }
-  return "";
+  return absl::Substitute(kNames[buffer.role], input);
 }
 
 std::string NamesOf(const std::vector<BufferRange>& ranges, const char* if_none) {
@@ -125,7 +114,8 @@ std::vector<const PlannedTask*> TasksOf(const RequestPlan& plan) {
 
 const PlannedTask* MainTask(const RequestPlan& plan) {
   const std::vector<const PlannedTask*> tasks = TasksOf(plan);
-  const auto main = std::ranges::find_if(tasks, [](const auto* t) { return t->task.is_main(); });
+  const auto main =
+      std::ranges::find_if(tasks, [](const auto* t) { return t->task.has_table_or_runs(); });
   return main != tasks.end() ? *main : tasks.empty() ? nullptr : tasks.front();
 }
 
@@ -146,9 +136,7 @@ Explanation Explain(const RequestPlan& plan, const ExplainSpec& spec, const Comp
     for (const Step& step : section->steps) explanation.steps.push_back(Describe(step, repeats));
   }
   const PlannedTask* main = MainTask(plan);
-  if (main == nullptr) return explanation;
-
-  const Plan& loops = main->task.plan;
+  const Plan loops = main != nullptr ? main->task.plan : MakePlan(spec.inputs, plan.problem, false);
   for (const bool reduced : {false, true}) {
     for (const Loop& loop : reduced ? loops.reduced : loops.kept) {
       if (loop.extent == 1) continue;
@@ -158,6 +146,7 @@ Explanation Explain(const RequestPlan& plan, const ExplainSpec& spec, const Comp
                                    loop.strides[kResultOperand]});
     }
   }
+  if (main == nullptr) return explanation;
   explanation.strategy = main->outline.strategy;
   explanation.blocks = main->outline.blocks;
   explanation.threads_per_block = main->outline.threads_per_block;

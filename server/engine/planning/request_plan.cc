@@ -1,6 +1,7 @@
 #include "server/engine/planning/request_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -164,8 +165,8 @@ class Planner {
   // What runs before the first chunk, and the first block if its shape is known.
   absl::Status PlanStream() {
     StreamPlan& stream = *plan_.stream;
-    constexpr double kReadOften = 0x1p62;
-    StepPlanner steps(plan_, request_, compiler_, FitsInPlace(kReadOften, compiler_));
+    // Every block may read the other inputs again, so no limit on those reads is known.
+    StepPlanner steps(plan_, request_, compiler_, FitsInPlace(HUGE_VAL, compiler_));
     for (size_t k = 0; k < facts_.inputs.size(); ++k) {
       const bool split = stream.cut.Splits(static_cast<int>(k));
       stream.inputs.push_back(split ? PlannedInput{facts_.inputs[k]}
@@ -196,7 +197,7 @@ class Planner {
     return absl::OkStatus();
   }
 
-  // Reduces what no block has, merges the states, and delivers the results.
+  // Reduces the inputs unless they come in blocks, merges the states, and delivers the results.
   absl::Status PlanSections() {
     plan_.sections.clear();
     if (!plan_.shape_known) return absl::OkStatus();
@@ -268,7 +269,8 @@ class Planner {
     return true;
   }
 
-  // If so, the state is never finished, and so may be empty whatever its operations are.
+  // True if the call only updates a state and discards its results. The state is then not finished,
+  // and the check for empty input is skipped.
   bool OnlyUpdatesState() const {
     const auto discards = [](const Destination& d) { return d.kind == Destination::kDiscard; };
     return HasStates(request_) && !facts_.keep_results && !request_.destinations.empty() &&
@@ -277,7 +279,7 @@ class Planner {
 
   bool AxisKnown() const { return !rows_unknown_ || plan_.keys->axis > 0; }
 
-  // Segments of a shard are those of the whole.
+  // Where segments must end by. A shard's offsets count along the whole axis.
   int64_t KeyExtent() const {
     if (!request_.shard) return AxisKnown() ? plan_.problem.length : kMaxElements;
     const Shape& whole = request_.shard->whole_shape;
@@ -327,9 +329,15 @@ absl::StatusOr<Section> PlanBlock(const RequestPlan& plan, const ReduceRequest& 
     WF_RETURN_IF_ERROR(CheckIdCount(*plan.keys, origin[plan.keys->axis] + block.length, false));
   }
 
+  if (block.outputs == 0) return Section();
+
   std::vector<PlannedInput> inputs = stream.inputs;
-  const double each = static_cast<double>(block.outputs * block.length) * SizeOf(DType::kC128);
-  StepPlanner steps(plan, request, compiler, FitsInPlace(each * kMaxInputs, compiler));
+  double bytes_read = 0;
+  for (const PlannedInput& input : inputs) {
+    bytes_read += static_cast<double>(block.outputs * std::max<int64_t>(block.length, 1)) *
+                  SizeOf(input.dtype);
+  }
+  StepPlanner steps(plan, request, compiler, FitsInPlace(bytes_read, compiler));
   for (size_t k = 0; k < inputs.size(); ++k) {
     PlannedInput& input = inputs[k];
     if (stream.cut.open_ended && stream.cut.Splits(static_cast<int>(k))) {
@@ -397,6 +405,20 @@ int64_t WorkingBytes(const RequestPlan& plan) {
   for (const auto& [id, bytes] : buffers) total += bytes;
   for (const auto& [type, in_reply] : plan.results) total += in_reply ? 0 : BytesOf(type);
   return total;
+}
+
+int64_t PlanBytes(const RequestPlan& plan) {
+  // A key spells out its fold, and a constant is held by the fused reductions too.
+  size_t bytes = 4 * plan.fused->whole().key().size() + plan.fused->signature().size();
+  for (const auto& [section, repeats] : SectionsOf(plan)) {
+    for (const Step& step : section->steps) {
+      const auto* copy = std::get_if<Step::Copy>(&step.work);
+      bytes += 2 * sizeof(Step) + (copy != nullptr ? 2 * copy->constant.size() : 0);
+      for (const PlannedTask& task : step.tasks)
+        bytes += sizeof(task) + 4 * task.outline.key.size();
+    }
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 }  // namespace warpfold

@@ -30,8 +30,7 @@ struct OperandType : TensorType {
 
 // A partial state to merge.
 struct StateType {
-  // Null if the state is yet to arrive. States that are alike share one, so its count is not
-  // theirs.
+  // Null if the state is yet to arrive. States share it, so use `count` and not `header->count`.
   std::shared_ptr<const StateHeader> header;
   int64_t count = 0;
   int64_t header_bytes = 0;
@@ -133,5 +132,8 @@ bool IsBrief(const RequestPlan& plan);
 
 // The most that it takes from the working budget, counting all results as if they were returned.
 int64_t WorkingBytes(const RequestPlan& plan);
+
+// Roughly the host memory that the plan itself keeps alive, with its folds.
+int64_t PlanBytes(const RequestPlan& plan);
 
 }  // namespace warpfold

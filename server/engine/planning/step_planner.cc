@@ -1,7 +1,6 @@
 #include "server/engine/planning/step_planner.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 
 #include "common/status.h"
@@ -24,14 +23,14 @@ Task TaskFor(const fold::Fold& fold, std::span<const TensorType> inputs, Problem
 
 }  // namespace
 
-PlannedInput StepPlanner::Bring(const OperandType& operand, BufferId buffer) {
+PlannedInput StepPlanner::Bring(const OperandType& operand, BufferId buffer, bool leave_on_host) {
   const Footprint span = *FootprintOf(operand.layout);
   const int size = SizeOf(operand.dtype);
   if (operand.location == Location::kDevice) return {operand, {buffer, 0, span.end * size}};
 
   PlannedInput input = {operand, {buffer, span.begin * size, (span.end - span.begin) * size}};
   if (span.end > 0) input.layout.offset -= span.begin;
-  if (operand.location == Location::kHost && in_place_) return input;
+  if (operand.location == Location::kHost && leave_on_host) return input;
   const size_t index = buffer.role == kKeys ? kMaxInputs : buffer.index;
   const BufferRange copy = Allocate({kInputCopy, index}, input.range.bytes);
   Copy("upload", std::exchange(input.range, copy), copy);
@@ -51,8 +50,7 @@ void StepPlanner::UploadEdges() {
 // The device is given keys on the host as they are, since it may want to read them there.
 absl::Status StepPlanner::CheckKeys(Location location, int64_t extent) {
   GroupKeys keys = *plan_.keys;
-  const bool elsewhere = location == Location::kOtherDevice;
-  const PlannedInput input = Bring({keys.type, elsewhere ? location : Location::kDevice}, {kKeys});
+  const PlannedInput input = Bring({keys.type, location}, {kKeys}, /*leave_on_host=*/true);
   keys.type = input;
   WF_ASSIGN_OR_RETURN(Grouper::Forecast forecast, compiler_.grouper().Predict(keys));
   Add({"check", Step::CheckKeys{std::move(keys), extent}, {input.range}}, std::move(forecast));
@@ -158,11 +156,9 @@ void StepPlanner::Reset(size_t k, int64_t first, int64_t end) {
 }
 
 void StepPlanner::Join(size_t k, const Layout& ours, const Ranges& fields, const Ranges& others) {
-  const DType dtype = parts()[k].fields().front().dtype;
-  const std::array<TensorType, 2> types = {{{dtype, ours}, {dtype, {ours.shape}}}};
   Ranges both = fields;
   both.insert(both.end(), others.begin(), others.end());
-  Launch("join", MakeTask(parts()[k].join, types, Elementwise(ours)), std::move(both), fields);
+  Launch("join", JoinTask(parts()[k], ours), std::move(both), fields);
 }
 
 void StepPlanner::Merge(Location location, bool first) {

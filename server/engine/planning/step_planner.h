@@ -18,7 +18,9 @@ class StepPlanner {
       : plan_(plan), request_(request), compiler_(compiler), in_place_(in_place) {}
 
   // Makes an operand readable by the device's kernels. Only the span that it touches is copied.
-  PlannedInput Bring(const OperandType& operand, BufferId buffer);
+  PlannedInput Bring(const OperandType& operand, BufferId buffer) {
+    return Bring(operand, buffer, in_place_);
+  }
   void UploadEdges();
   absl::Status CheckKeys(Location location, int64_t extent);
 
@@ -29,7 +31,7 @@ class StepPlanner {
   // Gives every output the state of no elements.
   void ResetState();
 
-  // Joins kMergedState into the state. The `first` finds none there yet.
+  // Joins kMergedState into the state. If `first`, the state is still unset, and gets a copy.
   void Merge(Location location, bool first);
 
   // Writes the results from the state.
@@ -49,6 +51,7 @@ class StepPlanner {
   const std::vector<fold::Part>& parts() const { return plan_.fused->parts(); }
   int64_t outputs() const { return *ElementCount(plan_.header.shape); }
 
+  PlannedInput Bring(const OperandType& operand, BufferId buffer, bool leave_on_host);
   BufferRange Allocate(BufferId buffer, int64_t bytes);
   Ranges Fields(size_t part, int64_t outputs, BufferId::Role role = BufferId::kState);
   Ranges WithEdges(size_t part, Ranges fields) const;

@@ -39,11 +39,11 @@ absl::Status CheckTuning(const Tuning& tuning, int64_t outputs) {
 
 absl::Status CheckGrouping(const ReduceRequest& request) {
   if (request.num_groups != 0 && !request.groups) return Invalid("num_groups needs groups");
-  if (!request.segments && !request.groups) return absl::OkStatus();
+  if (!KeysOf(request)) return absl::OkStatus();
   if (request.segments && request.groups) return Invalid("give segments or groups, and not both");
   if (request.inputs.empty())
     return Invalid("segments and groups need x; states have theirs already");
-  if (IsOpenEnded(request.segments ? *request.segments : *request.groups)) {
+  if (IsOpenEnded(*KeysOf(request))) {
     return Invalid("streamed segments or groups need their length");
   }
   if (request.groups && request.num_groups < 1) {
@@ -173,10 +173,9 @@ absl::StatusOr<GroupKeys> DescribeKeys(const ReduceRequest& request, const Tenso
   if (request.segments && shape[0] < 1) {
     return Invalid("segments is empty; n segments need n + 1 offsets");
   }
-  const Operand& operand = request.segments ? *request.segments : *request.groups;
   return GroupKeys{request.segments ? GroupKeys::kSegments : GroupKeys::kGroups, type,
                    request.segments ? shape[0] - 1 : request.num_groups, FirstReducedAxis(problem),
-                   std::holds_alternative<SharedView>(operand)};
+                   std::holds_alternative<SharedView>(*KeysOf(request))};
 }
 
 absl::Status CheckIdCount(const GroupKeys& keys, int64_t positions, bool complete) {

@@ -37,6 +37,11 @@ bool HasStates(const ReduceRequest& request);
 // Whether the request, which has a running state, does more than read it.
 bool WritesRunningState(const ReduceRequest& request);
 
+// Its segments or its groups, if it has either.
+inline const std::optional<Operand>& KeysOf(const ReduceRequest& request) {
+  return request.segments ? request.segments : request.groups;
+}
+
 bool IsReturned(const ReduceRequest& request, size_t result);
 
 // What errors call a state. The running state comes after the request's own.

@@ -33,10 +33,17 @@ absl::Status Dispatcher::OutOfTime() const {
                  " s, which is the limit (--max-compute-seconds)");
 }
 
+absl::StatusOr<Memory> Dispatcher::AllocateWorking(ManagedDevice& device, int64_t bytes) {
+  if (bytes > device.budget(Pool::kWorking).room()) WF_RETURN_IF_ERROR(Wait());
+  return device.Allocate(Pool::kWorking, bytes);
+}
+
 absl::StatusOr<ReadyTask> Dispatcher::Prepare(ManagedDevice& device, const PlannedTask& task,
                                               std::shared_ptr<const Kernel> kernel) {
   WF_RETURN_IF_ERROR(Admit(task.cost.least_seconds));
-  ReadyTask ready = {&device, std::move(kernel), Charge(device.budget(Pool::kWorking))};
+  Budget& working = device.budget(Pool::kWorking);
+  if (task.cost.scratch_bytes > working.room()) WF_RETURN_IF_ERROR(Wait());
+  ReadyTask ready = {&device, std::move(kernel), Charge(working)};
   WF_RETURN_IF_ERROR(ready.scratch.Grow(task.cost.scratch_bytes));
   if (ready.kernel == nullptr) ready.kernel = device.FindKernel(task);
   if (ready.kernel != nullptr) return ready;
@@ -118,10 +125,10 @@ absl::Status Dispatcher::Launch(const PlannedTask& planned, ReadyTask ready,
   const auto& [task, outline, cost] = planned;
   WF_RETURN_IF_ERROR(Lease(*ready.device, cost));
   // A report names the first kernel, unless a later one does the main work.
-  if (report_ && (report_->kernel.empty() || (task.is_main() && !named_main_kernel_))) {
+  if (report_ && (report_->kernel.empty() || (task.has_table_or_runs() && !named_main_kernel_))) {
     report_->strategy = outline.strategy;
     report_->kernel = outline.KernelName();
-    named_main_kernel_ = task.is_main();
+    named_main_kernel_ = task.has_table_or_runs();
   }
   Stopwatch stopwatch;
   absl::Status status = cost.immediate || !interruptible_

@@ -32,6 +32,9 @@ class Dispatcher {
   // Refuses work that cannot fit in what is left of the call's time.
   absl::Status Admit(double least_seconds) const;
 
+  // If the budget is too full, this first waits for the call's work in flight, which may free some.
+  absl::StatusOr<Memory> AllocateWorking(ManagedDevice& device, int64_t bytes);
+
   // Unless it is given `kernel`, it looks in the cache, and on a miss waits for the compiler.
   absl::StatusOr<ReadyTask> Prepare(ManagedDevice& device, const PlannedTask& task,
                                     std::shared_ptr<const Kernel> kernel = nullptr);
@@ -46,7 +49,7 @@ class Dispatcher {
   absl::Status Launch(const PlannedTask& task, ReadyTask ready, std::span<const Memory> inputs,
                       std::span<const Memory> outputs);
 
-  // Once it has failed it always does, since the work that was lost may have been any step's.
+  // After one failure every later Wait fails too, since the lost work may have been any step's.
   absl::Status Wait();
   bool busy() const { return lease_ && lease_->queue->busy(); }
 

@@ -150,9 +150,9 @@ absl::StatusOr<ManagedDevice*> DeviceFor(const Destination& destination, const S
   return destination.device.empty() ? nullptr : FindDevice(devices, destination.device);
 }
 
-absl::StatusOr<Placement> Reserve(const Destination& destination, const Store::Claim& claim,
-                                  ManagedDevices& devices, ManagedDevice& device,
-                                  const TensorType& type) {
+absl::StatusOr<Placement> PlaceValue(const Destination& destination, const Store::Claim& claim,
+                                     ManagedDevices& devices, ManagedDevice& device,
+                                     const TensorType& type) {
   const auto& [dtype, layout] = type;
   WF_ASSIGN_OR_RETURN(const ResidentTensor* target, TargetOf(destination, claim));
   if (target != nullptr)

@@ -36,8 +36,8 @@ struct Placement {
 };
 
 // Checks that a value of this type, computed on `device`, can go to `destination`, and allocates.
-absl::StatusOr<Placement> Reserve(const Destination& destination, const Store::Claim& claim,
-                                  ManagedDevices& devices, ManagedDevice& device,
-                                  const TensorType& type);
+absl::StatusOr<Placement> PlaceValue(const Destination& destination, const Store::Claim& claim,
+                                     ManagedDevices& devices, ManagedDevice& device,
+                                     const TensorType& type);
 
 }  // namespace warpfold

@@ -59,8 +59,8 @@ absl::StatusOr<TensorInfo> PutTensor(Store& store, const Regions& regions, Manag
     device = &*std::ranges::max_element(
         devices, {}, [](ManagedDevice& d) { return d.budget(Pool::kResident).room(); });
   }
-  WF_ASSIGN_OR_RETURN(const Placement placement, Reserve(destination, claim, devices, *device,
-                                                         {given.dtype, {given.layout.shape}}));
+  WF_ASSIGN_OR_RETURN(const Placement placement, PlaceValue(destination, claim, devices, *device,
+                                                            {given.dtype, {given.layout.shape}}));
 
   if (IsStreamed(tensor)) {
     // The caller decides how long an upload takes, so other calls must not wait for its claim.

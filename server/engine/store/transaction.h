@@ -16,7 +16,10 @@ class Transaction {
   Transaction(Store& store, const Store::Claim& claim, Dispatcher& dispatcher)
       : store_(store), claim_(claim), dispatcher_(dispatcher) {}
 
-  // `placement` is from Reserve for this destination, which is resident, and holds the value.
+  // Staged rows may still be on their way, and must not land after the claim has gone to another.
+  ~Transaction() { dispatcher_.Wait().IgnoreError(); }
+
+  // `placement` is from PlaceValue for this destination, which is resident, and holds the value.
   absl::StatusOr<size_t> Stage(const Destination& destination, const Placement& placement);
 
   // Replaces a running state's bytes, keeping its id and, unless told otherwise, its expiry.

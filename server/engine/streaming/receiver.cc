@@ -36,7 +36,7 @@ absl::Status Receiver::Receive(ChunkSource& source, StreamSplitter* splitter,
     WF_ASSIGN_OR_RETURN(const std::optional<Chunk> chunk, source.Next());
     if (!chunk) break;
     const bool split = splitter != nullptr && splitter->Splits(chunk->tensor);
-    WF_RETURN_IF_ERROR(split ? splitter->Add(chunk->tensor, chunk->bytes) : Store(*chunk));
+    WF_RETURN_IF_ERROR(split ? splitter->Add(chunk->tensor, chunk->bytes) : CopyGathered(*chunk));
     WF_RETURN_IF_ERROR(drain());
     if (!chunk->more_at_hand) WF_RETURN_IF_ERROR(dispatcher_.Wait());
   }
@@ -52,7 +52,7 @@ absl::Status Receiver::Receive(ChunkSource& source, StreamSplitter* splitter,
   return dispatcher_.Wait();
 }
 
-absl::Status Receiver::Store(const Chunk& chunk) {
+absl::Status Receiver::CopyGathered(const Chunk& chunk) {
   const auto found = gatherings_.find(chunk.tensor);
   if (found == gatherings_.end()) {
     return Invalid("a chunk is for tensor ", chunk.tensor, ", which is not streamed");

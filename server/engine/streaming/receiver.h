@@ -33,7 +33,7 @@ class Receiver {
     int64_t received = 0;
   };
 
-  absl::Status Store(const Chunk& chunk);
+  absl::Status CopyGathered(const Chunk& chunk);
 
   Dispatcher& dispatcher_;
   std::map<int, Gathering> gatherings_;

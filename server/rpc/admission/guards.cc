@@ -39,46 +39,44 @@ class Checkpoint final : public hooks::Interceptor {
   const std::function<absl::Status()> check_;
 };
 
-class ReflectionGuard final : public hooks::ServerInterceptorFactoryInterface {
+// Puts a Checkpoint in each call whose method starts with `prefix`.
+class MethodGuard final : public hooks::ServerInterceptorFactoryInterface {
  public:
-  explicit ReflectionGuard(const CallGate& gate) : gate_(gate) {}
+  using MakeCheck = std::function<std::function<absl::Status()>(grpc::ServerContextBase&)>;
+
+  MethodGuard(std::string_view prefix, MakeCheck make_check)
+      : prefix_(prefix), make_check_(std::move(make_check)) {}
 
   hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
-    if (!std::string_view(call->method()).starts_with("/grpc.reflection.")) return nullptr;
-    grpc::ServerContextBase& context = *call->server_context();
-    return new Checkpoint(context,
-                          [this, &context] { return gate_.Authenticate(context).status(); });
+    if (!std::string_view(call->method()).starts_with(prefix_)) return nullptr;
+    return new Checkpoint(*call->server_context(), make_check_(*call->server_context()));
   }
 
  private:
-  const CallGate& gate_;
-};
-
-class WatcherLimit final : public hooks::ServerInterceptorFactoryInterface {
- public:
-  explicit WatcherLimit(int64_t most) : most_(most) {}
-
-  hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
-    if (std::string_view(call->method()) != "/grpc.health.v1.Health/Watch") return nullptr;
-    const bool fits = ++*watchers_ <= most_;
-    const std::shared_ptr<void> seat(nullptr, [watchers = watchers_](void*) { --*watchers; });
-    return new Checkpoint(*call->server_context(), [seat, fits, most = most_] {
-      if (fits) return absl::OkStatus();
-      return absl::ResourceExhaustedError(
-          absl::StrCat("this port has its ", most, " health watchers"));
-    });
-  }
-
- private:
-  const int64_t most_;
-  // A call can outlive the server.
-  const std::shared_ptr<std::atomic<int64_t>> watchers_ = std::make_shared<std::atomic<int64_t>>();
+  const std::string_view prefix_;
+  const MakeCheck make_check_;
 };
 
 }  // namespace
 
-Guard GuardReflection(const CallGate& gate) { return std::make_unique<ReflectionGuard>(gate); }
+Guard GuardReflection(const CallGate& gate) {
+  return std::make_unique<MethodGuard>("/grpc.reflection.", [&gate](auto& context) {
+    return [&gate, &context] { return gate.Authenticate(context).status(); };
+  });
+}
 
-Guard LimitWatchers(int64_t most) { return std::make_unique<WatcherLimit>(most); }
+Guard LimitWatchers(int64_t most) {
+  // The count is shared, because a call can outlive the server.
+  const auto watchers = std::make_shared<std::atomic<int64_t>>();
+  return std::make_unique<MethodGuard>("/grpc.health.v1.Health/Watch", [=](auto& /*context*/) {
+    const bool fits = ++*watchers <= most;
+    const std::shared_ptr<void> counted(nullptr, [watchers](void*) { --*watchers; });
+    return [counted, fits, most] {
+      if (fits) return absl::OkStatus();
+      return absl::ResourceExhaustedError(
+          absl::StrCat("this port has its ", most, " health watchers"));
+    };
+  });
+}
 
 }  // namespace warpfold

@@ -90,4 +90,5 @@ def test_the_real_server_explains_segments_states_and_streams(client):
     (state,) = client.explain(["min", "max"], X, partial=True).results
     assert state.label == "state"
     assert client.explain("sum", X, states=2).mode == "accumulated"
-    assert client.explain("sum", X, streamed=True).mode == "streamed"
+    assert client.explain("sum", X, streamed=True).mode == "direct"  # It fits in one block.
+    assert client.explain("sum", np.zeros(1 << 20), streamed=True).mode == "streamed"
