@@ -51,6 +51,9 @@ absl::StatusOr<Footprint> FootprintOf(const Layout& layout) {
   }
   if (layout.offset < 0) return Invalid("offset is ", layout.offset, "; it must not be negative");
   if (count == 0) return Footprint{};
+  if (layout.strides.empty() && layout.offset <= kMaxElements - count) {
+    return Footprint{layout.offset, layout.offset + count};
+  }
 
   const std::vector<int64_t> strides = StridesOf(layout);
   int64_t lowest = layout.offset;

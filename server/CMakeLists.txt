@@ -1,3 +1,6 @@
+# Calls within a library go straight to their target, and not through the dynamic linker's table.
+add_link_options(LINKER:-Bsymbolic-functions)
+
 # Each layer is a shared library that depends only on layers before it. LLVM is linked into one of
 # them, once, however many programs use it.
 add_subdirectory(log)

@@ -41,9 +41,11 @@ class CpuCompiler : public Compiler {
     if (variant.runs)
       absl::StrAppend(&key, "runs ", *variant.runs, variant.run_per_lane, Name(variant.id_type),
                       " ");
-    for (const cpu::Access access : variant.access) absl::StrAppend(&key, static_cast<int>(access));
+    for (const cpu::Access access : variant.access)
+      key += static_cast<char>('0' + static_cast<int>(access));
+    key += task.fold.key();
     return {schedule.strategy, schedule.strips * schedule.slices, variant.lanes, schedule.slices,
-            key + task.fold.key()};
+            std::move(key)};
   }
 
   std::vector<Explanation::Argument> Arguments(const Task& task) const override {

@@ -126,11 +126,7 @@ class BatchRunner {
                         reducer_.Plan(request, *std::move(claim), dispatcher_, &earlier_, keep,
                                       ahead ? &ahead.mapped() : nullptr));
 
-    const int64_t bytes = WorkingBytes(planned.plan);
-    const int64_t most_bytes =
-        std::min(kMostBytesInFlight, planned.operands.device->budget(Pool::kWorking).limit() / 16);
-    const bool small = bytes <= most_bytes && planned.plan.least_seconds < TurnQueue::kLongSeconds;
-    if (!small || bytes_in_flight_ + bytes > most_bytes) Finish();
+    if (!in_flight_.empty() && !HasRoomFor(planned)) Finish();
     WF_ASSIGN_OR_RETURN(Results results, reducer_.Execute(planned, dispatcher_, &room_));
     room_.bytes -= results.reply_bytes;
 
@@ -140,17 +136,25 @@ class BatchRunner {
       values.push_back(results.placements[r].value);
       values.back().memory = Pin(std::move(values.back().memory));
     }
-    const bool may_stay = small && dispatcher_.busy() && planned.report->seconds.compile == 0 &&
-                          !request.running &&
-                          std::ranges::none_of(request.destinations, &Destination::resident);
-    if (may_stay) plan_bytes_in_flight_ += PlanBytes(planned.plan);
-    in_flight_.push_back({k, std::move(planned), std::move(results)});
-    bytes_in_flight_ += bytes;
-    if (!may_stay || in_flight_.size() == kMostInFlight ||
-        plan_bytes_in_flight_ > kMostBytesInFlight) {
-      Finish();
+    const bool stays =
+        dispatcher_.busy() && planned.report->seconds.compile == 0 && !request.running &&
+        std::ranges::none_of(request.destinations, &Destination::resident) && HasRoomFor(planned);
+    if (stays) {
+      working_bytes_in_flight_ += WorkingBytes(planned.plan);
+      plan_bytes_in_flight_ += PlanBytes(planned.plan);
     }
+    in_flight_.push_back({k, std::move(planned), std::move(results)});
+    if (!stays) Finish();
     return absl::OkStatus();
+  }
+
+  // Whether the step can be in flight beside those that are.
+  bool HasRoomFor(const PlannedRequest& planned) const {
+    const int64_t working_limit = planned.operands.device->budget(Pool::kWorking).limit();
+    return in_flight_.size() < kMostInFlight && plan_bytes_in_flight_ < kMostBytesInFlight &&
+           planned.plan.least_seconds < TurnQueue::kLongSeconds &&
+           working_bytes_in_flight_ + WorkingBytes(planned.plan) <=
+               std::min(kMostBytesInFlight, working_limit / 16);
   }
 
   // Waits for the steps in flight, and completes them in order.
@@ -166,7 +170,7 @@ class BatchRunner {
       }
     }
     dispatcher_.Wait().IgnoreError();  // An error stays, so the next step reports it.
-    bytes_in_flight_ = plan_bytes_in_flight_ = 0;
+    working_bytes_in_flight_ = plan_bytes_in_flight_ = 0;
   }
 
   void Fail(size_t step, const absl::Status& status) {
@@ -187,7 +191,7 @@ class BatchRunner {
   std::vector<absl::StatusOr<Reply>> replies_;
   EarlierSteps earlier_;
   std::list<InFlight> in_flight_;
-  int64_t bytes_in_flight_ = 0;  // Of the working budget.
+  int64_t working_bytes_in_flight_ = 0;
   int64_t plan_bytes_in_flight_ = 0;
   absl::Status fatal_;
 };

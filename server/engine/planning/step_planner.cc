@@ -77,8 +77,9 @@ void StepPlanner::Reduce(std::span<const PlannedInput> inputs, const Problem& bl
   if (!plan_.keeps_state && !plan_.keys) {
     Ranges results(plan_.results.size());
     for (size_t k = 0; k < results.size(); ++k) results[k] = Result(k);
+    const fold::Fold& fold = plan_.fused->whole();
     Task task =
-        TaskFor(plan_.fused->whole(), types, block, plan_.stream ? own_outputs : block.result);
+        plan_.stream ? TaskFor(fold, types, block, own_outputs) : MakeTask(fold, types, block);
     task.tuning = request_.spec.tuning;
     return Launch("reduce", std::move(task), std::move(ranges), std::move(results));
   }

@@ -123,17 +123,18 @@ absl::Status Dispatcher::Relay(const Memory& from, const Memory& to) {
 absl::Status Dispatcher::Launch(const PlannedTask& planned, ReadyTask ready,
                                 std::span<const Memory> inputs, std::span<const Memory> outputs) {
   const auto& [task, outline, cost] = planned;
+  const auto& kernel = static_cast<const CachedKernel&>(*ready.kernel);
   WF_RETURN_IF_ERROR(Lease(*ready.device, cost));
   // A report names the first kernel, unless a later one does the main work.
   if (report_ && (report_->kernel.empty() || (task.has_table_or_runs() && !named_main_kernel_))) {
     report_->strategy = outline.strategy;
-    report_->kernel = outline.KernelName();
+    report_->kernel = kernel.name;
     named_main_kernel_ = task.has_table_or_runs();
   }
   Stopwatch stopwatch;
   absl::Status status = cost.immediate || !interruptible_
-                            ? lease_->queue->Launch(*ready.kernel, task, inputs, outputs, {})
-                            : LaunchWatched(*ready.kernel, task, inputs, outputs);
+                            ? lease_->queue->Launch(*kernel.loaded, task, inputs, outputs, {})
+                            : LaunchWatched(*kernel.loaded, task, inputs, outputs);
   seconds_left_ -= stopwatch.Lap();
   lease_->seconds_left -= cost.least_seconds;
   if (status.ok()) lease_->reports.push_back(report_);

@@ -87,12 +87,13 @@ std::shared_ptr<const Kernel> ManagedDevice::FindKernel(const PlannedTask& task)
 absl::StatusOr<KernelCache::Found> ManagedDevice::GetKernel(const PlannedTask& task,
                                                             const std::stop_token& stop) const {
   WF_RETURN_IF_ERROR(health_.status());
-  const auto load = [this](const Task& copy) -> absl::StatusOr<std::shared_ptr<const Kernel>> {
-    absl::StatusOr<std::shared_ptr<const Kernel>> kernel = device_->Load(copy);
-    WF_RETURN_IF_ERROR(health_.Check(name(), kernel.status()));
-    return kernel;
+  const auto load =
+      [this](const PlannedTask& copy) -> absl::StatusOr<std::shared_ptr<const Kernel>> {
+    absl::StatusOr<std::shared_ptr<const Kernel>> loaded = device_->Load(copy.task);
+    WF_RETURN_IF_ERROR(health_.Check(name(), loaded.status()));
+    return std::make_shared<CachedKernel>(*std::move(loaded), copy.outline.KernelName());
   };
-  return kernels_.Get(KeyOf(*this, task), [&] { return std::bind_front(load, task.task); }, stop);
+  return kernels_.Get(KeyOf(*this, task), [&] { return std::bind_front(load, task); }, stop);
 }
 
 absl::StatusOr<ManagedDevice*> FindDevice(ManagedDevices& devices, const std::string& name) {

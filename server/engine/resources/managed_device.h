@@ -21,6 +21,15 @@ namespace warpfold {
 // Resident tensors have a budget of their own, so that filling it leaves room to reduce them.
 enum class Pool { kResident, kWorking };
 
+// What the engine keeps in the kernel cache. The name is a hash of a long key, so it is kept too.
+struct CachedKernel : Kernel {
+  CachedKernel(std::shared_ptr<const Kernel> loaded, std::string name)
+      : loaded(std::move(loaded)), name(std::move(name)) {}
+
+  std::shared_ptr<const Kernel> loaded;
+  std::string name;
+};
+
 // Safe to share between threads. It must outlive its memory, and its kernels in the cache.
 class ManagedDevice {
  public:
@@ -35,7 +44,7 @@ class ManagedDevice {
   absl::StatusOr<Memory> Allocate(Pool pool, int64_t bytes);
   Budget& budget(Pool pool) { return pool == Pool::kResident ? resident_ : working_; }
 
-  // As KernelCache's Find and Get.
+  // As KernelCache's Find and Get. Each kernel is a CachedKernel.
   std::shared_ptr<const Kernel> FindKernel(const PlannedTask& task) const;
   absl::StatusOr<KernelCache::Found> GetKernel(const PlannedTask& task,
                                                const std::stop_token& stop) const;
