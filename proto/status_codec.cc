@@ -76,7 +76,9 @@ absl::Status WithReasonNamed(absl::Status status, std::string_view name) {
   if (const std::optional<Reason> reason = ParseReason(name)) {
     return WithReason(std::move(status), *reason);
   }
-  if (!name.empty()) status.SetPayload(kUnknownReasonPayload, absl::Cord(std::string(name)));
+  if (!name.empty())
+    status.SetPayload(kUnknownReasonPayload,
+                      absl::Cord(absl::string_view(name.data(), name.size())));
   return status;
 }
 

@@ -90,20 +90,20 @@ absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
   return Reduce(ReduceRequest{.inputs = {inputs.begin(), inputs.end()}, .spec = spec});
 }
 
-std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& request,
-                                                           std::shared_ptr<PlannedRequest>* later) {
+std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(
+    const ReduceRequest& request, std::shared_ptr<PlannedRequest>* planned) {
   // Reading a state's header or making a write may have to wait.
   if (HasStates(request) || !request.destinations.empty()) return std::nullopt;
   WF_ASSIGN_OR_RETURN(const Store::Needs needs, Reducer::Check(request));
   std::optional<Store::Claim> claim = components_->store.TryAcquire(needs);
   if (!claim) return std::nullopt;
   Dispatcher dispatcher(options().max_compute_seconds, {});
-  WF_ASSIGN_OR_RETURN(PlannedRequest planned,
+  WF_ASSIGN_OR_RETURN(PlannedRequest ours,
                       components_->reducer.Plan(request, *std::move(claim), dispatcher));
-  if (IsBrief(planned.plan) && Reducer::FindKernels(planned)) {
-    return Complete(components_->reducer, planned, dispatcher, {options().max_result_bytes});
+  if (IsBrief(ours.plan) && Reducer::FindKernels(ours)) {
+    return Complete(components_->reducer, ours, dispatcher, {options().max_result_bytes});
   }
-  if (later != nullptr) *later = std::make_shared<PlannedRequest>(std::move(planned));
+  if (planned != nullptr) *planned = std::make_shared<PlannedRequest>(std::move(ours));
   return std::nullopt;
 }
 

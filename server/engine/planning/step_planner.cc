@@ -145,21 +145,22 @@ void StepPlanner::ResetState() {
 }
 
 // Runs the part's fold on no elements, which gives its identity, for the outputs up to `end`.
-void StepPlanner::Reset(size_t k, int64_t first, int64_t end) {
-  const fold::Part& part = parts()[k];
-  const fold::Fold& fold = part.table ? part.merge : part.accumulate;
-  const Ranges fields = Fields(k, end);
-  Problem problem = Elementwise({{(end - first) * part.width()}, {}, first * part.width()});
+void StepPlanner::Reset(size_t part, int64_t first, int64_t end) {
+  const fold::Part& own = parts()[part];
+  const fold::Fold& fold = own.table ? own.merge : own.accumulate;
+  const Ranges fields = Fields(part, end);
+  Problem problem = Elementwise({{(end - first) * own.width()}, {}, first * own.width()});
   problem.length = 0;
   const std::vector<TensorType> nothing(fold.inputs().back().operand + 1);
   Launch("reset", MakeTask(fold, nothing, problem),
          Ranges(fold.inputs().size(), {fields.front().buffer}), fields);
 }
 
-void StepPlanner::Join(size_t k, const Layout& ours, const Ranges& fields, const Ranges& others) {
+void StepPlanner::Join(size_t part, const Layout& ours, const Ranges& fields,
+                       const Ranges& others) {
   Ranges both = fields;
   both.insert(both.end(), others.begin(), others.end());
-  Launch("join", JoinTask(parts()[k], ours), std::move(both), fields);
+  Launch("join", JoinTask(parts()[part], ours), std::move(both), fields);
 }
 
 void StepPlanner::Merge(Location location, bool first) {
@@ -236,24 +237,26 @@ BufferRange StepPlanner::Allocate(BufferId buffer, int64_t bytes) {
   return {buffer, 0, bytes};
 }
 
-StepPlanner::Ranges StepPlanner::Fields(size_t k, int64_t outputs, BufferId::Role role) {
+StepPlanner::Ranges StepPlanner::Fields(size_t part, int64_t outputs, BufferId::Role role) {
   Ranges fields;
-  for (const fold::Input& field : parts()[k].fields()) {
-    const int64_t bytes = outputs * parts()[k].width() * SizeOf(field.dtype);
-    fields.push_back(Allocate({role, k, fields.size()}, bytes));
+  for (const fold::Input& field : parts()[part].fields()) {
+    const int64_t bytes = outputs * parts()[part].width() * SizeOf(field.dtype);
+    fields.push_back(Allocate({role, part, fields.size()}, bytes));
   }
   return fields;
 }
 
 // A task that adds to a histogram takes its edges as a further output.
-StepPlanner::Ranges StepPlanner::WithEdges(size_t k, Ranges fields) const {
-  const int64_t bytes = std::ssize(parts()[k].edges) * SizeOf(DType::kF64);
-  if (bytes > 0) fields.push_back({{kEdges, k}, 0, bytes});
+StepPlanner::Ranges StepPlanner::WithEdges(size_t part, Ranges fields) const {
+  const int64_t bytes = std::ssize(parts()[part].edges) * SizeOf(DType::kF64);
+  if (bytes > 0) fields.push_back({{kEdges, part}, 0, bytes});
   return fields;
 }
 
-BufferRange StepPlanner::Result(size_t k) const {
-  return {{plan_.results[k].in_reply ? kReply : kResult, k}, 0, BytesOf(plan_.results[k].type)};
+BufferRange StepPlanner::Result(size_t result) const {
+  return {{plan_.results[result].in_reply ? kReply : kResult, result},
+          0,
+          BytesOf(plan_.results[result].type)};
 }
 
 void StepPlanner::Copy(const char* purpose, const BufferRange& from, const BufferRange& to) {

@@ -120,21 +120,22 @@ absl::Status Dispatcher::Relay(const Memory& from, const Memory& to) {
   return absl::OkStatus();
 }
 
-absl::Status Dispatcher::Launch(const PlannedTask& planned, ReadyTask ready,
+absl::Status Dispatcher::Launch(const PlannedTask& task, ReadyTask ready,
                                 std::span<const Memory> inputs, std::span<const Memory> outputs) {
-  const auto& [task, outline, cost] = planned;
+  const Cost& cost = task.cost;
+  const bool is_main = task.task.has_table_or_runs();
   const auto& kernel = static_cast<const CachedKernel&>(*ready.kernel);
   WF_RETURN_IF_ERROR(Lease(*ready.device, cost));
   // A report names the first kernel, unless a later one does the main work.
-  if (report_ && (report_->kernel.empty() || (task.has_table_or_runs() && !named_main_kernel_))) {
-    report_->strategy = outline.strategy;
+  if (report_ && (report_->kernel.empty() || (is_main && !named_main_kernel_))) {
+    report_->strategy = task.outline.strategy;
     report_->kernel = kernel.name;
-    named_main_kernel_ = task.has_table_or_runs();
+    named_main_kernel_ = is_main;
   }
   Stopwatch stopwatch;
   absl::Status status = cost.immediate || !interruptible_
-                            ? lease_->queue->Launch(*kernel.loaded, task, inputs, outputs, {})
-                            : LaunchWatched(*kernel.loaded, task, inputs, outputs);
+                            ? lease_->queue->Launch(*kernel.loaded, task.task, inputs, outputs, {})
+                            : LaunchWatched(*kernel.loaded, task.task, inputs, outputs);
   seconds_left_ -= stopwatch.Lap();
   lease_->seconds_left -= cost.least_seconds;
   if (status.ok()) lease_->reports.push_back(report_);
