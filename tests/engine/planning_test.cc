@@ -29,6 +29,7 @@ class PlanningTest : public testing::Test {
   std::vector<std::string> Steps(const ExplainSpec& spec) {
     explanation = engine.Explain(spec).value();
     std::vector<std::string> steps;
+    steps.reserve(explanation.steps.size());
     for (const Explanation::Step& step : explanation.steps) {
       steps.push_back(absl::StrCat(step.repeats, " x ", step.kind, ", ", step.description));
     }
