@@ -16,7 +16,7 @@ struct Entry {
 };
 
 // In the order of the enum.
-constexpr std::array<Entry, 9> kReasons = {{
+constexpr std::array<Entry, 11> kReasons = {{
     {"MESSAGE_TOO_LARGE", absl::StatusCode::kResourceExhausted},
     {"OVERLOADED", absl::StatusCode::kResourceExhausted},
     {"COMPUTE_LIMIT", absl::StatusCode::kResourceExhausted},
@@ -26,6 +26,8 @@ constexpr std::array<Entry, 9> kReasons = {{
     {"DEVICE_FAILED", absl::StatusCode::kUnavailable},
     {"STEP_FAILED", absl::StatusCode::kAborted},
     {"STATE_CHANGED", absl::StatusCode::kAborted},
+    {"WRONG_SERVER", absl::StatusCode::kFailedPrecondition},
+    {"DISK_FULL", absl::StatusCode::kResourceExhausted},
 }};
 
 }  // namespace

@@ -24,6 +24,12 @@ enum class Reason {
   // ABORTED.
   kStepFailed,    // An earlier step of the batch, whose result this one needs, has failed.
   kStateChanged,  // Another call changed the running state during this stream.
+
+  // FAILED_PRECONDITION.
+  kWrongServer,  // The caller's earlier calls for this running state went to another server.
+
+  // RESOURCE_EXHAUSTED.
+  kDiskFull,  // The state folder has no room for a change to a persistent tensor.
 };
 
 // As on the wire: "MESSAGE_TOO_LARGE" and so on.

@@ -3,11 +3,13 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/dtype.h"
+#include "common/spec.h"
 #include "common/tensor.h"
 
 namespace warpfold {
@@ -23,6 +25,9 @@ struct TensorInfo {
   int64_t capacity_rows = 0;
   int64_t bytes = 0;                  // With its spare capacity.
   std::optional<double> ttl_seconds;  // The time that it has left.
+  bool persistent = false;
+  uint64_t server = 0;                              // Random, and new after every restart.
+  std::shared_ptr<const RunningSpec> running_spec;  // Only from Stat, for a running state.
 };
 
 // A region of shared memory that a server has mapped.
@@ -142,12 +147,21 @@ struct OperationInfo {
   std::vector<DType> dtypes;         // The input types that it accepts.
 };
 
+struct NamespaceInfo {
+  std::string name;
+  int64_t resident_bytes = 0;                   // Over all devices.
+  std::optional<int64_t> resident_limit_bytes;  // Its quota, if it has one.
+};
+
 struct ServerInfo {
   std::string version;
   std::vector<DeviceInfo> devices;
   std::vector<OperationInfo> operations;
   int64_t max_message_bytes = 0;
   std::string shared_memory_prefix;  // Empty if shared memory is not allowed.
+  bool persistence = false;
+  bool cuda_ipc = false;  // Whether this caller may have its GPU memory mapped.
+  NamespaceInfo caller_namespace;
 };
 
 }  // namespace warpfold

@@ -30,7 +30,7 @@ struct ResidentView {
   uint64_t id = 0;             // If not 0, the TensorInfo::id that the name must still have.
 };
 
-// A tensor in a registered region of shared memory.
+// A tensor in a region: registered shared memory, or a GPU's memory that is mapped.
 struct SharedView {
   std::string region;
   DType dtype = DType::kF32;
@@ -65,6 +65,7 @@ struct Destination {
   std::string device;
   std::optional<double> ttl_seconds;
   int64_t capacity_rows = 0;
+  bool persist = false;
 
   bool resident() const { return kind >= kStore; }
 };
@@ -75,12 +76,21 @@ struct Shard {
   Shape whole_shape;  // May be empty if, of the reduced axes, only the first is cut.
 };
 
+// A caller's last call that used a running state. It tells a restart from a balancer.
+struct LastUse {
+  uint64_t server = 0;  // TensorInfo::server from its reply.
+  double seconds_ago = 0;
+};
+
 // A partial state that a server keeps as a resident tensor.
 struct RunningState {
   std::string name;
   bool reset = false;  // Empties it once the results are taken.
   std::optional<double> ttl_seconds;
   std::optional<uint64_t> if_version;
+  bool persist = false;
+  uint64_t id = 0;  // If not 0, the TensorInfo::id that the state must still have.
+  std::optional<LastUse> last_use;
 };
 
 struct ReduceRequest {

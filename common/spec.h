@@ -119,6 +119,13 @@ struct Then {
   bool grouped = false;  // Whether the request's segments or groups are for it, and not the first.
 };
 
+// What a running state computes, from the last request that gave it data.
+struct RunningSpec {
+  ReduceSpec spec;
+  std::optional<Then> then;
+  int64_t num_groups = 0;
+};
+
 // The generated code that an explanation should include.
 enum class Listing {
   kNone,

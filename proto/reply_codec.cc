@@ -7,6 +7,7 @@
 #include "common/status.h"
 #include "proto/checks.h"
 #include "proto/enums.h"
+#include "proto/request_codec.h"
 #include "proto/status_codec.h"
 
 namespace warpfold::codec {
@@ -50,6 +51,10 @@ void Encode(const TensorInfo& info, v1::TensorInfo& message) {
   message.set_capacity_rows(info.capacity_rows);
   message.set_bytes(info.bytes);
   if (info.ttl_seconds) message.set_ttl_seconds(*info.ttl_seconds);
+  message.set_persistent(info.persistent);
+  message.set_server(info.server);
+  // A server holds only specs that it has decoded, and those can be encoded.
+  if (info.running_spec) Encode(*info.running_spec, *message.mutable_running_spec()).IgnoreError();
 }
 
 absl::StatusOr<TensorInfo> Decode(const v1::TensorInfo& message) {
@@ -59,10 +64,16 @@ absl::StatusOr<TensorInfo> Decode(const v1::TensorInfo& message) {
                      .version = message.version(),
                      .id = message.id(),
                      .capacity_rows = message.capacity_rows(),
-                     .bytes = message.bytes()};
+                     .bytes = message.bytes(),
+                     .persistent = message.persistent(),
+                     .server = message.server()};
   WF_ASSIGN_OR_RETURN(info.dtype, Within("dtype", Decode(message.dtype())));
   WF_RETURN_IF_ERROR(ElementCount(info.shape).status());
   if (message.has_ttl_seconds()) info.ttl_seconds = message.ttl_seconds();
+  if (message.has_running_spec()) {
+    WF_ASSIGN_OR_RETURN(RunningSpec running, Decode(message.running_spec()));
+    info.running_spec = std::make_shared<const RunningSpec>(std::move(running));
+  }
   return info;
 }
 
@@ -247,13 +258,26 @@ v1::GetInfoResponse Encode(const ServerInfo& info) {
   }
   message.set_max_message_bytes(info.max_message_bytes);
   message.set_shared_memory_prefix(info.shared_memory_prefix);
+  message.set_persistence(info.persistence);
+  message.set_cuda_ipc(info.cuda_ipc);
+  v1::NamespaceInfo& space = *message.mutable_caller_namespace();
+  space.set_name(info.caller_namespace.name);
+  space.set_resident_bytes(info.caller_namespace.resident_bytes);
+  if (const auto limit = info.caller_namespace.resident_limit_bytes)
+    space.set_resident_limit_bytes(*limit);
   return message;
 }
 
 ServerInfo Decode(const v1::GetInfoResponse& message) {
   ServerInfo info = {.version = message.version(),
                      .max_message_bytes = message.max_message_bytes(),
-                     .shared_memory_prefix = message.shared_memory_prefix()};
+                     .shared_memory_prefix = message.shared_memory_prefix(),
+                     .persistence = message.persistence(),
+                     .cuda_ipc = message.cuda_ipc()};
+  const v1::NamespaceInfo& space = message.caller_namespace();
+  info.caller_namespace = {.name = space.name(), .resident_bytes = space.resident_bytes()};
+  if (space.has_resident_limit_bytes())
+    info.caller_namespace.resident_limit_bytes = space.resident_limit_bytes();
   for (const v1::DeviceInfo& entry : message.devices()) {
     info.devices.push_back({.name = entry.name(),
                             .model = entry.model(),

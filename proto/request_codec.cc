@@ -196,6 +196,7 @@ absl::Status EncodeDestination(const Destination& destination, v1::Destination& 
       store.set_device(destination.device);
       if (destination.ttl_seconds) store.set_ttl_seconds(*destination.ttl_seconds);
       store.set_capacity_rows(destination.capacity_rows);
+      store.set_persist(destination.persist);
       return CheckUtf8(destination.target.name, destination.device);
     }
     case Destination::kWrite:
@@ -220,6 +221,7 @@ absl::StatusOr<Destination> DecodeDestination(const v1::Destination& message) {
     destination.device = store.device();
     if (store.has_ttl_seconds()) destination.ttl_seconds = store.ttl_seconds();
     destination.capacity_rows = store.capacity_rows();
+    destination.persist = store.persist();
   } else if (message.has_write()) {
     destination.kind = Destination::kWrite;
     WF_ASSIGN_OR_RETURN(destination.target, Within("write", Decode(message.write())));
@@ -250,11 +252,23 @@ absl::Status EncodeRunning(const RunningState& running, v1::RunningState& messag
   message.set_reset(running.reset);
   if (running.ttl_seconds) message.set_ttl_seconds(*running.ttl_seconds);
   if (running.if_version) message.set_if_version(*running.if_version);
+  message.set_persist(running.persist);
+  message.set_id(running.id);
+  if (running.last_use) {
+    message.mutable_last_use()->set_server(running.last_use->server);
+    message.mutable_last_use()->set_seconds_ago(running.last_use->seconds_ago);
+  }
   return CheckUtf8(running.name);
 }
 
 RunningState DecodeRunning(const v1::RunningState& message) {
-  RunningState running = {.name = message.name(), .reset = message.reset()};
+  RunningState running = {.name = message.name(),
+                          .reset = message.reset(),
+                          .persist = message.persist(),
+                          .id = message.id()};
+  if (message.has_last_use()) {
+    running.last_use = {message.last_use().server(), message.last_use().seconds_ago()};
+  }
   if (message.has_ttl_seconds()) running.ttl_seconds = message.ttl_seconds();
   if (message.has_if_version()) running.if_version = message.if_version();
   return running;
@@ -370,6 +384,21 @@ absl::Status Encode(const Operand& tensor, const Destination& destination,
                     v1::PutRequest& message) {
   WF_RETURN_IF_ERROR(EncodeDestination(destination, *message.mutable_destination()));
   return Encode(tensor, *message.mutable_tensor());
+}
+
+absl::Status Encode(const RunningSpec& running, v1::RunningSpec& message) {
+  message.set_num_groups(running.num_groups);
+  if (running.then) WF_RETURN_IF_ERROR(EncodeThen(*running.then, *message.mutable_then()));
+  return EncodeSpec(running.spec, *message.mutable_spec());
+}
+
+absl::StatusOr<RunningSpec> Decode(const v1::RunningSpec& message) {
+  RunningSpec running = {.num_groups = message.num_groups()};
+  WF_ASSIGN_OR_RETURN(running.spec, DecodeSpec(message.spec()));
+  if (message.has_then()) {
+    WF_ASSIGN_OR_RETURN(running.then, DecodeThen(message.then()));
+  }
+  return running;
 }
 
 absl::StatusOr<v1::ExplainRequest> Encode(const ExplainSpec& spec) {

@@ -43,4 +43,7 @@ absl::StatusOr<BatchCall> Decode(const v1::BatchRequest& message);
 absl::StatusOr<PutCall> Decode(const v1::PutRequest& message);  // Only the tensor and destination.
 absl::StatusOr<ExplainSpec> Decode(const v1::ExplainRequest& message);
 
+absl::Status Encode(const RunningSpec& running, v1::RunningSpec& message);
+absl::StatusOr<RunningSpec> Decode(const v1::RunningSpec& message);
+
 }  // namespace warpfold::codec

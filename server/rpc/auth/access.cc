@@ -45,8 +45,8 @@ bool Writes(const ReduceRequest& request) {
   };
   if (!std::ranges::all_of(destinations, harmless)) return true;
   if (!running) return false;
-  const auto& [name, reset, ttl_seconds, if_version] = *running;
-  return !inputs.empty() || !states.empty() || reset || ttl_seconds.has_value();
+  const auto& [name, reset, ttl_seconds, if_version, persist, id, last_use] = *running;
+  return !inputs.empty() || !states.empty() || reset || persist || ttl_seconds.has_value();
 }
 
 }  // namespace warpfold
