@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -40,6 +41,16 @@ class Buffer {
   virtual Address address() const = 0;
 };
 
+// Kernels read the whole aligned blocks of this many bytes that hold their elements.
+inline constexpr int64_t kLoadBlockBytes = 16;
+
+// An allocation of another process, which this one can read until `buffer` is destroyed. Its size
+// need not be a multiple of kLoadBlockBytes.
+struct ImportedBuffer {
+  std::unique_ptr<Buffer> buffer;
+  int64_t bytes = 0;
+};
+
 class Registrable;
 
 // A range of bytes, on a device or on the host.
@@ -52,11 +63,14 @@ struct Memory {
   Registrable* registrable = nullptr;  // What the bytes are part of, if they are shared memory.
   bool registered = false;  // Whether it came from Device::Register. Only copies read it.
 
+  // Whether it is imported, and not aligned or padded as kernels need. Only copies read it.
+  bool needs_copy = false;
+
   static Memory OnHost(const void* pointer, int64_t bytes) {
     return {std::bit_cast<Address>(pointer), bytes, true};
   }
   Memory Slice(int64_t offset, int64_t length) const {
-    return {address + offset, length, on_host, owner, registrable, registered};
+    return {address + offset, length, on_host, owner, registrable, registered, needs_copy};
   }
 
   // Only for memory that the host can read.
@@ -126,6 +140,15 @@ class Device {
   // device. Slow.
   virtual std::optional<Memory> Register(int /*file*/, int64_t /*offset*/, int64_t /*bytes*/) {
     return std::nullopt;
+  }
+
+  // The bytes by which other processes know this device. Empty if it cannot import their memory.
+  virtual std::string uuid() const { return {}; }
+
+  // Maps the allocation that another process has exported as `handle`, and asks the driver for its
+  // size. That process must keep it until the buffer is destroyed. Slow, and so is destroying it.
+  virtual absl::StatusOr<ImportedBuffer> Import(const std::string& /*handle*/) {
+    return absl::UnimplementedError("this device cannot import memory");
   }
 
   // All kernels share one area for their stacks. This sets its size, as Kernel::stack_bytes counts

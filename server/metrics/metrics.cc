@@ -4,13 +4,17 @@
 #include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
 #include <exception>
+#include <iterator>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -25,6 +29,7 @@ using prometheus::Counter;
 using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
+using Families = std::vector<prometheus::MetricFamily>;
 
 constexpr std::array kMethods = {"Reduce",
                                  "ReduceStream",
@@ -39,8 +44,9 @@ constexpr std::array kMethods = {"Reduce",
                                  "Reshape",
                                  "RegisterRegion",
                                  "UnregisterRegion",
-                                 "ListRegions"};
-static_assert(kMethods.size() == static_cast<size_t>(Method::kListRegions) + 1);
+                                 "ListRegions",
+                                 "MapGpuMemory"};
+static_assert(kMethods.size() == static_cast<size_t>(Method::kMapGpuMemory) + 1);
 constexpr int kStatusCodes = static_cast<int>(absl::StatusCode::kUnauthenticated) + 1;
 
 Histogram::BucketBoundaries LatencyBuckets() {
@@ -54,12 +60,45 @@ void Set(Gauge* gauge, int64_t value) { gauge->Set(static_cast<double>(value)); 
 template <typename Usage>
 using Dials = std::vector<std::pair<int64_t Usage::*, Gauge*>>;
 
+// Runs before a scrape. It brings some gauges up to date, or adds series of its own.
+using Watch = std::function<void(Families& added)>;
+
 template <typename Usage>
-std::function<void()> Reading(std::function<Usage()> read, Dials<Usage> dials) {
-  return [read = std::move(read), dials = std::move(dials)] {
+Watch Reading(std::function<Usage()> read, Dials<Usage> dials) {
+  return [read = std::move(read), dials = std::move(dials)](Families& /*added*/) {
     const Usage usage = read();
     for (const auto& [field, gauge] : dials) Set(gauge, usage.*field);
   };
+}
+
+// These are made anew for each scrape, since namespaces come and go with the token file.
+void AddNamespaces(const std::vector<NamespaceUsage>& namespaces, Families& families) {
+  constexpr auto kGauge = prometheus::MetricType::Gauge;
+  constexpr auto kCounter = prometheus::MetricType::Counter;
+  const auto add = [&](const char* name, prometheus::MetricType type, const char* help, auto read) {
+    prometheus::MetricFamily family = {absl::StrCat("warpfold_namespace_", name), help, type};
+    for (const NamespaceUsage& usage : namespaces) {
+      const std::optional<double> value = read(usage);
+      if (!value) continue;
+      prometheus::ClientMetric& series = family.metric.emplace_back();
+      // In Kubernetes, Prometheus gives every series a label `namespace`, which is the pod's.
+      series.label = {{"warpfold_namespace", usage.info.name}};
+      (type == kCounter ? series.counter.value : series.gauge.value) = *value;
+    }
+    families.push_back(std::move(family));
+  };
+  add("resident_bytes", kGauge, "Memory that a namespace's tensors hold, over all devices.",
+      [](const NamespaceUsage& usage) { return usage.info.resident_bytes; });
+  add("resident_limit_bytes", kGauge, "A namespace's quota for that, if it has one.",
+      [](const NamespaceUsage& usage) { return usage.info.resident_limit_bytes; });
+  add("calls_in_flight", kGauge, "A namespace's calls that are admitted and not yet answered.",
+      std::mem_fn(&NamespaceUsage::calls));
+  add("requests_total", kCounter, "A namespace's calls that have finished.",
+      std::mem_fn(&NamespaceUsage::finished_calls));
+  add("refusals_total", kCounter, "Those that ended as RESOURCE_EXHAUSTED.",
+      std::mem_fn(&NamespaceUsage::refused_calls));
+  add("request_seconds_total", kCounter, "Time taken to answer a namespace's calls.",
+      std::mem_fn(&NamespaceUsage::call_seconds));
 }
 
 }  // namespace
@@ -69,9 +108,6 @@ const char* Name(Method method) { return kMethods.at(static_cast<size_t>(method)
 // All series exist from the start, so that rates and alerts see their first increment.
 class Metrics::Series : public prometheus::Collectable {
  public:
-  // Brings some gauges up to date before a scrape.
-  using Watch = std::function<void()>;
-
   Series() {
     auto& request_family = Counters("requests_total", "Calls finished, by method and status code.");
     auto& latency_family = Histograms("request_duration_seconds", "Time to answer a call.");
@@ -100,6 +136,15 @@ class Metrics::Series : public prometheus::Collectable {
     };
     compiles = gauge("compiles_in_flight", "Kernels that are compiling or waiting to.");
     regions = gauge("shared_regions", "Regions of shared memory that are registered.");
+    gpu_regions = gauge("gpu_regions", "Allocations of callers' GPU memory that are mapped.");
+    persistent_tensors = gauge("persistent_tensors", "Resident tensors that are also on disk.");
+    state_bytes = gauge("state_dir_bytes", "The size of their files in the state folder.");
+    damaged_files = gauge("state_damaged_files", "Files of the state folder that were set aside.");
+    saves = &Histograms("state_save_seconds", "Time to put a call's changes on disk.")
+                 .Add({}, LatencyBuckets());
+    failed_saves =
+        &Counters("state_save_failures_total", "Calls whose changes could not be put on disk.")
+             .Add({});
     credentials_stale =
         gauge("credentials_stale", "1 while a changed token or TLS file cannot be used.");
     gpu_fallback =
@@ -158,12 +203,14 @@ class Metrics::Series : public prometheus::Collectable {
             }};
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+  Families Collect() const override {
     const std::lock_guard lock(mutex_);
-    for (const Watch& watch : watches_) watch();
+    Families families;
+    for (const Watch& watch : watches_) watch(families);
     Set(memory_limit_, MemoryLimitBytes());
     Set(resident_memory_, ResidentMemoryBytes());
-    return registry_.Collect();
+    std::ranges::move(registry_.Collect(), std::back_inserter(families));
+    return families;
   }
 
   std::vector<Counter*> requests;  // By method, then status code.
@@ -175,6 +222,12 @@ class Metrics::Series : public prometheus::Collectable {
   Gauge* compiles;
   Gauge* resident_tensors;
   Gauge* regions;
+  Gauge* gpu_regions;
+  Gauge* persistent_tensors;
+  Gauge* state_bytes;
+  Gauge* damaged_files;
+  Histogram* saves;
+  Counter* failed_saves;
   Gauge* credentials_stale;
   Gauge* gpu_fallback;
   Gauge* ready;
@@ -233,6 +286,23 @@ void Metrics::SetResidentTensors(int64_t count) { Set(series_->resident_tensors,
 
 void Metrics::SetRegions(int64_t count) { Set(series_->regions, count); }
 
+void Metrics::SetGpuRegions(int64_t count) { Set(series_->gpu_regions, count); }
+
+void Metrics::SetPersistentTensors(int64_t count, int64_t file_bytes) {
+  Set(series_->persistent_tensors, count);
+  Set(series_->state_bytes, file_bytes);
+}
+
+void Metrics::SetDamagedFiles(int64_t count) { Set(series_->damaged_files, count); }
+
+void Metrics::RecordSave(bool ok, double seconds) {
+  if (ok) {
+    series_->saves->Observe(seconds);
+  } else {
+    series_->failed_saves->Increment();
+  }
+}
+
 void Metrics::SetCredentialsStale(bool stale) { Set(series_->credentials_stale, stale ? 1 : 0); }
 
 void Metrics::SetGpuFallback(bool fell_back) { Set(series_->gpu_fallback, fell_back ? 1 : 0); }
@@ -246,6 +316,11 @@ std::shared_ptr<void> Metrics::WatchDevice(const DeviceInfo& device,
 
 std::shared_ptr<void> Metrics::WatchCalls(std::function<CallUsage()> usage) {
   return Series::Keep(series_, Reading(std::move(usage), series_->calls));
+}
+
+std::shared_ptr<void> Metrics::WatchNamespaces(std::function<std::vector<NamespaceUsage>()> usage) {
+  return Series::Keep(
+      series_, [usage = std::move(usage)](Families& added) { AddNamespaces(usage(), added); });
 }
 
 absl::StatusOr<int> Metrics::Serve(const std::string& address) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/reply.h"
@@ -25,7 +26,8 @@ enum class Method {
   kReshape,
   kRegisterRegion,
   kUnregisterRegion,
-  kListRegions
+  kListRegions,
+  kMapGpuMemory
 };
 
 // As the service names it.
@@ -51,8 +53,17 @@ struct CallUsage {
   int64_t message_limit_bytes = 0;
 };
 
-// Label values come from enums and device names, never from a caller. Safe to share between
-// threads.
+// What one namespace has in use at one moment, and has used since it appeared in the token file.
+struct NamespaceUsage {
+  NamespaceInfo info;
+  int64_t calls = 0;  // In flight.
+  int64_t finished_calls = 0;
+  int64_t refused_calls = 0;  // Those that ended as RESOURCE_EXHAUSTED.
+  double call_seconds = 0;
+};
+
+// Label values come from enums, device names and the token file, never from a caller. Safe to share
+// between threads.
 class Metrics {
  public:
   Metrics();
@@ -65,6 +76,10 @@ class Metrics {
   void SetCompilesInFlight(int64_t count);
   void SetResidentTensors(int64_t count);
   void SetRegions(int64_t count);
+  void SetGpuRegions(int64_t count);
+  void SetPersistentTensors(int64_t count, int64_t file_bytes);
+  void SetDamagedFiles(int64_t count);
+  void RecordSave(bool ok, double seconds);  // Of one call's changes to persistent tensors.
   void SetCredentialsStale(bool stale);
   void SetGpuFallback(bool fell_back);
   void SetReady(bool ready);
@@ -75,6 +90,10 @@ class Metrics {
 
   // Likewise, so that a call pays nothing to be counted.
   [[nodiscard]] std::shared_ptr<void> WatchCalls(std::function<CallUsage()> usage);
+
+  // Likewise. A namespace has series only while `usage` lists it.
+  [[nodiscard]] std::shared_ptr<void> WatchNamespaces(
+      std::function<std::vector<NamespaceUsage>()> usage);
 
   // Serves /metrics on "host:port" until destruction, and returns the port (0 picks a free one).
   absl::StatusOr<int> Serve(const std::string& address);
