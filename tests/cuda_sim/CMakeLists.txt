@@ -24,9 +24,9 @@ target_compile_options(cuda_sim_hooks PRIVATE -fno-sanitize=all -fno-plt)
 set_target_properties(cuda_sim_hooks PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(cuda_sim_driver SHARED
-  driver/api_devices.cc driver/api_kernels.cc driver/api_memory.cc driver/api_streams.cc
-  driver/context.cc driver/driver.cc driver/grid.cc driver/load_meter.cc driver/memory.cc
-  driver/module.cc driver/registration.cc driver/settings.cc)
+  driver/api_devices.cc driver/api_ipc.cc driver/api_kernels.cc driver/api_memory.cc
+  driver/api_streams.cc driver/context.cc driver/driver.cc driver/export.cc driver/grid.cc
+  driver/load_meter.cc driver/memory.cc driver/module.cc driver/registration.cc driver/settings.cc)
 target_include_directories(cuda_sim_driver PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(cuda_sim_driver PRIVATE cuda_sim_cache Boost::context Threads::Threads)
 target_compile_options(cuda_sim_driver PRIVATE -fno-semantic-interposition)

@@ -1,6 +1,7 @@
 // Entry points for errors, devices and contexts.
 
 #include <cstdio>
+#include <utility>
 
 #include "tests/cuda_sim/driver/driver.h"
 
@@ -71,6 +72,14 @@ CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
   return WithDevice(__func__, device, [&](Driver&) -> Result {
     if (capacity <= 0) return Error(CUDA_ERROR_INVALID_VALUE, "no room for the name");
     std::snprintf(name, capacity, "Warpfold simulator");
+    return {};
+  });
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  return WithDevice(__func__, device, [&](Driver& driver) -> Result {
+    *uuid = {};
+    std::snprintf(uuid->bytes, sizeof(uuid->bytes), "sim-%u", driver.settings.GpuOf(device));
     return {};
   });
 }
@@ -157,6 +166,37 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     Driver::current = context;
     return {};
   });
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return WithDriver(__func__, [&](Driver&) -> Result {
+    *context = Driver::current;
+    return {};
+  });
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return WithDriver(__func__, [&](Driver& driver) -> Result {
+    if (driver.contexts.Find(context) == nullptr) {
+      return Error(CUDA_ERROR_INVALID_CONTEXT, "the context is null or destroyed");
+    }
+    Driver::pushed_aside.push_back(std::exchange(Driver::current, context));
+    return {};
+  });
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  return WithDriver(__func__, [&](Driver&) -> Result {
+    if (Driver::pushed_aside.empty()) return Error(CUDA_ERROR_INVALID_CONTEXT, "none was pushed");
+    if (context != nullptr) *context = Driver::current;
+    Driver::current = Driver::pushed_aside.back();
+    Driver::pushed_aside.pop_back();
+    return {};
+  });
+}
+
+CUresult cuCtxSynchronize() {
+  return WithContext(__func__, [](Context& context) { return context.DrainAll(); });
 }
 
 CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {

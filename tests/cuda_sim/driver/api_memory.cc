@@ -18,7 +18,7 @@ Result QueueTransfer(Context& context, Stream& stream, CUdeviceptr address, size
   const auto refusal = [&memory, address, size](CUresult code) {
     return Error(code, "transfer of ", size, " bytes at ", memory.Describe(address));
   };
-  if (!memory.IsReserved(address, size)) return refusal(CUDA_ERROR_INVALID_VALUE);
+  if (memory.Find(address, size) == nullptr) return refusal(CUDA_ERROR_INVALID_VALUE);
   stream.pending.emplace_back([=, &memory, work = std::move(work)]() -> Result {
     DeviceMemory::Window window(memory);
     if (!window.Open(address, size)) return refusal(CUDA_ERROR_ILLEGAL_ADDRESS);
@@ -53,6 +53,18 @@ Result QueueRegisteredUpload(Context& context, Stream& stream, CUdeviceptr targe
     weak.lock()->Read(source.begin, source.size, device);
     count();
   });
+}
+
+Result QueueAllocation(Context& context, Stream& stream, CUmemoryPool pool, size_t size,
+                       CUdeviceptr& address) {
+  if (size == 0) return Error(CUDA_ERROR_INVALID_VALUE, "cuda.h does not promise 0 bytes");
+  if (Result reserved = context.memory.Reserve(size, pool, address); !reserved.ok())
+    return reserved;
+  stream.pending.emplace_back([&context, address]() -> Result {
+    context.memory.Commit(address);
+    return {};
+  });
+  return {};
 }
 
 Result NoPools() { return Error(CUDA_ERROR_NOT_SUPPORTED, "the device has no memory pools"); }
@@ -103,7 +115,7 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t /*kept*/) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return WithContext(__func__, [&](Context& context) {
     if (size == 0) return Error(CUDA_ERROR_INVALID_VALUE, "0 bytes");
-    Result reserved = context.memory.Reserve(size, *address);
+    Result reserved = context.memory.Reserve(size, nullptr, *address);
     if (reserved.ok()) context.memory.Commit(*address);
     return reserved;
   });
@@ -127,13 +139,14 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool
     if (owner == driver.primary.end() || owner->second != Driver::current) {
       return Error(CUDA_ERROR_INVALID_VALUE, "the pool is destroyed or of another device");
     }
-    if (size == 0) return Error(CUDA_ERROR_INVALID_VALUE, "cuda.h does not promise 0 bytes");
-    if (Result reserved = context.memory.Reserve(size, *address); !reserved.ok()) return reserved;
-    stream.pending.emplace_back([&context, address = *address]() -> Result {
-      context.memory.Commit(address);
-      return {};
-    });
-    return {};
+    return QueueAllocation(context, stream, pool_handle, size, *address);
+  });
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) {
+  return WithStream(__func__, handle, [&](Context& context, Stream& stream) {
+    if (LockedDriver().settings.pools == 0) return NoPools();
+    return QueueAllocation(context, stream, context.default_pool, size, *address);
   });
 }
 
@@ -248,6 +261,17 @@ CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstre
     ++LockedDriver().activity.waits;
     return context.Drain(stream);
   });
+}
+
+// These two use the default stream.
+CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t size) {
+  const CUresult queued = cuMemcpyHtoDAsync(target, source, size, nullptr);
+  return queued == CUDA_SUCCESS ? cuStreamSynchronize(nullptr) : queued;
+}
+
+CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t size) {
+  const CUresult queued = cuMemcpyDtoHAsync(target, source, size, nullptr);
+  return queued == CUDA_SUCCESS ? cuStreamSynchronize(nullptr) : queued;
 }
 
 // The source is read and the target written in two steps, which nothing can come between.

@@ -7,6 +7,11 @@
 namespace warpfold::sim {
 namespace {
 
+// A caller that only polls must get there in the end. One that polls briefly and then sleeps must
+// not, even if its thread is held up between two polls.
+constexpr std::chrono::milliseconds kLongestPolling(2);
+constexpr int kLatePolls = 3;
+
 // Runs the recording's stream as far as it. An event that was never recorded has none.
 Result Reach(Context& context, const std::shared_ptr<Event::Recording>& recording) {
   if (recording == nullptr || recording->reached) return {};
@@ -82,13 +87,19 @@ CUresult cuEventSynchronize(CUevent handle) {
   });
 }
 
-// Polling runs no work, so every kernel is a long one.
+// Polling runs no work for a long while, so every kernel is a long one.
 CUresult cuEventQuery(CUevent handle) {
   return WithContext(__func__, [&](Context& context) -> Result {
     const std::shared_ptr<Event> event = context.events.Find(handle);
     if (event == nullptr) return UnknownHandle("event");
-    const bool pending = event->latest != nullptr && !event->latest->reached;
-    return {pending ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS};
+    const std::shared_ptr<Event::Recording>& recording = event->latest;
+    if (recording == nullptr || recording->reached) return {};
+    const auto now = std::chrono::steady_clock::now();
+    if (!recording->first_polled) recording->first_polled = now;
+    if (now - *recording->first_polled < kLongestPolling || ++recording->late_polls < kLatePolls) {
+      return {CUDA_ERROR_NOT_READY};
+    }
+    return Reach(context, recording);
   });
 }
 

@@ -15,6 +15,7 @@ Result UnknownHandle(const char* kind) {
 
 Context::Context(const Settings& settings, CUdevice device)
     : device(device),
+      gpu(settings.GpuOf(device)),
       resident_threads(size_t{settings.multiprocessors} * kThreadsPerMultiprocessor),
       random(settings.seed),
       memory(size_t{settings.memory_mib} << 20) {}
@@ -28,7 +29,7 @@ Result Context::ResizeStacks(size_t bytes) {
 }
 
 std::shared_ptr<Stream> Context::FindStream(CUstream handle) const {
-  return handle == nullptr ? default_stream : streams.Find(handle);
+  return handle == nullptr || handle == CU_STREAM_LEGACY ? default_stream : streams.Find(handle);
 }
 
 Result Context::RunUntil(Stream& stream, const std::function<bool()>& done) {

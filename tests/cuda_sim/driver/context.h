@@ -56,6 +56,8 @@ struct Event {
   struct Recording {
     std::weak_ptr<Stream> stream;
     std::optional<std::chrono::steady_clock::time_point> reached;
+    std::optional<std::chrono::steady_clock::time_point> first_polled;
+    int late_polls = 0;
   };
 
   bool timed = true;
@@ -71,7 +73,7 @@ struct Function {
 struct Context {
   Context(const Settings& settings, CUdevice device);
 
-  // The null handle names the default stream.
+  // The null handle and CU_STREAM_LEGACY name the default stream.
   std::shared_ptr<Stream> FindStream(CUstream handle) const;
 
   // Each runs pending work until it is done or the context is ruined, and returns `fault`.
@@ -85,6 +87,8 @@ struct Context {
   Result ResizeStacks(size_t bytes);
 
   const CUdevice device;
+  const uint32_t gpu;  // The device's number among all the host's.
+  CUmemoryPool default_pool = static_cast<CUmemoryPool>(ToPointer(NewHandle()));
   const size_t resident_threads;
   size_t stack_bytes = kUsualStackBytes;  // For each thread.
   int references = 0;

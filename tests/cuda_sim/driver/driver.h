@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "tests/cuda_sim/driver/context.h"
 #include "tests/cuda_sim/driver/registration.h"
@@ -25,6 +26,7 @@ struct Driver {
   Context* Current() const;
 
   static inline thread_local CUcontext current = nullptr;
+  static inline thread_local std::vector<CUcontext> pushed_aside;  // By cuCtxPushCurrent.
 
   bool initialized = false;
   Settings settings;

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "tests/cuda_sim/driver/export.h"
 #include "tests/cuda_sim/driver/result.h"
 
 namespace warpfold::sim {
@@ -39,6 +41,15 @@ inline void* ToPointer(uintptr_t address) {
 // reserves and retires it, and a stream commits and frees it when it gets there.
 class DeviceMemory {
  public:
+  struct Allocation {
+    Range range;
+    CUmemoryPool pool = nullptr;  // Null if it came from cuMemAlloc, or from another process.
+    bool committed = false;
+    bool retired = false;
+    std::unique_ptr<Export> shared;  // Null unless it is exported or imported.
+    int opens = 0;                   // Not 0 if it is imported.
+  };
+
   // Opens allocations for one copy or kernel, and closes them again when it ends.
   class Window {
    public:
@@ -60,29 +71,28 @@ class DeviceMemory {
   DeviceMemory& operator=(const DeviceMemory&) = delete;
   ~DeviceMemory();
 
-  Result Reserve(size_t size, CUdeviceptr& address);
+  Result Reserve(size_t size, CUmemoryPool pool, CUdeviceptr& address);
   void Commit(uintptr_t address);
   Result Retire(uintptr_t address);
   void Free(uintptr_t address);
+
+  // CUDA IPC. `gpu` is this device's number among all the host's.
+  Result ExportAt(uintptr_t address, uint32_t gpu, Export::Handle& handle);
+  Result Import(const Export::Handle& handle, uint32_t gpu, CUdeviceptr& address);
+  Result CloseImport(uintptr_t address);
 
   // Keeps this much from allocations, in place of the amount before.
   Result SetAside(size_t size);
 
   size_t available() const { return available_; }
 
-  // Whether one allocation that the host may still name holds all the bytes.
-  bool IsReserved(uintptr_t address, size_t size) const;
+  // The allocation that holds all the bytes, if there is one that the host may still name.
+  const Allocation* Find(uintptr_t address, size_t size = 1) const;
 
   // Where a refused address lies, for a message.
   std::string Describe(uintptr_t address) const;
 
  private:
-  struct Allocation {
-    Range range;
-    bool committed = false;
-    bool retired = false;
-  };
-
   // The last allocation whose pages start at or before `address`, or null.
   const Allocation* Nearest(uintptr_t address) const;
 

@@ -12,6 +12,7 @@ namespace warpfold::sim {
 Result ReadEnvironment(Settings& settings) {
   for (const auto& [name, field] : {
            std::pair{"WARPFOLD_SIM_DEVICES", &settings.devices},
+           std::pair{"WARPFOLD_SIM_FIRST_GPU", &settings.first_gpu},
            std::pair{"WARPFOLD_SIM_MULTIPROCESSORS", &settings.multiprocessors},
            std::pair{"WARPFOLD_SIM_MEMORY_MIB", &settings.memory_mib},
            std::pair{"WARPFOLD_SIM_SEED", &settings.seed},

@@ -26,7 +26,11 @@ struct Settings {
     return archs[std::min<size_t>(device, archs.size() - 1)];
   }
 
+  // The device's number among all the host's GPUs, of which a process may see only some.
+  uint32_t GpuOf(CUdevice device) const { return first_gpu + device; }
+
   uint32_t devices = 1;
+  uint32_t first_gpu = 0;
   uint32_t multiprocessors = 2;
   uint32_t memory_mib = 8192;
   uint32_t seed = 1;
