@@ -97,6 +97,8 @@ void DeclareAccess(const Declarer& flag, Flags& flags) {
               "Lets callers have the server read POSIX shared memory");
   flag.Text("shared-memory-prefix", flags.engine.shared_memory_prefix,
             "What the names of those regions must start with");
+  flag.Switch("allow-cuda-ipc", flags.engine.allow_cuda_ipc,
+              "Lets callers on this host have the server read their GPU memory");
 }
 
 void DeclareDevices(const Declarer& flag, Flags& flags) {
@@ -136,6 +138,11 @@ void DeclareLimits(const Declarer& flag, Flags& flags) {
                "Seconds that a call waits for its caller to send or take a message");
   flag.Value("shutdown-grace", flags.shutdown_grace_seconds, "Seconds from SIGTERM to the end")
       ->check(CLI::Range(0, 86400));
+}
+
+void DeclareState(const Declarer& flag, Flags& flags) {
+  flag.Text("state-dir", flags.engine.state_dir,
+            "The folder for persistent tensors; without it nothing is written to disk");
 }
 
 void DeclareLog(const Declarer& flag, Flags& flags) {
@@ -194,6 +201,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   DeclareAccess({app, "Access"}, flags);
   DeclareDevices({app, "Devices"}, flags);
   DeclareLimits({app, "Limits"}, flags);
+  DeclareState({app, "State"}, flags);
   DeclareLog({app, "Log"}, flags);
   try {
     app.parse(argc, argv);

@@ -9,9 +9,11 @@ add_library(
   planning/state_steps.cc planning/step_planner.cc planning/take.cc planning/tiling.cc
   planning/validation.cc planning/weight_checks.cc resources/budget.cc resources/device_health.cc
   resources/device_tensor.cc resources/dispatcher.cc resources/host_budgets.cc
-  resources/managed_device.cc resources/turn_queue.cc resources/watchdog.cc sketch/bucket_list.cc
+  resources/managed_device.cc resources/quota.cc
+  resources/turn_queue.cc resources/watchdog.cc sketch/bucket_list.cc
   sketch/sketch.cc sketch/sketches.cc state/checksum.cc state/open_state.cc state/packing.cc
-  state/provenance.cc state/state_format.cc store/destination.cc store/operand.cc store/regions.cc
+  state/provenance.cc state/state_format.cc store/destination.cc store/namespaces.cc
+  store/operand.cc store/regions.cc
   store/registered_pages.cc store/store.cc store/tensor_calls.cc store/transaction.cc
   store/view_reader.cc streaming/receiver.cc streaming/stream_splitter.cc)
 target_link_libraries(warpfold_engine PUBLIC warpfold_device PRIVATE PkgConfig::ISAL)

@@ -9,6 +9,7 @@
 #include "server/engine/execution/reducer.h"
 #include "server/engine/planning/explain.h"
 #include "server/engine/planning/validation.h"
+#include "server/engine/store/namespaces.h"
 #include "server/engine/store/tensor_calls.h"
 #include "server/engine/store/view_reader.h"
 #include "server/fold/catalogue/catalogue.h"
@@ -20,6 +21,12 @@ struct Engine::Components {
   // A compilation may outlast the call that started it, and ends in the cache.
   ~Components() { compilers.Close(); }
 
+  Store& StoreOf(const Namespace& space) { return namespaces.StoreOf(space.name); }
+  Reducer ReducerFor(Store& store) { return {devices, store, regions, folds, options, metrics}; }
+  Dispatcher DispatcherFor(const Store& store, std::stop_token stop) const {
+    return {options.max_compute_seconds, store.name(), std::move(stop)};
+  }
+
   const EngineOptions options;
   Metrics& metrics;
   HostBudgets host{HostFacts::Now(), options};
@@ -29,9 +36,8 @@ struct Engine::Components {
   CompileQueue compilers{host.compiler_threads(), options.max_compiles, metrics};
   KernelCache kernels{options.kernel_cache_entries, compilers, metrics, host.kernel_bytes()};
   fold::FusionCache folds;
-  Store store{metrics};
+  Namespaces namespaces{devices, metrics};
   Regions regions{options, host, metrics};
-  const Reducer reducer{devices, store, regions, folds, options, metrics};
 };
 
 namespace {
@@ -73,16 +79,19 @@ Engine::Engine(std::vector<std::unique_ptr<Device>> devices, Metrics& metrics,
 
 Engine::~Engine() = default;
 
+void Engine::SetQuotas(const std::map<std::string, int64_t>& bytes_by_namespace) {
+  components_->namespaces.SetQuotas(bytes_by_namespace);
+}
+
 absl::StatusOr<Reply> Engine::Reduce(const ReduceRequest& request, std::stop_token stop,
-                                     const ReserveReply& reserve_reply) {
-  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
-  WF_ASSIGN_OR_RETURN(Store::Needs needs, Reducer::Check(request));
-  WF_ASSIGN_OR_RETURN(Store::Claim claim,
-                      components_->store.Acquire(std::move(needs), dispatcher.stop()));
-  WF_ASSIGN_OR_RETURN(PlannedRequest planned,
-                      components_->reducer.Plan(request, std::move(claim), dispatcher));
-  return Complete(components_->reducer, planned, dispatcher,
-                  {options().max_result_bytes, reserve_reply});
+                                     const ReserveReply& reserve_reply, const Namespace& space) {
+  Store& store = components_->StoreOf(space);
+  const Reducer reducer = components_->ReducerFor(store);
+  Dispatcher dispatcher = components_->DispatcherFor(store, std::move(stop));
+  WF_ASSIGN_OR_RETURN(Store::Needs needs, reducer.Check(request));
+  WF_ASSIGN_OR_RETURN(Store::Claim claim, store.Acquire(std::move(needs), dispatcher.stop()));
+  WF_ASSIGN_OR_RETURN(PlannedRequest planned, reducer.Plan(request, std::move(claim), dispatcher));
+  return Complete(reducer, planned, dispatcher, {options().max_result_bytes, reserve_reply});
 }
 
 absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
@@ -90,19 +99,21 @@ absl::StatusOr<Reply> Engine::Reduce(const std::vector<TensorView>& inputs,
   return Reduce(ReduceRequest{.inputs = {inputs.begin(), inputs.end()}, .spec = spec});
 }
 
-std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(
-    const ReduceRequest& request, std::shared_ptr<PlannedRequest>* planned) {
+std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(const ReduceRequest& request,
+                                                           std::shared_ptr<PlannedRequest>* planned,
+                                                           const Namespace& space) {
   // Reading a state's header, counting groups or making a write may have to wait.
   if (HasStates(request) || CountsGroups(request) || !request.destinations.empty())
     return std::nullopt;
-  WF_ASSIGN_OR_RETURN(const Store::Needs needs, Reducer::Check(request));
-  std::optional<Store::Claim> claim = components_->store.TryAcquire(needs);
+  Store& store = components_->StoreOf(space);
+  const Reducer reducer = components_->ReducerFor(store);
+  WF_ASSIGN_OR_RETURN(const Store::Needs needs, reducer.Check(request));
+  std::optional<Store::Claim> claim = store.TryAcquire(needs);
   if (!claim) return std::nullopt;
-  Dispatcher dispatcher(options().max_compute_seconds, {});
-  WF_ASSIGN_OR_RETURN(PlannedRequest ours,
-                      components_->reducer.Plan(request, *std::move(claim), dispatcher));
+  Dispatcher dispatcher = components_->DispatcherFor(store, {});
+  WF_ASSIGN_OR_RETURN(PlannedRequest ours, reducer.Plan(request, *std::move(claim), dispatcher));
   if (IsBrief(ours.plan) && Reducer::FindKernels(ours)) {
-    return Complete(components_->reducer, ours, dispatcher, {options().max_result_bytes});
+    return Complete(reducer, ours, dispatcher, {options().max_result_bytes});
   }
   if (planned != nullptr) *planned = std::make_shared<PlannedRequest>(std::move(ours));
   return std::nullopt;
@@ -110,18 +121,21 @@ std::optional<absl::StatusOr<Reply>> Engine::ReduceIfBrief(
 
 absl::StatusOr<Reply> Engine::Reduce(PlannedRequest& planned, std::stop_token stop,
                                      const ReserveReply& reserve_reply) {
-  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
+  Store& store = planned.operands.claim.store();
+  Dispatcher dispatcher = components_->DispatcherFor(store, std::move(stop));
   planned.report = dispatcher.BeginReport();
-  return Complete(components_->reducer, planned, dispatcher,
+  return Complete(components_->ReducerFor(store), planned, dispatcher,
                   {options().max_result_bytes, reserve_reply});
 }
 
 absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request,
-                                                   ChunkSource& source, std::stop_token stop) {
+                                                   ChunkSource& source, std::stop_token stop,
+                                                   const Namespace& space) {
+  Store& store = components_->StoreOf(space);
   const auto dispatcher =
-      std::make_shared<Dispatcher>(options().max_compute_seconds, std::move(stop));
+      std::make_shared<Dispatcher>(components_->DispatcherFor(store, std::move(stop)));
   WF_ASSIGN_OR_RETURN(Results results,
-                      components_->reducer.ReduceStream(request, source, *dispatcher));
+                      components_->ReducerFor(store).ReduceStream(request, source, *dispatcher));
   StreamedReply streamed = {std::move(results.reply)};
   streamed.results.resize(streamed.reply.results.size());
   for (size_t k = 0; k < streamed.results.size(); ++k) {
@@ -136,9 +150,10 @@ absl::StatusOr<StreamedReply> Engine::ReduceStream(const ReduceRequest& request,
 
 absl::StatusOr<std::vector<absl::StatusOr<Reply>>> Engine::Batch(
     std::span<const absl::StatusOr<ReduceRequest>> steps, std::stop_token stop,
-    const ReserveReply& reserve_reply) {
-  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
-  return RunBatch(steps, components_->reducer, components_->store, components_->host, dispatcher,
+    const ReserveReply& reserve_reply, const Namespace& space) {
+  Store& store = components_->StoreOf(space);
+  Dispatcher dispatcher = components_->DispatcherFor(store, std::move(stop));
+  return RunBatch(steps, components_->ReducerFor(store), components_->host, dispatcher,
                   {options().max_result_bytes, reserve_reply});
 }
 
@@ -179,52 +194,70 @@ absl::StatusOr<Explanation> Engine::Explain(const ExplainSpec& spec, std::stop_t
 }
 
 absl::StatusOr<TensorInfo> Engine::Put(const Operand& tensor, const Destination& destination,
-                                       ChunkSource& source, std::stop_token stop) {
-  Dispatcher dispatcher(options().max_compute_seconds, std::move(stop));
-  return PutTensor(components_->store, components_->regions, components_->devices, dispatcher,
-                   tensor, destination, source);
+                                       ChunkSource& source, std::stop_token stop,
+                                       const Namespace& space) {
+  Store& store = components_->StoreOf(space);
+  Dispatcher dispatcher = components_->DispatcherFor(store, std::move(stop));
+  return PutTensor(store, components_->regions, components_->devices, dispatcher, tensor,
+                   destination, source);
 }
 
-absl::StatusOr<Download> Engine::Get(const ResidentView& tensor, std::stop_token stop) {
-  return GetTensor(components_->store,
-                   std::make_shared<Dispatcher>(options().max_compute_seconds, std::move(stop)),
+absl::StatusOr<Download> Engine::Get(const ResidentView& tensor, std::stop_token stop,
+                                     const Namespace& space) {
+  Store& store = components_->StoreOf(space);
+  return GetTensor(store,
+                   std::make_shared<Dispatcher>(components_->DispatcherFor(store, std::move(stop))),
                    tensor);
 }
 
 absl::Status Engine::Drop(const ResidentView& tensor, std::optional<uint64_t> if_version,
-                          std::stop_token stop) {
-  return DropTensor(components_->store, tensor, if_version, stop);
+                          std::stop_token stop, const Namespace& space) {
+  return DropTensor(components_->StoreOf(space), tensor, if_version, stop);
 }
 
 absl::StatusOr<TensorInfo> Engine::Reshape(const ResidentView& tensor, const Shape& shape,
-                                           std::optional<uint64_t> if_version,
-                                           std::stop_token stop) {
-  return ReshapeTensor(components_->store, tensor, shape, if_version, stop);
+                                           std::optional<uint64_t> if_version, std::stop_token stop,
+                                           const Namespace& space) {
+  Store& store = components_->StoreOf(space);
+  Dispatcher dispatcher = components_->DispatcherFor(store, std::move(stop));
+  return ReshapeTensor(store, dispatcher, tensor, shape, if_version);
 }
 
-absl::StatusOr<TensorInfo> Engine::Stat(const std::string& name) const {
+absl::StatusOr<TensorInfo> Engine::Stat(const std::string& name, const Namespace& space) const {
   WF_RETURN_IF_ERROR(CheckTensorName(name));
-  return components_->store.Stat(name);
+  return components_->StoreOf(space).Stat(name);
 }
 
 std::vector<TensorInfo> Engine::List(const std::string& prefix, const std::string& after,
-                                     size_t most) const {
-  return components_->store.List(prefix, after, most);
+                                     size_t most, const Namespace& space) const {
+  return components_->StoreOf(space).List(prefix, after, most);
 }
 
-absl::StatusOr<int64_t> Engine::RegisterRegion(const std::string& name, bool owned) {
+absl::StatusOr<int64_t> Engine::RegisterRegion(const std::string& name, bool owned,
+                                               const Namespace& /*space*/) {
   return components_->regions.Register(name, owned);
 }
 
-absl::Status Engine::UnregisterRegion(const std::string& name) {
+absl::Status Engine::UnregisterRegion(const std::string& name, const Namespace& /*space*/) {
   return components_->regions.Unregister(name);
 }
 
-std::vector<RegionInfo> Engine::ListRegions() const { return components_->regions.List(); }
+std::vector<RegionInfo> Engine::ListRegions(const Namespace& /*space*/) const {
+  return components_->regions.List();
+}
 
-std::vector<DeviceInfo> Engine::Devices() const {
-  std::vector<DeviceInfo> devices(components_->devices.size());
-  std::ranges::transform(components_->devices, devices.begin(), &ManagedDevice::Describe);
+NamespaceInfo Engine::DescribeNamespace(const Namespace& space) const {
+  const Quota& quota = components_->StoreOf(space).quota();
+  return {space.name, quota.used(), quota.limit()};
+}
+
+std::vector<DeviceInfo> Engine::Devices(const Namespace& space) const {
+  const Quota& quota = components_->StoreOf(space).quota();
+  std::vector<DeviceInfo> devices;
+  for (const ManagedDevice& device : components_->devices) {
+    devices.push_back(device.Describe());
+    devices.back().resident_bytes = quota.used_on(device);
+  }
   return devices;
 }
 

@@ -39,6 +39,11 @@ struct EngineOptions {
   bool allow_shared_memory = false;                // --allow-shared-memory
   std::string shared_memory_prefix = "warpfold-";  // --shared-memory-prefix
 
+  bool allow_cuda_ipc = false;  // --allow-cuda-ipc
+
+  // Where persistent tensors are kept. Empty means that there are none, and nothing is written.
+  std::string state_dir;  // --state-dir
+
   // The most shared memory that may be pinned for GPUs. 0 means a quarter of the memory available.
   int64_t registered_bytes = 0;  // --registered-bytes
 

@@ -340,7 +340,7 @@ TEST_F(ShortOfMemoryTest, TinyTensorsAreBoundedByTheirRecords) {
     return engine.Put(Six(), {Destination::kStore, {absl::StrCat(k)}}, none);
   };
   for (int k = 0; k < 512; ++k) ASSERT_OK(put(k));
-  EXPECT_TRUE(Fails(put(512), kExhausted, "the records of tensors and regions hold 1048576"));
+  EXPECT_TRUE(Fails(put(512), kExhausted, "the records of tensors and regions may hold 1048576"));
   EXPECT_OK(engine.Reduce({Six()}, kSum));
   ASSERT_OK(engine.Drop({"0"}));
   EXPECT_OK(put(512));

@@ -102,12 +102,13 @@ class TurnQueueTest : public testing::Test {
 
   std::future<Outcome> Join(double seconds, const std::stop_token& stop = {}) {
     const int64_t before = queue.waiting();
-    auto outcome = std::async(std::launch::async, [=, this] { return queue.Wait(seconds, stop); });
+    auto outcome =
+        std::async(std::launch::async, [=, this] { return queue.Wait("a", seconds, stop); });
     while (queue.waiting() == before) std::this_thread::yield();
     return outcome;
   }
 
-  TurnQueue::Turn Take(double seconds) { return queue.Wait(seconds, {}).value(); }
+  TurnQueue::Turn Take(double seconds) { return queue.Wait("a", seconds, {}).value(); }
 
   TurnQueue queue{"gpu", 4, 1000};
   std::array<TurnQueue::Turn, 3> running = {Take(100), Take(100), Take(100)};
@@ -132,8 +133,9 @@ TEST_F(TurnQueueTest, LongWorkGoesInOrderAndShortWorkPassesIt) {
 TEST_F(TurnQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
   const std::stop_source stop;
   std::future<Outcome> leaving = Join(600, stop.get_token());
-  EXPECT_TRUE(Fails(queue.Wait(101, {}), kExhausted, "at least 900 s of work running or queued"));
-  EXPECT_OK(queue.Wait(0, {}));
+  EXPECT_TRUE(
+      Fails(queue.Wait("a", 101, {}), kExhausted, "at least 900 s of work running or queued"));
+  EXPECT_OK(queue.Wait("a", 0, {}));
   stop.request_stop();
   EXPECT_TRUE(Fails(leaving.get(), absl::StatusCode::kCancelled, "before it had a stream"));
 
@@ -144,8 +146,8 @@ TEST_F(TurnQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
 
 TEST(TurnQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {
   TurnQueue queue("gpu", 1, 0.01);
-  const TurnQueue::Turn underestimated = queue.Wait(0, {}).value();
-  EXPECT_TRUE(Fails(queue.Wait(0.005, {}), kExhausted, "no stream free for 0.01 s"));
+  const TurnQueue::Turn underestimated = queue.Wait("a", 0, {}).value();
+  EXPECT_TRUE(Fails(queue.Wait("a", 0.005, {}), kExhausted, "no stream free for 0.01 s"));
   EXPECT_EQ(queue.waiting(), 0);
 }
 

@@ -56,11 +56,10 @@ int64_t MostResultsKept(Steps steps, std::span<const size_t> last_use) {
 
 class BatchRunner {
  public:
-  BatchRunner(Steps steps, const Reducer& reducer, Store& store, Dispatcher& dispatcher,
-              ReplyRoom room)
+  BatchRunner(Steps steps, const Reducer& reducer, Dispatcher& dispatcher, ReplyRoom room)
       : steps_(steps),
         reducer_(reducer),
-        store_(store),
+        store_(reducer.store()),
         dispatcher_(dispatcher),
         room_(std::move(room)),
         replies_(steps.size()) {}
@@ -114,7 +113,7 @@ class BatchRunner {
   absl::Status Start(size_t k) {
     WF_RETURN_IF_ERROR(steps_[k].status());
     const ReduceRequest& request = *steps_[k];
-    WF_ASSIGN_OR_RETURN(const Store::Needs needs, Reducer::Check(request));
+    WF_ASSIGN_OR_RETURN(const Store::Needs needs, reducer_.Check(request));
     std::optional<Store::Claim> claim = store_.TryAcquire(needs);
     if (!claim) {
       Finish();  // To wait for a claim while holding others could deadlock.
@@ -201,14 +200,14 @@ class BatchRunner {
 }  // namespace
 
 absl::StatusOr<std::vector<absl::StatusOr<Reply>>> RunBatch(Steps steps, const Reducer& reducer,
-                                                            Store& store, HostBudgets& host,
+                                                            HostBudgets& host,
                                                             Dispatcher& dispatcher,
                                                             ReplyRoom room) {
   if (steps.size() > kMaxBatchSteps) {
     return Failure(Reason::kRequestLimit, "the batch has ", steps.size(), " steps; the limit is ",
                    kMaxBatchSteps);
   }
-  return BatchRunner(steps, reducer, store, dispatcher, std::move(room)).Run(host);
+  return BatchRunner(steps, reducer, dispatcher, std::move(room)).Run(host);
 }
 
 }  // namespace warpfold

@@ -10,7 +10,7 @@ namespace warpfold {
 
 // As Engine::Batch. The steps' returned results share `room`.
 absl::StatusOr<std::vector<absl::StatusOr<Reply>>> RunBatch(
-    std::span<const absl::StatusOr<ReduceRequest>> steps, const Reducer& reducer, Store& store,
-    HostBudgets& host, Dispatcher& dispatcher, ReplyRoom room);
+    std::span<const absl::StatusOr<ReduceRequest>> steps, const Reducer& reducer, HostBudgets& host,
+    Dispatcher& dispatcher, ReplyRoom room);
 
 }  // namespace warpfold

@@ -60,9 +60,15 @@ absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_ope
   return needs;
 }
 
-absl::Status CheckRunningVersion(const ReduceRequest& request, const Store::Claim& claim) {
+absl::Status CheckRunningState(const ReduceRequest& request, const Store::Claim& claim) {
   if (!request.running) return absl::OkStatus();
-  return claim.CheckVersion(request.running->name, request.running->if_version);
+  const RunningState& running = *request.running;
+  WF_RETURN_IF_ERROR(CheckCanPersist(running.persist, claim.store()));
+  if (running.id != 0) {
+    WF_RETURN_IF_ERROR(
+        Within("running", claim.Find({.name = running.name, .id = running.id}).status()));
+  }
+  return claim.CheckVersion(running.name, running.if_version);
 }
 
 OperandType PredictType(const Operand& operand, const Store& store, ManagedDevices& devices,
@@ -90,7 +96,7 @@ OperandType PredictType(const Operand& operand, const Store& store, ManagedDevic
 absl::StatusOr<Operands> Operands::Resolve(const ReduceRequest& request, Store::Claim claim,
                                            const Regions& regions, const EarlierSteps* steps,
                                            ManagedDevices& devices) {
-  WF_RETURN_IF_ERROR(CheckRunningVersion(request, claim));
+  WF_RETURN_IF_ERROR(CheckRunningState(request, claim));
   Operands operands = {std::move(claim), OperandResolver(regions, steps)};
   operands.inputs.resize(request.inputs.size());
   operands.states.resize(request.states.size());

@@ -14,8 +14,8 @@ namespace warpfold {
 // The names that a request writes to, and if asked those that its operands read.
 absl::StatusOr<Store::Needs> NeedsOf(const ReduceRequest& request, bool with_operands);
 
-// Call it after each claim on those.
-absl::Status CheckRunningVersion(const ReduceRequest& request, const Store::Claim& claim);
+// Checks the running state's id, version and persistence. Call it after each claim on those.
+absl::Status CheckRunningState(const ReduceRequest& request, const Store::Claim& claim);
 
 // The type that an operand has now, or is given, with f32 standing in where neither says. Sets
 // `device` to the operand's, unless it is set.

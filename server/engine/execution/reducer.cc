@@ -1,10 +1,12 @@
 #include "server/engine/execution/reducer.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "common/reason.h"
 #include "common/status.h"
+#include "common/text.h"
 #include "server/engine/execution/tile_runner.h"
 #include "server/engine/planning/nesting.h"
 #include "server/engine/planning/validation.h"
@@ -37,12 +39,29 @@ absl::Status WithAdviceOnGathering(const PlannedRequest& planned, const absl::St
 
 }  // namespace
 
-absl::StatusOr<Store::Needs> Reducer::Check(const ReduceRequest& request, bool may_stream) {
+absl::StatusOr<Store::Needs> Reducer::Check(const ReduceRequest& request, bool may_stream) const {
   WF_RETURN_IF_ERROR(CheckRequest(request));
   if (!may_stream && AnyOperand(request, IsStreamed)) {
     return Invalid("a tensor can be streamed only in ReduceStream");
   }
+  if (request.running) WF_RETURN_IF_ERROR(CheckLastUse(*request.running));
   return NeedsOf(request, /*with_operands=*/true);
+}
+
+// A server that started since then may have taken the other's place. One that was running has not.
+absl::Status Reducer::CheckLastUse(const RunningState& running) const {
+  const StoreContext& here = store_.context();
+  if (!running.last_use) return absl::OkStatus();
+  const auto [server, seconds_ago] = *running.last_use;
+  if (!(seconds_ago >= 0)) {
+    return Invalid("running: last_use: seconds_ago is ", seconds_ago, "; it must be 0 or more");
+  }
+  const std::chrono::duration<double> uptime = arrival_ - here.started;
+  if (server == 0 || server == here.server || uptime.count() <= seconds_ago)
+    return absl::OkStatus();
+  return Failure(Reason::kWrongServer, "the last call for running state ", Quoted(running.name),
+                 " went to another server while this one was running; a state lives on one server, "
+                 "so connect to that one and not through a balancer");
 }
 
 absl::StatusOr<PlannedRequest> Reducer::Plan(const ReduceRequest& request, Store::Claim claim,
@@ -217,7 +236,7 @@ absl::Status Reducer::Publish(PlannedRequest& planned, Results& results,
   operands.states.clear();
   operands.keys.reset();
   operands.merged.clear();
-  WF_RETURN_IF_ERROR(results.Publish(planned.request, store_, operands.claim, dispatcher));
+  WF_RETURN_IF_ERROR(results.Publish(planned.request, operands.claim, dispatcher));
 
   std::vector<std::string>& warnings = results.reply.warnings = planned.plan.fused->warnings();
   warnings.insert(warnings.end(), planned.plan.warnings.begin(), planned.plan.warnings.end());
@@ -342,14 +361,14 @@ absl::Status Reducer::Receive(PlannedRequest& planned, SectionRunner& runner, Ch
   };
   // The caller decides how long a stream takes, so other calls must not wait for its claim.
   // Afterwards it claims only the names that it writes.
-  operands.claim = {};
+  operands.claim = Store::Claim(store_);
   WF_RETURN_IF_ERROR(receiver.Receive(source, splitter ? &*splitter : nullptr, reduce));
   ForEachOperand(request, [&](const Operand& operand, int number) {
     if (splitter && IsOpenEnded(operand)) operands.at(number).layout.shape[0] = splitter->rows();
   });
   WF_ASSIGN_OR_RETURN(Store::Needs needs, NeedsOf(request, /*with_operands=*/false));
   WF_ASSIGN_OR_RETURN(operands.claim, store_.Acquire(std::move(needs), dispatcher.stop()));
-  return CheckRunningVersion(request, operands.claim);
+  return CheckRunningState(request, operands.claim);
 }
 
 }  // namespace warpfold

@@ -29,7 +29,7 @@ struct PlanAhead {
   RequestPlan plan;
 };
 
-// Safe to share between threads. The arguments must outlive it.
+// One for each call, made when the call arrives. The arguments must outlive it.
 class Reducer {
  public:
   Reducer(ManagedDevices& devices, Store& store, const Regions& regions, fold::FusionCache& folds,
@@ -41,8 +41,10 @@ class Reducer {
         options_(options),
         metrics_(metrics) {}
 
+  Store& store() const { return store_; }
+
   // Checks the request, and gives the names that it must claim.
-  static absl::StatusOr<Store::Needs> Check(const ReduceRequest& request, bool may_stream = false);
+  absl::StatusOr<Store::Needs> Check(const ReduceRequest& request, bool may_stream = false) const;
 
   // Uses the dispatcher only to read the headers of states, and to count groups. The last three are
   // for batches.
@@ -69,6 +71,7 @@ class Reducer {
                                        Dispatcher& dispatcher) const;
 
  private:
+  absl::Status CheckLastUse(const RunningState& running) const;
   // PlanRequest, which for a request that CountsGroups first reads their number from the ids.
   absl::StatusOr<RequestPlan> PlanFor(const ReduceRequest& request, Operands& operands,
                                       Dispatcher& dispatcher, RequestFacts& facts) const;
@@ -94,6 +97,7 @@ class Reducer {
   fold::FusionCache& folds_;
   const EngineOptions& options_;
   Metrics& metrics_;
+  const ResidentTensor::Clock::time_point arrival_ = ResidentTensor::Clock::now();
 };
 
 }  // namespace warpfold

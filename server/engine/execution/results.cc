@@ -28,6 +28,16 @@ absl::StatusOr<int64_t> ReserveInReply(const ReduceRequest& request, const Reque
   return bytes;
 }
 
+// Null if the state keeps the spec that it has. A request that only merges states into it need not
+// name their axes or groups, so its spec is taken only for want of another.
+std::shared_ptr<const RunningSpec> NewRunningSpec(const ReduceRequest& request,
+                                                  const Store::Claim& claim) {
+  const ResidentTensor* present = claim.Peek(request.running->name);
+  if (request.inputs.empty() && present != nullptr && present->running_spec) return nullptr;
+  return std::make_shared<const RunningSpec>(
+      RunningSpec{request.spec, request.then, request.num_groups});
+}
+
 }  // namespace
 
 absl::StatusOr<Results> Results::Reserve(const ReduceRequest& request, const RequestPlan& plan,
@@ -49,10 +59,10 @@ absl::StatusOr<Results> Results::Reserve(const ReduceRequest& request, const Req
   }
   if (plan.running_state_bytes) {
     const ResidentTensor* present = operands.claim.Peek(request.running->name);
-    WF_ASSIGN_OR_RETURN(
-        results.running_state,
-        DeviceTensor::Allocate(present ? *present->data.device() : *operands.device,
-                               Pool::kResident, {DType::kU8, {{*plan.running_state_bytes}}}));
+    WF_ASSIGN_OR_RETURN(results.running_state,
+                        operands.claim.store().quota().Allocate(
+                            present ? *present->data.device() : *operands.device,
+                            {DType::kU8, {{*plan.running_state_bytes}}}));
   }
 
   results.reply.results.resize(request.result_count());
@@ -85,11 +95,11 @@ void Results::ShortenState(int64_t bytes) {
   if (!state.bytes.empty()) state.bytes.resize(bytes);
 }
 
-absl::Status Results::Publish(const ReduceRequest& request, Store& store, const Store::Claim& claim,
+absl::Status Results::Publish(const ReduceRequest& request, const Store::Claim& claim,
                               Dispatcher& dispatcher) {
   // Work in flight keeps the operands pinned, so it must end before any write is staged.
   WF_RETURN_IF_ERROR(dispatcher.Wait());
-  Transaction transaction(store, claim, dispatcher);
+  Transaction transaction(claim, dispatcher);
   std::vector<std::pair<std::optional<TensorInfo>*, size_t>> staged;
   for (size_t k = 0; k < request.destinations.size(); ++k) {
     if (!request.destinations[k].resident()) continue;
@@ -98,7 +108,8 @@ absl::Status Results::Publish(const ReduceRequest& request, Store& store, const 
     staged.emplace_back(&reply.results[k].resident, position);
   }
   if (running_state) {
-    staged.emplace_back(&reply.running, transaction.Stage(*request.running, *running_state));
+    staged.emplace_back(&reply.running, transaction.Stage(*request.running, *running_state,
+                                                          NewRunningSpec(request, claim)));
   } else if (request.running) {
     reply.running = claim.Peek(request.running->name)->Describe();
   }

@@ -29,7 +29,7 @@ struct Results {
   void ShortenState(int64_t bytes);
 
   // Waits for the results, makes all the request's writes at once, and describes them in `reply`.
-  absl::Status Publish(const ReduceRequest& request, Store& store, const Store::Claim& claim,
+  absl::Status Publish(const ReduceRequest& request, const Store::Claim& claim,
                        Dispatcher& dispatcher);
 
   Reply reply;              // Moving it leaves its tensors' bytes where they are.

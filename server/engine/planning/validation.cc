@@ -180,7 +180,7 @@ bool HasStates(const ReduceRequest& request) {
 
 bool WritesRunningState(const ReduceRequest& request) {
   return !request.inputs.empty() || !request.states.empty() || request.running->reset ||
-         request.running->ttl_seconds;
+         request.running->ttl_seconds || request.running->persist;
 }
 
 bool IsReturned(const ReduceRequest& request, size_t result) {

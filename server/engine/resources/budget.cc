@@ -11,7 +11,7 @@ absl::Status Charge::Grow(int64_t more) {
     if (more > limit - used) {
       const auto& [place, holders, setting, reason] = budget_->refusal_;
       return Failure(reason, more, " more bytes are needed on ", place, ", where ", holders,
-                     " hold ", used, " of ", limit, " (", setting, ")");
+                     " may hold ", limit, " in all (", setting, ")");
     }
   } while (!budget_->used_.compare_exchange_weak(used, used + more));
   bytes_ += more;

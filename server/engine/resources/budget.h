@@ -16,7 +16,8 @@ class Budget {
  public:
   static constexpr int64_t kSmallCharge = 128 << 10;
 
-  // A refusal says "... on `place`, where `holders` hold 5 of 8 (`setting`)".
+  // A refusal says "... on `place`, where `holders` may hold 8 in all (`setting`)". It does not say
+  // how much they hold, since some of them may be another namespace's.
   struct Refusal {
     std::string place;
     const char* holders;
@@ -33,10 +34,13 @@ class Budget {
   int64_t used() const { return used_; }
   int64_t room() const { return limit_ - used_; }
 
+  // Charges that are past the new limit stay.
+  void SetLimit(int64_t limit) { limit_ = limit; }
+
  private:
   friend class Charge;
 
-  const int64_t limit_;
+  std::atomic<int64_t> limit_;
   const int64_t reserve_;
   const Refusal refusal_;
   std::atomic<int64_t> used_ = 0;

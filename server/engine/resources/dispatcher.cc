@@ -71,8 +71,8 @@ absl::Status Dispatcher::Lease(ManagedDevice& device, const Cost& cost) {
   if (!cost.immediate) {
     Stopwatch stopwatch;
     // Only long work can be refused a turn, so uninterruptible work asks as short work.
-    WF_ASSIGN_OR_RETURN(turn, interruptible_ ? device.turns_.Wait(cost.least_seconds, stop_)
-                                             : device.turns_.Wait(0, {}));
+    WF_ASSIGN_OR_RETURN(turn, interruptible_ ? device.turns_.Wait(space_, cost.least_seconds, stop_)
+                                             : device.turns_.Wait(space_, 0, {}));
     seconds().queue += stopwatch.Lap();
     WF_RETURN_IF_ERROR(device.health_.status());
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <stop_token>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -27,8 +28,12 @@ struct ReadyTask {
 // For one thread at a time.
 class Dispatcher {
  public:
-  Dispatcher(double limit_seconds, std::stop_token stop)
-      : limit_seconds_(limit_seconds), seconds_left_(limit_seconds), stop_(std::move(stop)) {}
+  // Its turns count as those of the namespace `space`, whose name must outlive this.
+  Dispatcher(double limit_seconds, std::string_view space, std::stop_token stop)
+      : limit_seconds_(limit_seconds),
+        seconds_left_(limit_seconds),
+        space_(space),
+        stop_(std::move(stop)) {}
 
   // Refuses work that cannot fit in what is left of the call's time.
   absl::Status Admit(double least_seconds) const;
@@ -93,6 +98,7 @@ class Dispatcher {
 
   const double limit_seconds_;
   double seconds_left_;
+  const std::string_view space_;
   const std::stop_token stop_;
   bool interruptible_ = true;
   std::optional<HeldLease> lease_;

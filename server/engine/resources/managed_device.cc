@@ -12,9 +12,6 @@
 namespace warpfold {
 namespace {
 
-// The smallest piece that a GPU hands out. Without it, empty tensors would cost nothing.
-constexpr int64_t kLeastResidentCharge = 512;
-
 // The most host memory that it takes to keep track of a tensor: one with the longest name and
 // shape, and a time to live.
 constexpr int64_t kRecordBytes = 2048;
@@ -30,10 +27,6 @@ int64_t DefaultShare(const UsableMemory& usable, const HostBudgets& host) {
 // A kernel is loaded on one device, so the device is part of its key.
 std::string KeyOf(const ManagedDevice& device, const PlannedTask& task) {
   return absl::StrCat(device.name(), " ", task.outline.key);
-}
-
-Allocation* AllocationOf(const Memory& memory) {
-  return memory.on_host ? nullptr : static_cast<Allocation*>(memory.owner.get());
 }
 
 }  // namespace
@@ -72,7 +65,7 @@ absl::StatusOr<Memory> ManagedDevice::Allocate(Pool pool, int64_t bytes) {
   const bool resident = pool == Pool::kResident;
   Charge contents(budget(pool));
   Charge record(host_.records());
-  WF_RETURN_IF_ERROR(contents.Grow(resident ? std::max(bytes, kLeastResidentCharge) : bytes));
+  WF_RETURN_IF_ERROR(contents.Grow(resident ? ResidentCharge(bytes) : bytes));
   WF_RETURN_IF_ERROR(record.Grow(resident ? kRecordBytes : 0));
   WF_RETURN_IF_ERROR(health_.status());
   absl::StatusOr<std::unique_ptr<Buffer>> buffer = device_->Allocate(bytes);
@@ -130,6 +123,10 @@ absl::StatusOr<ManagedDevice*> FindDevice(ManagedDevices& devices, const std::st
   const auto append_name = [](std::string* out, const ManagedDevice& s) { *out += s.name(); };
   return Invalid("device is ", Quoted(name), "; this server has ",
                  absl::StrJoin(devices, ", ", append_name));
+}
+
+Allocation* AllocationOf(const Memory& memory) {
+  return memory.on_host ? nullptr : static_cast<Allocation*>(memory.owner.get());
 }
 
 ManagedDevice* DeviceOf(const Memory& memory) {

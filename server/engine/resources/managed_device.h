@@ -1,6 +1,7 @@
 // A device, with all that lets calls share it: memory budgets, turns and cached kernels.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <list>
@@ -8,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "server/base/periodic.h"
 #include "server/device/device.h"
@@ -23,6 +25,10 @@ namespace warpfold {
 
 // Resident tensors have a budget of their own, so that filling it leaves room to reduce them.
 enum class Pool { kResident, kWorking };
+
+// What a resident tensor of that size is charged: at least the smallest piece that a GPU hands out.
+// Otherwise empty tensors would cost nothing.
+inline int64_t ResidentCharge(int64_t bytes) { return std::max<int64_t>(bytes, 512); }
 
 // What the engine keeps in the kernel cache. The name is a hash of a long key, so it is kept too.
 struct CachedKernel : Kernel {
@@ -44,6 +50,10 @@ class ManagedDevice {
   const std::string& name() const { return device_->info().name; }
   const Compiler& compiler() const { return device_->compiler(); }
   DeviceInfo Describe() const;
+  std::string uuid() const;  // As Device::uuid.
+
+  // As Device::Import. The memory is the exporter's, and so is charged to no budget.
+  absl::StatusOr<Memory> Import(const std::string& handle);
 
   // Never waits for room: a full budget is RESOURCE_EXHAUSTED.
   absl::StatusOr<Memory> Allocate(Pool pool, int64_t bytes);
@@ -98,9 +108,11 @@ struct Allocation {
   Charge record;
   std::unique_ptr<Buffer> buffer;
   std::atomic<int> pins = 0;
+  std::vector<Charge> quota;  // Against its namespace's, if it is resident.
 };
 
-// Null for memory on the host.
+// Both are null for memory on the host.
+Allocation* AllocationOf(const Memory& memory);
 ManagedDevice* DeviceOf(const Memory& memory);
 
 // Marks device memory as in use by a reader that writers must not wait for, such as a slow

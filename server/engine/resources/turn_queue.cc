@@ -1,6 +1,7 @@
 #include "server/engine/resources/turn_queue.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "common/reason.h"
@@ -10,32 +11,44 @@
 namespace warpfold {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+// A namespace that has been idle may be this far behind the others. With no bound, it could later
+// keep them waiting for as long as it was idle.
+constexpr double kMostCreditSeconds = 0.1;
+
 bool IsLong(double seconds) { return seconds >= TurnQueue::kLongSeconds; }
 
 absl::Status Ended() { return absl::CancelledError("the call ended before it had a stream"); }
 
 }  // namespace
 
-absl::StatusOr<TurnQueue::Turn> TurnQueue::Wait(double seconds, const std::stop_token& stop) {
+absl::StatusOr<TurnQueue::Turn> TurnQueue::Wait(std::string_view space, double seconds,
+                                                const std::stop_token& stop) {
   if (stop.stop_requested()) return Ended();
   std::unique_lock lock(mutex_);
+  Share& share = ShareOf(space);
+  share.held_seconds = std::max(share.held_seconds, latest_held_seconds_ - kMostCreditSeconds);
   // This overtakes nobody unfairly: a waiter that could start would have been let in already.
-  if (TryToStart(seconds)) return Turn(this, {seconds});
+  if (CanStart(seconds)) {
+    Start(share, seconds);
+    return Turn(this, {&share, seconds, Clock::now()});
+  }
 
-  const double ahead = running_seconds_ + WaitingSeconds();
+  const double ahead = Backlog(share);
   if (IsLong(seconds) && ahead + seconds > limit_seconds_) {
     return Failure(Reason::kOverloaded,
-                   absl::StrFormat("%s has at least %.3g s of work running or queued, and %.3g s "
-                                   "more would pass the limit of "
+                   absl::StrFormat("%s has at least %.3g s of work running or queued for this "
+                                   "namespace, and %.3g s more would pass the limit of "
                                    "%g s (--max-compute-seconds); try again later",
                                    device_, ahead, seconds, limit_seconds_));
   }
 
-  Waiter waiter = {seconds};
+  Waiter waiter = {share, seconds};
   const auto place = waiters_.insert(waiters_.end(), &waiter);
   const auto due = IsLong(seconds) ? TimeAfter(limit_seconds_) : Instant::max();
   if (waiter.woken.wait_until(lock, stop, WaitLimit(due), [&] { return waiter.granted; })) {
-    return Turn(this, {seconds});
+    return Turn(this, {&share, seconds, Clock::now()});
   }
   waiters_.erase(place);
   if (stop.stop_requested()) return Ended();
@@ -50,35 +63,53 @@ int64_t TurnQueue::waiting() const {
   return std::ssize(waiters_);
 }
 
-void TurnQueue::Release(double seconds) {
+void TurnQueue::Release(const Leave& turn) {
+  const std::chrono::duration<double> held = Clock::now() - turn.start;
   const std::lock_guard lock(mutex_);
+  Share& share = *turn.share;
+  share.held_seconds += held.count();
+  --share.running;
   --running_;
-  // Starting again from 0 keeps rounding errors from adding up.
-  if (IsLong(seconds)) running_seconds_ = --running_long_ == 0 ? 0 : running_seconds_ - seconds;
-
-  for (auto next = waiters_.begin(); next != waiters_.end(); ++next) {
-    if (!TryToStart((*next)->seconds)) continue;
-    (*next)->granted = true;
-    (*next)->woken.notify_one();
-    waiters_.erase(next);
-    return;
+  if (IsLong(turn.seconds)) {
+    --running_long_;
+    // Starting again from 0 keeps rounding errors from adding up.
+    share.running_seconds = --share.running_long == 0 ? 0 : share.running_seconds - turn.seconds;
   }
+
+  const auto next = std::ranges::min_element(waiters_, {}, [this](const Waiter* waiter) {
+    return std::tuple(!CanStart(waiter->seconds), waiter->share.running,
+                      waiter->share.held_seconds);
+  });
+  if (next == waiters_.end() || !CanStart((*next)->seconds)) return;
+  Start((*next)->share, (*next)->seconds);
+  (*next)->granted = true;
+  (*next)->woken.notify_one();
+  waiters_.erase(next);
 }
 
-bool TurnQueue::TryToStart(double seconds) {
-  if (running_ == streams_) return false;
-  if (IsLong(seconds)) {
-    if (running_long_ == std::max<int64_t>(3 * streams_ / 4, 1)) return false;
-    ++running_long_;
-    running_seconds_ += seconds;
-  }
+TurnQueue::Share& TurnQueue::ShareOf(std::string_view space) {
+  const auto found = shares_.find(space);
+  return found != shares_.end() ? found->second : shares_[std::string(space)];
+}
+
+bool TurnQueue::CanStart(double seconds) const {
+  return running_ < streams_ &&
+         (!IsLong(seconds) || running_long_ < std::max<int64_t>(3 * streams_ / 4, 1));
+}
+
+void TurnQueue::Start(Share& share, double seconds) {
+  latest_held_seconds_ = std::max(latest_held_seconds_, share.held_seconds);
+  ++share.running;
   ++running_;
-  return true;
+  if (!IsLong(seconds)) return;
+  ++running_long_;
+  ++share.running_long;
+  share.running_seconds += seconds;
 }
 
-double TurnQueue::WaitingSeconds() const {
-  double seconds = 0;
-  for (const Waiter* waiter : waiters_) seconds += waiter->seconds;
+double TurnQueue::Backlog(const Share& share) const {
+  double seconds = share.running_seconds;
+  for (const Waiter* waiter : waiters_) seconds += &waiter->share == &share ? waiter->seconds : 0;
   return seconds;
 }
 

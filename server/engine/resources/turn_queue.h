@@ -2,29 +2,39 @@
 // queues streams.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
 
 namespace warpfold {
 
-// Turns are given in order of arrival. But long work may hold only three quarters of them, so that
-// short work can overtake it. Safe to share between threads. It must outlive its turns.
+// A free turn goes to the namespace that holds the fewest, and among those to the one that has held
+// them for the least time. Within a namespace, turns go in order of arrival. But long work may hold
+// only three quarters of them, so that short work can overtake it.
+//
+// Safe to share between threads. It must outlive its turns.
 class TurnQueue {
+  struct Share;
+
  public:
   // Work is long if it takes this much at the device's peak rate.
   static constexpr double kLongSeconds = 1e-3;
 
   struct Leave {
+    Share* share = nullptr;
     double seconds = 0;
-    void operator()(TurnQueue* queue) const { queue->Release(seconds); }
+    std::chrono::steady_clock::time_point start;
+    void operator()(TurnQueue* queue) const { queue->Release(*this); }
   };
   using Turn = std::unique_ptr<TurnQueue, Leave>;
 
@@ -32,34 +42,46 @@ class TurnQueue {
       : device_(std::move(device)), streams_(streams), limit_seconds_(limit_seconds) {}
 
   // `seconds` is the least that the work will take. Short work waits until it has a turn or is
-  // stopped. Long work is refused if it has to wait and the backlog of long work would pass the
-  // limit, or once it has waited for as long as the limit.
-  absl::StatusOr<Turn> Wait(double seconds, const std::stop_token& stop);
+  // stopped. Long work is refused if it has to wait and the backlog of its namespace, `space`,
+  // would pass the limit, or once it has waited for as long as the limit.
+  absl::StatusOr<Turn> Wait(std::string_view space, double seconds, const std::stop_token& stop);
 
   int64_t waiting() const;
 
  private:
+  // One namespace's use of the device.
+  struct Share {
+    int64_t running = 0;
+    int64_t running_long = 0;
+    double running_seconds = 0;  // The estimates of that long work.
+    double held_seconds = 0;     // The time of the turns that have ended.
+  };
+
   struct Waiter {
+    Share& share;
     double seconds = 0;
     bool granted = false;
     std::condition_variable_any woken;
   };
 
-  void Release(double seconds);
+  void Release(const Leave& turn);
 
   // These need the mutex.
-  bool TryToStart(double seconds);
-  double WaitingSeconds() const;
+  Share& ShareOf(std::string_view space);
+  bool CanStart(double seconds) const;
+  void Start(Share& share, double seconds);
+  double Backlog(const Share& share) const;
 
   const std::string device_;
   const int64_t streams_;
   const double limit_seconds_;
 
   mutable std::mutex mutex_;  // Guards all that follows, and the waiters.
+  std::map<std::string, Share, std::less<>> shares_;
   std::list<Waiter*> waiters_;
   int64_t running_ = 0;
   int64_t running_long_ = 0;
-  double running_seconds_ = 0;
+  double latest_held_seconds_ = 0;  // The most that a namespace had when it was given a turn.
 };
 
 }  // namespace warpfold

@@ -26,6 +26,9 @@ absl::Status CheckFields(const Destination& destination) {
   if (view && destination.kind != Destination::kWrite && destination.kind != Destination::kAdd) {
     return Invalid("only write and add take a view");
   }
+  if (destination.persist && destination.kind != Destination::kStore) {
+    return Invalid("only store takes persist; a tensor that was stored with it stays persistent");
+  }
   if (destination.capacity_rows < 0) {
     return Invalid("capacity_rows is ", destination.capacity_rows, "; it must not be negative");
   }
@@ -119,8 +122,14 @@ absl::Status CheckTimeToLive(std::optional<double> seconds) {
                  ", or absent");
 }
 
+absl::Status CheckCanPersist(bool persist, const Store& store) {
+  if (!persist || store.context().persistence != nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError("persist needs a server that was started with --state-dir");
+}
+
 absl::StatusOr<const ResidentTensor*> TargetOf(const Destination& destination,
                                                const Store::Claim& claim) {
+  WF_RETURN_IF_ERROR(CheckCanPersist(destination.persist, claim.store()));
   const ResidentTensor* target = nullptr;
   if (destination.resident() && destination.kind != Destination::kStore) {
     WF_ASSIGN_OR_RETURN(target, claim.Find(destination.target));
@@ -163,9 +172,9 @@ absl::StatusOr<Placement> PlaceValue(const Destination& destination, const Store
     WF_ASSIGN_OR_RETURN(ManagedDevice * asked, DeviceFor(destination, claim, devices));
     WF_ASSIGN_OR_RETURN(const int64_t capacity,
                         CapacityBytes(destination.capacity_rows, dtype, layout.shape));
-    WF_ASSIGN_OR_RETURN(DeviceTensor stored,
-                        DeviceTensor::Allocate(asked != nullptr ? *asked : device, Pool::kResident,
-                                               type, capacity));
+    WF_ASSIGN_OR_RETURN(
+        DeviceTensor stored,
+        claim.store().quota().Allocate(asked != nullptr ? *asked : device, type, capacity));
     if (stored.device() == &device) return Placement{std::move(stored)};
     placement.home = std::move(stored);
   }

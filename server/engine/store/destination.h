@@ -15,6 +15,9 @@ absl::Status AddNeeds(std::span<const Destination> destinations, Store::Needs& n
 
 absl::Status CheckTimeToLive(std::optional<double> seconds);
 
+// Refuses `persist` on a server that has no state folder.
+absl::Status CheckCanPersist(bool persist, const Store& store);
+
 // The tensor that a destination writes, adds or appends to, which is null for the other kinds.
 // Checks `if_version`.
 absl::StatusOr<const ResidentTensor*> TargetOf(const Destination& destination,

@@ -6,6 +6,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "server/base/wait_limit.h"
+#include "server/engine/store/persistence.h"
 
 namespace warpfold {
 namespace {
@@ -32,6 +33,8 @@ bool Conflict(const Store::Needs& a, const Store::Needs& b) {
 TensorInfo ResidentTensor::Describe() const {
   TensorInfo info = {name,    data.dtype, data.layout.shape, data.device()->name(),
                      version, id,         capacity_rows,     data.memory.bytes};
+  info.persistent = persistent;
+  info.server = server;
   if (expiry != Clock::time_point::max()) {
     info.ttl_seconds = std::max(std::chrono::duration<double>(expiry - Clock::now()).count(), 0.0);
   }
@@ -54,11 +57,16 @@ absl::Status CheckTensorName(const std::string& name) {
   return absl::OkStatus();
 }
 
-Store::Store(Metrics& metrics)
-    : metrics_(metrics), reaper_([this](const std::stop_token& stop) { Reap(stop); }) {}
+Store::Store(std::string name, StoreContext& context)
+    : name_(std::move(name)),
+      context_(context),
+      quota_(name_, context.devices),
+      reaper_([this](const std::stop_token& stop) { Reap(stop); }) {}
+
+void Store::StopReaping() { reaper_ = {}; }
 
 absl::StatusOr<Store::Claim> Store::Acquire(Needs needs, const std::stop_token& stop) {
-  if (needs.empty()) return Claim();
+  if (needs.empty()) return Claim(*this);
   std::unique_lock lock(mutex_);
   const auto ours = claims_.insert(claims_.end(), std::move(needs));
   if (released_.wait(lock, stop, [&] { return !Conflicts(*ours, ours); })) return Grant(ours);
@@ -68,7 +76,7 @@ absl::StatusOr<Store::Claim> Store::Acquire(Needs needs, const std::stop_token& 
 }
 
 std::optional<Store::Claim> Store::TryAcquire(const Needs& needs) {
-  if (needs.empty()) return Claim();
+  if (needs.empty()) return Claim(*this);
   const std::lock_guard lock(mutex_);
   if (Conflicts(needs, claims_.end())) return std::nullopt;
   return Grant(claims_.insert(claims_.end(), needs));
@@ -81,7 +89,7 @@ bool Store::Conflicts(const Needs& needs, std::list<Needs>::iterator end) {
 }
 
 Store::Claim Store::Grant(std::list<Needs>::iterator needs) {
-  Claim claim;
+  Claim claim(*this);
   for (const auto& [name, use] : *needs) {
     if (const ResidentTensor* tensor = Live(name)) claim.seen_.emplace(name, *tensor);
   }
@@ -93,8 +101,7 @@ Store::Claim Store::Grant(std::list<Needs>::iterator needs) {
   return claim;
 }
 
-void Store::Publish(std::span<ResidentTensor> tensors) {
-  std::vector<Tensors::node_type> replaced;  // Freed outside the lock, as that can be slow.
+void Store::Stamp(std::span<ResidentTensor> tensors) {
   const std::lock_guard lock(mutex_);
   for (ResidentTensor& tensor : tensors) {
     tensor.version = NextVersion();
@@ -103,6 +110,16 @@ void Store::Publish(std::span<ResidentTensor> tensors) {
       const std::string name = absl::StrCat("tensor-", absl::Hex(NextVersion()));
       if (!tensors_.contains(name)) tensor.name = name;
     }
+  }
+}
+
+void Store::Publish(std::span<ResidentTensor> tensors) {
+  std::vector<Tensors::node_type> replaced;  // Freed outside the lock, as that can be slow.
+  const std::lock_guard lock(mutex_);
+  for (ResidentTensor& tensor : tensors) {
+    tensor.server = context_.server;
+    // One that was loaded may be from a time when the clock was ahead.
+    last_version_ = std::max(last_version_, tensor.version);
     replaced.push_back(Remove(tensor.name));
     tensors_.emplace(tensor.name, tensor);
     if (tensor.expiry != Clock::time_point::max()) {
@@ -110,20 +127,23 @@ void Store::Publish(std::span<ResidentTensor> tensors) {
       expiry_added_.notify_one();
     }
   }
-  metrics_.SetResidentTensors(std::ssize(tensors_));
+  UpdateCount();
 }
 
 void Store::Erase(const std::string& name) {
   Tensors::node_type erased;
   const std::lock_guard lock(mutex_);
   erased = Remove(name);
-  metrics_.SetResidentTensors(std::ssize(tensors_));
+  UpdateCount();
 }
 
 absl::StatusOr<TensorInfo> Store::Stat(const std::string& name) const {
   const std::lock_guard lock(mutex_);
-  if (const ResidentTensor* tensor = Live(name)) return tensor->Describe();
-  return NoSuchTensor(name);
+  const ResidentTensor* tensor = Live(name);
+  if (tensor == nullptr) return NoSuchTensor(name);
+  TensorInfo info = tensor->Describe();
+  info.running_spec = tensor->running_spec;
+  return info;
 }
 
 std::vector<TensorInfo> Store::List(const std::string& prefix, const std::string& after,
@@ -154,6 +174,14 @@ Store::Tensors::node_type Store::Remove(const std::string& name) {
   return node;
 }
 
+void Store::UpdateCount() {
+  const int64_t before = std::exchange(counted_, std::ssize(tensors_));
+  if (counted_ == before) return;
+  const std::lock_guard lock(context_.mutex);
+  context_.tensors += counted_ - before;
+  context_.metrics.SetResidentTensors(context_.tensors);
+}
+
 // Frees the memory of expired tensors. Lookups ignore those already.
 void Store::Reap(const std::stop_token& stop) {
   const auto soonest = [this] {
@@ -166,7 +194,8 @@ void Store::Reap(const std::stop_token& stop) {
     expiry_added_.wait_until(lock, stop, WaitLimit(due), [&] { return soonest() < due; });
     if (soonest() > Clock::now()) continue;
     expired = Remove(expiries_.begin()->second);
-    metrics_.SetResidentTensors(std::ssize(tensors_));
+    UpdateCount();
+    if (expired.mapped().persistent) context_.persistence->NoteExpired(*this, expired.key());
   }
 }
 

@@ -1,4 +1,5 @@
-// The resident tensors: their names, versions and lifetimes, and who may touch them when.
+// One namespace's resident tensors: their names, versions and lifetimes, and who may touch them
+// when.
 #pragma once
 
 #include <chrono>
@@ -6,6 +7,7 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -17,9 +19,12 @@
 #include <vector>
 
 #include "common/request.h"
-#include "server/engine/resources/device_tensor.h"
+#include "server/engine/resources/quota.h"
 
 namespace warpfold {
+
+class Persistence;
+struct TensorFiles;
 
 // One version of a resident tensor.
 struct ResidentTensor {
@@ -31,7 +36,12 @@ struct ResidentTensor {
   uint64_t id = 0;
   int64_t capacity_rows = 0;
   Clock::time_point expiry = Clock::time_point::max();
+  std::shared_ptr<const RunningSpec> running_spec;  // Null unless it is a running state.
+  bool persistent = false;
+  std::shared_ptr<const TensorFiles> files;  // What holds this version on disk, once it is saved.
+  uint64_t server = 0;                       // As in TensorInfo.
 
+  // Without the running spec.
   TensorInfo Describe() const;
 
   // Absent means all of it.
@@ -47,13 +57,30 @@ enum class Use {
   kMutate,   // Changes elements in place.
 };
 
+// What the stores of all namespaces have in common.
+struct StoreContext {
+  ManagedDevices& devices;
+  Metrics& metrics;
+  const uint64_t server;  // As in TensorInfo.
+  ResidentTensor::Clock::time_point started = ResidentTensor::Clock::now();
+  Persistence* persistence = nullptr;  // Null without --state-dir.
+
+  std::mutex mutex;     // Guards the count, and the metric that shows it.
+  int64_t tensors = 0;  // In all of them.
+};
+
 // Safe to share between threads.
 class Store {
  public:
   using Needs = std::map<std::string, Use>;
   class Claim;
 
-  explicit Store(Metrics& metrics);
+  // `context` must outlive it.
+  Store(std::string name, StoreContext& context);
+
+  const std::string& name() const { return name_; }  // Of the namespace.
+  const StoreContext& context() const { return context_; }
+  Quota& quota() { return quota_; }
 
   // Waits until no earlier claim conflicts. All its names are granted at once and in order of
   // arrival, so claims neither deadlock nor starve. The caller must hold no other claim.
@@ -62,10 +89,15 @@ class Store {
   // Gives nothing where Acquire would wait. So the caller may hold other claims.
   std::optional<Claim> TryAcquire(const Needs& needs);
 
-  // Publishes the tensors all at once. Gives each a new version, and an id and a name if it has
-  // none. The caller must have claimed the names.
+  // Gives each tensor a new version, and an id and a name if it has none.
+  void Stamp(std::span<ResidentTensor> tensors);
+
+  // Publishes the tensors all at once. For these two the caller must have claimed the names.
   void Publish(std::span<ResidentTensor> tensors);
   void Erase(const std::string& name);
+
+  // Stops the thread that removes expired tensors, which calls the context's persistence.
+  void StopReaping();
 
   absl::StatusOr<TensorInfo> Stat(const std::string& name) const;
   std::vector<TensorInfo> List(const std::string& prefix, const std::string& after,
@@ -80,12 +112,17 @@ class Store {
   const ResidentTensor* Live(const std::string& name) const;
   uint64_t NextVersion();
   Tensors::node_type Remove(const std::string& name);
+  void UpdateCount();
 
   void Reap(const std::stop_token& stop);
 
-  Metrics& metrics_;
+  const std::string name_;
+  StoreContext& context_;
+  Quota quota_;
+
   mutable std::mutex mutex_;  // Guards all that follows.
   Tensors tensors_;
+  int64_t counted_ = 0;  // Its part of the context's count.
   std::set<std::pair<ResidentTensor::Clock::time_point, std::string>> expiries_;
   std::list<Needs> claims_;  // Granted or waiting, in order of arrival.
   uint64_t last_version_ = 0;
@@ -97,6 +134,11 @@ class Store {
 // The right to use some names, and their tensors as they were when it was granted.
 class Store::Claim {
  public:
+  // A claim on no names.
+  explicit Claim(Store& store) : store_(&store) {}
+
+  Store& store() const { return *store_; }
+
   // Null if there is none.
   const ResidentTensor* Peek(const std::string& name) const;
 
@@ -110,6 +152,7 @@ class Store::Claim {
  private:
   friend class Store;
 
+  Store* store_;
   Tensors seen_;
   std::shared_ptr<const Needs> needs_;  // Its place in the queue, which it leaves when this goes.
 };

@@ -62,20 +62,26 @@ absl::StatusOr<TensorInfo> PutTensor(Store& store, const Regions& regions, Manag
   WF_ASSIGN_OR_RETURN(const Placement placement, PlaceValue(destination, claim, devices, *device,
                                                             {given.dtype, {given.layout.shape}}));
 
+  std::unique_ptr<SavingSource> saving;
   if (IsStreamed(tensor)) {
     // The caller decides how long an upload takes, so other calls must not wait for its claim.
-    claim = {};
+    claim = Store::Claim(store);
+    if (destination.persist) {
+      WF_ASSIGN_OR_RETURN(saving,
+                          store.context().persistence->SaveWhileReceiving(placement.value, source));
+    }
     Receiver receiver(dispatcher);
     receiver.Gather(0, "the tensor", placement.value.elements());
-    WF_RETURN_IF_ERROR(receiver.Receive(source));
+    WF_RETURN_IF_ERROR(receiver.Receive(saving ? *saving : source));
     WF_ASSIGN_OR_RETURN(claim, store.Acquire(needs, dispatcher.stop()));
   } else {
     WF_RETURN_IF_ERROR(CopyTensor(dispatcher, given, placement.value));
     WF_RETURN_IF_ERROR(resolver.CheckRegions());
   }
 
-  Transaction transaction(store, claim, dispatcher);
-  WF_ASSIGN_OR_RETURN(const size_t position, transaction.Stage(destination, placement));
+  Transaction transaction(claim, dispatcher);
+  WF_ASSIGN_OR_RETURN(const size_t position,
+                      transaction.Stage(destination, placement, saving.get()));
   WF_ASSIGN_OR_RETURN(std::vector<TensorInfo> written, transaction.Commit());
   return std::move(written[position]);
 }
@@ -94,14 +100,18 @@ absl::StatusOr<Download> GetTensor(Store& store, std::shared_ptr<Dispatcher> dis
 absl::Status DropTensor(Store& store, const ResidentView& tensor,
                         std::optional<uint64_t> if_version, const std::stop_token& stop) {
   WF_ASSIGN_OR_RETURN(const Store::Claim claim, ClaimWhole(store, tensor, if_version, stop));
+  if (claim.Peek(tensor.name)->persistent) {
+    WF_RETURN_IF_ERROR(store.context().persistence->Erase(store, tensor.name));
+  }
   store.Erase(tensor.name);
   return absl::OkStatus();
 }
 
-absl::StatusOr<TensorInfo> ReshapeTensor(Store& store, const ResidentView& tensor,
-                                         const Shape& shape, std::optional<uint64_t> if_version,
-                                         const std::stop_token& stop) {
-  WF_ASSIGN_OR_RETURN(const Store::Claim claim, ClaimWhole(store, tensor, if_version, stop));
+absl::StatusOr<TensorInfo> ReshapeTensor(Store& store, Dispatcher& dispatcher,
+                                         const ResidentView& tensor, const Shape& shape,
+                                         std::optional<uint64_t> if_version) {
+  WF_ASSIGN_OR_RETURN(const Store::Claim claim,
+                      ClaimWhole(store, tensor, if_version, dispatcher.stop()));
   ResidentTensor reshaped = *claim.Peek(tensor.name);
   DeviceTensor& data = reshaped.data;
   const int64_t size = SizeOf(data.dtype);
@@ -113,8 +123,10 @@ absl::StatusOr<TensorInfo> ReshapeTensor(Store& store, const ResidentView& tenso
   if (const int64_t row_bytes = *ElementCount(row) * size; !row.empty() && row_bytes > 0) {
     reshaped.capacity_rows = data.memory.bytes / row_bytes;
   }
-  store.Publish({&reshaped, 1});
-  return reshaped.Describe();
+  Transaction transaction(claim, dispatcher);
+  transaction.Stage(std::move(reshaped));
+  WF_ASSIGN_OR_RETURN(std::vector<TensorInfo> written, transaction.Commit());
+  return std::move(written.front());
 }
 
 }  // namespace warpfold

@@ -22,8 +22,8 @@ absl::StatusOr<Download> GetTensor(Store& store, std::shared_ptr<Dispatcher> dis
 absl::Status DropTensor(Store& store, const ResidentView& tensor,
                         std::optional<uint64_t> if_version, const std::stop_token& stop);
 
-absl::StatusOr<TensorInfo> ReshapeTensor(Store& store, const ResidentView& tensor,
-                                         const Shape& shape, std::optional<uint64_t> if_version,
-                                         const std::stop_token& stop);
+absl::StatusOr<TensorInfo> ReshapeTensor(Store& store, Dispatcher& dispatcher,
+                                         const ResidentView& tensor, const Shape& shape,
+                                         std::optional<uint64_t> if_version);
 
 }  // namespace warpfold
