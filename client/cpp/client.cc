@@ -13,6 +13,7 @@
 #include "client/cpp/internal/batch.h"
 #include "client/cpp/internal/callback_thread.h"
 #include "client/cpp/internal/calls.h"
+#include "client/cpp/internal/gpu_mapping.h"
 #include "client/cpp/internal/queue_pool.h"
 #include "client/cpp/internal/routing.h"
 #include "common/status.h"
@@ -51,6 +52,11 @@ absl::Status ToStatus(const std::exception_ptr& thrown) {
   } catch (...) {
     return absl::UnknownError("an exception ended the call");
   }
+}
+
+template <typename Outcome>
+internal::Task<Outcome> Failed(absl::Status failure) {
+  co_return failure;
 }
 
 // Stands in for a std::promise, and gives the outcome to a callback.
@@ -107,8 +113,12 @@ class Client::Runner {
   template <typename Function, typename... Arguments>
   auto Routed(Effect effect, Function function, Arguments... arguments) {
     return [this, effect, function, ... arguments = std::move(arguments)](Call& call) {
-      return internal::Route(servers_, call, effect,
-                             [&](Server& server) { return function(call, server, arguments...); });
+      absl::Status ready;
+      (ready.Update(AwaitGpuWriters(arguments)), ...);
+      const auto attempt = [&](Server& server) { return function(call, server, arguments...); };
+      using Outcome = typename std::invoke_result_t<decltype(attempt), Server&>::Value;
+      if (!ready.ok()) return Failed<Outcome>(ready);
+      return internal::Route(servers_, call, effect, attempt);
     };
   }
 
@@ -143,6 +153,16 @@ class Client::Runner {
   }
 
  private:
+  // Does nothing for an argument that is no request or operand.
+  template <typename Argument>
+  absl::Status AwaitGpuWriters(const Argument& argument) const {
+    if constexpr (requires { servers_.gpu_regions.AwaitWriters(argument); }) {
+      return servers_.gpu_regions.AwaitWriters(argument);
+    } else {
+      return absl::OkStatus();
+    }
+  }
+
   // Between calls nothing reads the connections. So if a server has restarted meanwhile, gRPC would
   // send the next call into the closed one, and a write that fails in that way cannot be retried.
   void NoticeClosedConnections() {
@@ -283,6 +303,14 @@ absl::Status Client::UnregisterRegion(const std::string& name, CallOptions call)
 
 absl::StatusOr<std::vector<RegionInfo>> Client::ListRegions(CallOptions call) const {
   return runner_->Run(std::move(call), Effect::kReads, internal::ListRegions);
+}
+
+absl::StatusOr<std::unique_ptr<internal::GpuMapping>> Client::MapGpuMemory(
+    const internal::GpuAllocation& allocation, CallOptions call) const {
+  const auto open = [&](Call& opening, Server& server) {
+    return internal::GpuMapping::Open(opening, server, runner_->servers().gpu_regions, allocation);
+  };
+  return runner_->Run(std::move(call), Effect::kReads, open);
 }
 
 std::future<absl::StatusOr<Reply>> Client::ReduceAsync(ReduceRequest request,

@@ -27,6 +27,11 @@
 
 namespace warpfold {
 
+namespace internal {
+struct GpuAllocation;
+class GpuMapping;
+}  // namespace internal
+
 // How each step of a batch ended.
 using BatchReply = std::vector<absl::StatusOr<Reply>>;
 
@@ -143,6 +148,10 @@ class Client {
   absl::Status Liveness(CallOptions call = {}) const;
 
  private:
+  friend class GpuMemory;
+  absl::StatusOr<std::unique_ptr<internal::GpuMapping>> MapGpuMemory(
+      const internal::GpuAllocation& allocation, CallOptions call) const;
+
   class Runner;
   explicit Client(std::shared_ptr<Runner> runner) : runner_(std::move(runner)) {}
 

@@ -33,9 +33,9 @@ struct ClientOptions {
   // How long to wait for a host that neither accepts nor refuses the connection.
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(5);
 
-  // More servers. A call that needs no resident tensor or region goes to each server in turn, and
-  // on to the next if that one is UNAVAILABLE or OVERLOADED. All other calls go to the first
-  // server.
+  // More servers. A call that needs no resident tensor, running state or region goes to each server
+  // in turn, and on to the next if that one is UNAVAILABLE or OVERLOADED. All other calls go to the
+  // first server.
   std::vector<std::string> replicas;
 
   // How often to try again when every server that could take a call is UNAVAILABLE or

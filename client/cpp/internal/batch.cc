@@ -23,6 +23,9 @@ using Replies = std::vector<absl::StatusOr<Reply>>;
 // What protobuf puts around each step: a tag and a length.
 constexpr int64_t kStepFraming = 6;
 
+// What AddLastUse may add to a step once it is packed.
+constexpr int64_t kLastUseBytes = 24;
+
 // Whether the server gave no verdict, so that the steps that are left should not be sent.
 bool EndsTheCall(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
@@ -53,6 +56,12 @@ Effect EffectOfBatch(std::span<const ReduceRequest> steps) {
   return effect == Effect::kGuardedWrite ? Effect::kWrite : effect;
 }
 
+Feature FeatureOfBatch(std::span<const ReduceRequest> steps) {
+  Feature newest = Feature::kBasic;
+  for (const ReduceRequest& step : steps) newest = std::max(newest, FeatureUsedBy(step));
+  return newest;
+}
+
 // Cuts a batch into groups: the shortest runs of steps that hold both ends of every StepResult.
 // Each message takes as many whole groups as fit.
 class Sender {
@@ -62,6 +71,7 @@ class Sender {
         servers_(servers),
         steps_(steps),
         effect_(EffectOfBatch(steps)),
+        feature_(FeatureOfBatch(steps)),
         tied_(steps.size() + 1) {
     int earliest_used = size();
     for (int k = size() - 1; k > 0; --k) {
@@ -111,6 +121,7 @@ class Sender {
   Task<absl::Status> Attempt(Server& server) {
     const int first = next();
     sent_alone_ = false;
+    WF_CO_RETURN_IF_ERROR(co_await Require(call_, server, feature_));
     int64_t limit = server.message_limit;
     if (limit == 0 || InlineBytesOf(first, GroupEnd(first)) > limit) {
       WF_CO_ASSIGN_OR_RETURN(limit, co_await MessageLimit(call_, server));
@@ -133,8 +144,16 @@ class Sender {
           Within(absl::StrCat("steps ", first, " to ", end - 1, " must share a message"), packed));
       co_return absl::OkStatus();
     }
+    for (v1::ReduceRequest& step : *request.mutable_steps()) AddLastUse(server, step);
+    const RunningHistory::Time sent = RunningHistory::Now();
     const absl::Status status = co_await Unary(call_, server, WF_METHOD(Batch), request, response);
-    if (status.ok()) co_return Record(request.steps_size(), std::move(response));
+    if (status.ok()) {
+      WF_CO_RETURN_IF_ERROR(Record(request.steps_size(), std::move(response)));
+      for (int k = first; k < next(); ++k) {
+        if (replies_[k].ok()) server.running_history.Record(steps_[k], sent, *replies_[k]);
+      }
+      co_return absl::OkStatus();
+    }
     if (!IsUnexplained(status)) co_return status;
 
     // If a restart has lowered the limit, no step ran, and the next message is packed to the new
@@ -188,7 +207,8 @@ class Sender {
       unsent_[step] = std::move(status);
     }
     Renumber(message, next());
-    return static_cast<int64_t>(message.ByteSizeLong()) + kStepFraming;
+    return static_cast<int64_t>(message.ByteSizeLong()) + kStepFraming +
+           (message.has_running() ? kLastUseBytes : 0);
   }
 
   absl::Status Record(int count, v1::BatchResponse&& response) {
@@ -233,6 +253,7 @@ class Sender {
   Servers& servers_;
   const std::span<const ReduceRequest> steps_;
   const Effect effect_;
+  const Feature feature_;
   std::vector<bool> tied_;              // Whether a StepResult crosses the cut before each step.
   std::map<int, absl::Status> unsent_;  // The steps of this message that could not be encoded.
   bool sent_alone_ = false;             // Whether the last attempt sent one step by itself.
@@ -242,6 +263,9 @@ class Sender {
 }  // namespace
 
 TaskOr<Replies> Batch(Call& call, Servers& servers, std::span<const ReduceRequest> steps) {
+  for (const ReduceRequest& step : steps) {
+    WF_CO_RETURN_IF_ERROR(servers.gpu_regions.AwaitWriters(step));
+  }
   Sender sender(call, servers, steps);
   while (!sender.done()) {
     const absl::Status status = co_await sender.SendSome();

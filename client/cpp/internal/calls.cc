@@ -91,6 +91,7 @@ decltype(Sink::write) AppendingTo(std::string& buffer) {
 TaskOr<Reply> ReduceInline(Call& call, Server& server, const ReduceRequest& request) {
   v1::ReduceRequest message;
   WF_CO_RETURN_IF_ERROR(EncodeTrimmed(request, message));
+  AddLastUse(server, message);
   v1::ReduceResponse response;
   const absl::Status status = co_await Unary(call, server, WF_METHOD(Reduce), message, response);
   if (!status.ok()) {
@@ -165,6 +166,7 @@ TaskOr<Reply> ReduceInChunks(Call& call, Server& server, const ReduceRequest& re
   Upload upload;
   v1::ReduceStreamRequest first;
   WF_CO_RETURN_IF_ERROR(PlanStream(request, sources, limit, upload, *first.mutable_request()));
+  AddLastUse(server, *first.mutable_request());
 
   Stream stream(call, server);
   const Stream::More more = upload.empty() ? Stream::kLast : Stream::kMoreFollow;
@@ -200,7 +202,10 @@ TaskOr<TensorInfo> PutAsIs(Call& call, Server& server, const Operand& tensor,
   v1::PutRequest first;
   WF_CO_RETURN_IF_ERROR(codec::Encode(tensor, destination, first));
   absl::StatusOr<TensorInfo> info = co_await SendPut(call, server, first, upload);
-  if (info.ok()) co_return std::move(info);
+  if (info.ok()) {
+    if (destination.kind == Destination::kStore) server.running_history.Forget(info->name);
+    co_return std::move(info);
+  }
   co_return co_await IdentifyOversizedRequest(call, server, first.ByteSizeLong(), info.status());
 }
 
@@ -241,6 +246,15 @@ absl::Status EncodeTrimmed(const ReduceRequest& request, v1::ReduceRequest& mess
   return codec::Encode(trimmed, message);
 }
 
+void AddLastUse(const Server& server, v1::ReduceRequest& message) {
+  if (!message.has_running() || message.running().has_last_use()) return;
+  const std::optional<LastUse> last = server.running_history.LastUseOf(message.running().name());
+  if (!last) return;
+  v1::LastUse& use = *message.mutable_running()->mutable_last_use();
+  use.set_server(last->server);
+  use.set_seconds_ago(last->seconds_ago);
+}
+
 absl::Status CheckResultCount(const ReduceRequest& request, const Reply& reply) {
   if (reply.results.size() == request.result_count()) return absl::OkStatus();
   return Malformed("it needs one result for each reduction");
@@ -248,15 +262,21 @@ absl::Status CheckResultCount(const ReduceRequest& request, const Reply& reply) 
 
 TaskOr<Reply> Reduce(Call& call, Server& server, const ReduceRequest& request,
                      std::span<const Source> sources) {
-  if (sources.empty() && FitsOneMessage(request, InlineRoom(server))) {
-    absl::StatusOr<Reply> reply = co_await ReduceInline(call, server, request);
-    if (reply.ok() || !ShouldStream(reply.status(), EffectOf(request))) co_return std::move(reply);
+  WF_CO_RETURN_IF_ERROR(co_await Require(call, server, FeatureUsedBy(request)));
+  const RunningHistory::Time sent = RunningHistory::Now();
+  absl::StatusOr<Reply> reply;
+  const bool fits = sources.empty() && FitsOneMessage(request, InlineRoom(server));
+  if (fits) reply = co_await ReduceInline(call, server, request);
+  if (!fits || (!reply.ok() && ShouldStream(reply.status(), EffectOf(request)))) {
+    reply = co_await ReduceInChunks(call, server, request, sources);
   }
-  co_return co_await ReduceInChunks(call, server, request, sources);
+  if (reply.ok()) server.running_history.Record(request, sent, *reply);
+  co_return std::move(reply);
 }
 
 TaskOr<TensorInfo> Put(Call& call, Server& server, const Operand& tensor,
                        const Destination& destination, const Source* source) {
+  WF_CO_RETURN_IF_ERROR(co_await Require(call, server, FeatureUsedBy(destination)));
   Operand sent = tensor;
   WF_CO_RETURN_IF_ERROR(Trim(sent));
   Upload upload;
@@ -332,7 +352,12 @@ Task<absl::Status> Drop(Call& call, Server& server, const ResidentView& tensor,
   WF_CO_RETURN_IF_ERROR(codec::Encode(tensor, *request.mutable_tensor()));
   if (if_version) request.set_if_version(*if_version);
   v1::DropResponse response;
-  co_return co_await Unary(call, server, WF_METHOD(Drop), request, response);
+  const absl::Status status = co_await Unary(call, server, WF_METHOD(Drop), request, response);
+  // With an id, NOT_FOUND leaves open that another state has the name.
+  if (status.ok() || (absl::IsNotFound(status) && tensor.id == 0)) {
+    server.running_history.Forget(tensor.name);
+  }
+  co_return status;
 }
 
 TaskOr<TensorInfo> Reshape(Call& call, Server& server, const ResidentView& tensor,
@@ -380,6 +405,7 @@ TaskOr<std::vector<RegionInfo>> ListRegions(Call& call, Server& server) {
 }
 
 TaskOr<Explanation> Explain(Call& call, Server& server, const ExplainSpec& spec) {
+  WF_CO_RETURN_IF_ERROR(co_await Require(call, server, FeatureUsedBy(spec)));
   WF_CO_ASSIGN_OR_RETURN(const v1::ExplainRequest request, codec::Encode(spec));
   v1::ExplainResponse response;
   const absl::Status status = co_await Unary(call, server, WF_METHOD(Explain), request, response);
@@ -397,8 +423,16 @@ TaskOr<ServerInfo> Info(Call& call, Server& server) {
   const v1::GetInfoRequest request;
   v1::GetInfoResponse response;
   WF_CO_RETURN_IF_ERROR(co_await Unary(call, server, WF_METHOD(GetInfo), request, response));
-  server.message_limit = response.max_message_bytes();
-  co_return codec::Decode(response);
+  ServerInfo info = codec::Decode(response);
+  server.message_limit = info.max_message_bytes;
+  server.newest_feature = NewestFeatureOf(info);
+  co_return std::move(info);
+}
+
+Task<absl::Status> Require(Call& call, Server& server, Feature feature) {
+  if (feature <= server.newest_feature) co_return absl::OkStatus();
+  WF_CO_ASSIGN_OR_RETURN(const ServerInfo info, co_await Info(call, server));
+  co_return feature <= NewestFeatureOf(info) ? absl::OkStatus() : TooOldFor(feature);
 }
 
 TaskOr<int64_t> MessageLimit(Call& call, Server& server) {

@@ -40,6 +40,9 @@ TaskOr<ServerInfo> Info(Call& call, Server& server);
 // `service` is a name in gRPC's health protocol; "" is the whole server.
 Task<absl::Status> Health(Call& call, Server& server, const char* service);
 
+// FAILED_PRECONDITION if the server lacks the feature. It is asked unless it is known to have it.
+Task<absl::Status> Require(Call& call, Server& server, Feature feature);
+
 // Asks the server, and records the answer in it.
 TaskOr<int64_t> MessageLimit(Call& call, Server& server);
 

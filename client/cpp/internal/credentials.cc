@@ -57,6 +57,12 @@ std::string TokenRule() {
                       " printable ASCII characters, without spaces");
 }
 
+// Whether a word that follows a token is one that only the server reads.
+bool IsSetting(absl::string_view word) {
+  return absl::StartsWith(word, "name=") || absl::StartsWith(word, "namespace=") ||
+         absl::StartsWith(word, "resident=");
+}
+
 absl::StatusOr<std::string> FirstToken(absl::string_view text) {
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
@@ -66,8 +72,11 @@ absl::StatusOr<std::string> FirstToken(absl::string_view text) {
     const auto comment = std::ranges::find(words, '#', &absl::string_view::front);
     words.erase(comment, words.end());
     if (words.empty()) continue;
+    words.erase(std::remove_if(words.begin() + 1, words.end(), IsSetting), words.end());
     if (words.size() > 2 || (words.size() == 2 && words[1] != "full" && words[1] != "read-only")) {
-      return Unusable("line ", number, ": it must be TOKEN, TOKEN full or TOKEN read-only");
+      return Unusable("line ", number,
+                      ": it must be TOKEN, TOKEN full or TOKEN read-only, and then any of name=, "
+                      "namespace= and resident=");
     }
     if (!IsToken(words[0]))
       return Unusable("line ", number, ": ", TokenRule(), ", in a UTF-8 file");

@@ -13,6 +13,9 @@ namespace warpfold::internal {
 // Checks the request's views, and copies only the bytes that each one spans.
 absl::Status EncodeTrimmed(const ReduceRequest& request, v1::ReduceRequest& message);
 
+// Tells the server when and where this client last used the message's running state, if it has.
+void AddLastUse(const Server& server, v1::ReduceRequest& message);
+
 absl::Status CheckResultCount(const ReduceRequest& request, const Reply& reply);
 
 // An error in decoding a reply is the reply's fault.

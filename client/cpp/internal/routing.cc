@@ -18,7 +18,8 @@ bool IsHeldByServer(const Operand& operand) {
 
 Effect EffectOnRunningState(const ReduceRequest& request) {
   const RunningState& running = *request.running;
-  if (request.inputs.empty() && request.states.empty() && !running.reset && !running.ttl_seconds) {
+  if (request.inputs.empty() && request.states.empty() && !running.reset && !running.ttl_seconds &&
+      !running.persist) {
     return Effect::kReads;
   }
   // Version 0 means that the state does not exist. A reset may make that true again, so it would
@@ -76,6 +77,8 @@ Attempts::Attempts(Servers& servers, Call& call, Effect effect)
 Server& Attempts::Begin() {
   Server& server = servers_.list[(first_ + count_++) % choices_];
   connecting_since_ = server.connected() ? std::nullopt : std::optional(Clock::now());
+  // A new connection may lead to another release of the server.
+  if (connecting_since_) server.newest_feature = Feature::kBasic;
   // While another server can take the call, it should not wait to connect to one that has failed.
   if (connecting_since_ && (choices_ == 1 || std::ranges::all_of(servers_.list, &Server::failed))) {
     server.ReopenIfFailed();

@@ -9,6 +9,7 @@
 #include <string>
 #include <type_traits>
 
+#include "client/cpp/internal/gpu_regions.h"
 #include "client/cpp/internal/task.h"
 #include "client/cpp/internal/transport.h"
 #include "client/cpp/options.h"
@@ -34,6 +35,7 @@ struct Servers {
   const Credentials credentials;
   std::deque<Server> list;
   std::atomic<size_t> turn = 0;
+  GpuRegions gpu_regions;  // Those that the first server has mapped.
 };
 
 // The tries of one call. Each round tries every server that could take it, and a wait lies between

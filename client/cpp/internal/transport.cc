@@ -205,10 +205,12 @@ EventQueue::~EventQueue() {
   while (Advance()) continue;
 }
 
-bool EventQueue::Advance() {
+bool EventQueue::Advance() { return AdvanceBefore(Clock::time_point::max()); }
+
+bool EventQueue::AdvanceBefore(Clock::time_point time) {
   void* tag = nullptr;
   bool ok = false;
-  if (!queue_->Next(&tag, &ok)) return false;
+  if (queue_->AsyncNext(&tag, &ok, time) != grpc::CompletionQueue::GOT_EVENT) return false;
   auto* event = static_cast<Event*>(tag);
   event->ok = ok;
   event->waiter.resume();
@@ -357,6 +359,12 @@ Task<absl::Status> Stream::Finish() {
   co_await Operation([&](Event* tag) { parts_->stream->Finish(&status, tag); });
   parts_->finished = true;
   co_return parts_->context.Outcome(status);
+}
+
+Task<absl::Status> Stream::Close() {
+  // If this fails, the call has ended already, and Finish says why.
+  co_await Operation([this](Event* tag) { parts_->stream->WritesDone(tag); });
+  co_return co_await Finish();
 }
 
 Task<absl::Status> Stream::EndEarly() {

@@ -13,6 +13,8 @@
 #include <string>
 
 #include "client/cpp/internal/credentials.h"
+#include "client/cpp/internal/features.h"
+#include "client/cpp/internal/running_history.h"
 #include "client/cpp/internal/task.h"
 #include "client/cpp/options.h"
 
@@ -46,6 +48,9 @@ class EventQueue {
   bool Advance();
   void Close();
 
+  // As Advance, but false if `time` comes first.
+  bool AdvanceBefore(Clock::time_point time);
+
   // Lets gRPC take in what has arrived on its sockets, without waiting. No task may be waiting.
   void ReadSockets();
 
@@ -74,6 +79,8 @@ class Server {
   const std::string address;
   const Credentials& credentials;
   std::atomic<int64_t> message_limit = 0;  // As last heard, or 0. A restart may have changed it.
+  std::atomic<Feature> newest_feature = Feature::kBasic;  // As heard on this connection.
+  RunningHistory running_history;
 
  private:
   const ClientOptions& options_;
@@ -143,6 +150,9 @@ class Stream {
 
   Task<absl::Status> Read(Message& message);
   Task<absl::Status> Finish();
+
+  // Finish, for a stream whose last message was not written as kLast.
+  Task<absl::Status> Close();
 
   Call& call() const { return call_; }
   Server& server() const { return server_; }

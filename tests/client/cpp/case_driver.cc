@@ -1,6 +1,6 @@
 // Makes the call of one case of tests/client/retry_cases.yaml with the C++ client.
 //
-//   client_case_driver ADDRESS CASE
+//   client_case_driver ADDRESS[,REPLICA...] CASE
 //
 // CASE is the case as JSON. Prints the outcome of the call, or of each step of a batch, one to a
 // line. tests/client/python/test_retry_cases.py runs the server and judges the outcomes.
@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "client/cpp/client.h"
 
 namespace warpfold::test {
@@ -33,6 +34,8 @@ class Requests {
     ReduceRequest request = {.spec = {.reductions = {{.op = "sum"}}}};
     if (const auto step = OptionalField<int>(description, "uses")) {
       request.inputs = {StepResult{*step}};
+    } else if (const auto name = OptionalField<std::string>(description, "resident")) {
+      request.inputs = {ResidentView{*name}};
     } else if (const size_t bytes = description.value("bytes", 8); bytes > 0) {
       request.inputs = {View(data_.emplace_back(bytes))};
     }
@@ -70,8 +73,10 @@ std::vector<absl::Status> Run(const Client& client, const json& test_case) {
   return outcomes;
 }
 
-int Main(const std::string& address, const json& test_case) {
-  const Client client = Client::Connect(address, {.retries = 2}).value();
+int Main(const std::string& addresses, const json& test_case) {
+  const std::vector<std::string> all = absl::StrSplit(addresses, ',');
+  const ClientOptions options = {.replicas = {all.begin() + 1, all.end()}, .retries = 2};
+  const Client client = Client::Connect(all.front(), options).value();
   if (test_case.contains("limit_falls_to")) {
     // The client learns the old limit from this call.
     if (!Run(client, {{"batch", json::array({json::object()})}}).front().ok()) return EXIT_FAILURE;
@@ -88,7 +93,7 @@ int Main(const std::string& address, const json& test_case) {
 
 int main(int argc, char** argv) {
   if (argc != 3) {
-    std::cerr << "usage: client_case_driver ADDRESS CASE\n";
+    std::cerr << "usage: client_case_driver ADDRESS[,REPLICA...] CASE\n";
     return EXIT_FAILURE;
   }
   return warpfold::test::Main(argv[1], nlohmann::json::parse(argv[2]));

@@ -1,9 +1,11 @@
 // Has the server at the given address sum the rows of a matrix.
 
 #include <warpfold/client.h>
+#include <warpfold/gpu_memory.h>
 #include <warpfold/options.h>
 #include <warpfold/quantiles.h>
 #include <warpfold/resident.h>
+#include <warpfold/running.h>
 #include <warpfold/shared_memory.h>
 #include <warpfold/view.h>
 
