@@ -12,9 +12,17 @@ add_library(
   inputs/inputs.cc
   inputs/literal.cc
   inputs/view.cc
+  models/diff.cc
+  models/inspect.cc
+  models/model.cc
+  models/shard_index.cc
+  models/sweep.cc
+  models/upload.cc
   output/array_text.cc
   output/json_output.cc
+  output/model_text.cc
   output/progress_line.cc
+  output/table.cc
   output/text_output.cc
   request/destinations.cc
   request/flag_values.cc
@@ -27,7 +35,7 @@ target_link_libraries(
   PUBLIC warpfold_cli_files warpfold_client absl::cord
   PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(warpfold_cli commands.cc main.cc)
+add_executable(warpfold_cli command_line.cc commands.cc main.cc model_commands.cc)
 set_target_properties(warpfold_cli PROPERTIES OUTPUT_NAME warpfold)
 target_compile_definitions(warpfold_cli PRIVATE WARPFOLD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(warpfold_cli PRIVATE warpfold_cli_core CLI11::CLI11)

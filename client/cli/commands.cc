@@ -13,6 +13,7 @@
 #include "client/cli/output/array_text.h"
 #include "client/cli/output/json_output.h"
 #include "client/cli/output/progress_line.h"
+#include "client/cli/output/table.h"
 #include "client/cli/output/text_output.h"
 #include "client/cli/request/destinations.h"
 #include "client/cli/request/flag_values.h"
@@ -21,19 +22,15 @@
 #include "client/cli/request/request.h"
 #include "client/cli/request/rounding.h"
 #include "client/cli/usage.h"
+#include "client/cpp/running.h"
 #include "common/status.h"
+#include "common/text.h"
 
 namespace warpfold::cli {
 namespace {
 
 std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-void PrintWarnings(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) {
-    std::fprintf(stderr, "warpfold: warning: %s\n", OneLine(warning).c_str());
-  }
 }
 
 // Finds out, before any data is sent or changed, whether the results could be saved at `path`.
@@ -78,7 +75,7 @@ absl::StatusOr<Commands> Commands::Connect(const ConnectionFlags& flags, ClientO
   return Commands(*std::move(client), std::move(call));
 }
 
-absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const ReduceFlags& flags) const {
   WF_RETURN_IF_ERROR(CheckReduceFlags(flags));
   WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.request.input, StatByName()));
   WF_ASSIGN_OR_RETURN(const auto states, LoadStates(flags.merge));
@@ -103,7 +100,7 @@ absl::StatusOr<std::string> Commands::Reduce(const ReduceFlags& flags) const {
   return text;
 }
 
-absl::StatusOr<std::string> Commands::Search(const SearchFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const SearchFlags& flags) const {
   SearchOptions options = {.fast = flags.fast};
   WF_RETURN_IF_ERROR(ParseFlag("--k", flags.k, ParseExtent, options.k));
   WF_RETURN_IF_ERROR(ParseFlag("--metric", flags.metric, ParseMetric, options.metric));
@@ -119,25 +116,27 @@ absl::StatusOr<std::string> Commands::Search(const SearchFlags& flags) const {
   }
   if (flags.mask) options.mask = typed.back();
   WF_ASSIGN_OR_RETURN(const ReduceRequest request, SearchRequest(typed[0], typed[1], options));
-  WF_RETURN_IF_ERROR(RequireThen("search"));
   WF_ASSIGN_OR_RETURN(Reply reply, Send(request, outgoing, flags.output));
   return Present(reply, flags.output, flags.json);
 }
 
-absl::StatusOr<std::string> Commands::Take(const TakeFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const TakeFlags& flags) const {
   WF_RETURN_IF_ERROR(Refuse({{"--store", flags.store && flags.output}},
                             "rows go to the server or to --output, not both"));
+  WF_RETURN_IF_ERROR(Refuse({{"--persist", flags.persist && !flags.store}}, "it needs --store"));
   WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.input, StatByName()));
   WF_ASSIGN_OR_RETURN(const Input indices, LoadKeys("INDICES", flags.indices, StatByName()));
   Outgoing outgoing;
   const Operand rows = outgoing.Add(inputs.front());
   ReduceRequest request = TakeRequest(rows, outgoing.Add(indices));
-  if (flags.store) request.destinations = {StoreAs(ResidentName(*flags.store))};
+  if (flags.store) {
+    request.destinations.emplace_back(StoreAs(ResidentName(*flags.store))).persist = flags.persist;
+  }
   WF_ASSIGN_OR_RETURN(Reply reply, Send(request, outgoing, flags.output));
   return Present(reply, flags.output, flags.json);
 }
 
-absl::StatusOr<std::string> Commands::Explain(const ExplainFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const ExplainFlags& flags) const {
   ExplainSpec spec{.arch = flags.arch,
                    .compile = flags.compile,
                    .partial = flags.partial,
@@ -155,22 +154,32 @@ absl::StatusOr<std::string> Commands::Explain(const ExplainFlags& flags) const {
   return flags.json ? ToJson(explanation) : ToText(explanation);
 }
 
-absl::StatusOr<std::string> Commands::Put(const PutFlags& flags) const {
-  WF_ASSIGN_OR_RETURN(const Destination destination,
-                      BuildDestination(flags.name.value_or(""), flags.write, StatByName()));
-  WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.input, StatByName()));
+absl::StatusOr<std::string> Commands::Run(const RunningFlags& flags) const {
+  RunningState running = {.name = ResidentName(flags.name), .reset = flags.reset};
+  WF_RETURN_IF_ERROR(ParseFlag("--if-id", flags.if_id, ParseId, running.id));
+  WF_RETURN_IF_ERROR(ParseFlag("--if-version", flags.if_version, ParseVersion, running.if_version));
+  WF_RETURN_IF_ERROR(CheckFlagsOfX(flags.request.input));
+  WF_ASSIGN_OR_RETURN(const auto inputs, LoadInputs(flags.request.input, StatByName()));
+  WF_ASSIGN_OR_RETURN(const auto grouping, LoadGrouping(flags.request, StatByName()));
+  WF_ASSIGN_OR_RETURN(const Running state, Running::Find(client_, running.name, {}, call_));
+  if (running.id != 0 && running.id != state.id()) {
+    return absl::NotFoundError(absl::StrCat("running state ", Quoted(running.name), " with id ",
+                                            running.id, " was lost, and another has its name"));
+  }
+  ReduceRequest request = {
+      .spec = state.spec().spec, .running = running, .then = state.spec().then};
   Outgoing outgoing;
-  const Operand tensor = outgoing.Add(inputs.front());
-  const std::vector<Source>& sources = outgoing.sources();
-  ProgressLine progress;
-  WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      sources.empty() ? client_.Put(tensor, destination, progress.Watch(call_))
-                                      : client_.PutFrom(std::get<Streamed>(tensor), sources.front(),
-                                                        destination, progress.Watch(call_)));
-  return flags.json ? ToJson(info) : ToText(info);
+  for (const Input& input : inputs) request.inputs.push_back(outgoing.Add(input));
+  if (grouping) grouping->AddTo(request, outgoing);
+
+  if (flags.output) WF_RETURN_IF_ERROR(CheckOutput(*flags.output, request));
+  WF_ASSIGN_OR_RETURN(Reply reply, state.Reduce(std::move(request), outgoing.sources(),
+                                                ProgressLine().Watch(call_)));
+  PrintWarnings(reply.warnings);
+  return Present(reply, flags.output, flags.json);
 }
 
-absl::StatusOr<std::string> Commands::Get(const GetFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const GetFlags& flags) const {
   if (flags.output) WF_RETURN_IF_ERROR(Usage("--output", CheckDownloadPath(*flags.output)));
   WF_ASSIGN_OR_RETURN(const ResidentView view,
                       ResolveView(flags.name, "--view", flags.view, StatByName()));
@@ -218,12 +227,17 @@ absl::StatusOr<std::string> Commands::Get(const GetFlags& flags) const {
   return absl::StrCat(OneLine(info.name), ": ", FormatType(dtype, shape), "\n");
 }
 
-absl::StatusOr<std::string> Commands::List(const ListFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const ListFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const auto tensors, client_.List(ResidentName(flags.prefix), call_));
   return flags.json ? ToJson(tensors) : ToText(tensors);
 }
 
-absl::StatusOr<std::string> Commands::Remove(const RemoveFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const StatFlags& flags) const {
+  WF_ASSIGN_OR_RETURN(const TensorInfo tensor, client_.Stat(ResidentName(flags.name), call_));
+  return flags.json ? ToJson(tensor) : DetailsToText(tensor);
+}
+
+absl::StatusOr<std::string> Commands::Run(const RemoveFlags& flags) const {
   std::optional<uint64_t> if_version;
   WF_RETURN_IF_ERROR(ParseFlag("--if-version", flags.if_version, ParseVersion, if_version));
   if (if_version && flags.names.size() > 1) {
@@ -240,12 +254,12 @@ absl::StatusOr<std::string> Commands::Remove(const RemoveFlags& flags) const {
   return "";
 }
 
-absl::StatusOr<std::string> Commands::Regions(const RegionsFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const RegionsFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const auto regions, client_.ListRegions(call_));
   return flags.json ? ToJson(regions) : ToText(regions);
 }
 
-absl::StatusOr<std::string> Commands::Bench(const BenchFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const BenchFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const LoadPlan plan, BuildLoadPlan(flags));
   WF_ASSIGN_OR_RETURN(const ReduceSpec spec, BuildSpec(flags.request));
   WF_ASSIGN_OR_RETURN(const auto inputs,
@@ -257,12 +271,12 @@ absl::StatusOr<std::string> Commands::Bench(const BenchFlags& flags) const {
   return flags.json ? ToJson(report) : ToText(report);
 }
 
-absl::StatusOr<std::string> Commands::Info(const InfoFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const InfoFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const ServerInfo info, client_.Info(call_));
   return flags.json ? ToJson(info) : ToText(info);
 }
 
-absl::StatusOr<std::string> Commands::Health(const HealthFlags& flags) const {
+absl::StatusOr<std::string> Commands::Run(const HealthFlags& flags) const {
   WF_RETURN_IF_ERROR(flags.liveness ? client_.Liveness(call_) : client_.Health(call_));
   return "SERVING\n";
 }
@@ -279,15 +293,7 @@ absl::StatusOr<ReduceSpec> Commands::BuildSpec(const RequestFlags& flags) const 
 absl::StatusOr<std::optional<Then>> Commands::BuildThen(const RequestFlags& flags) const {
   if (!flags.then) return std::nullopt;
   WF_ASSIGN_OR_RETURN(ReduceSpec spec, Within("--then", BuildSpec(*flags.then)));
-  WF_RETURN_IF_ERROR(RequireThen("--then"));
   return Then{std::move(spec), HasKeys(*flags.then)};
-}
-
-// `fast` came with `then`, which an older server would ignore.
-absl::Status Commands::RequireThen(const char* what) const {
-  WF_ASSIGN_OR_RETURN(const ServerInfo info, client_.Info(call_));
-  if (!TakersOf("fast", info).empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("this server is too old for ", what));
 }
 
 absl::StatusOr<Reply> Commands::Send(const ReduceRequest& request, const Outgoing& outgoing,

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "common/spec.h"
@@ -44,11 +45,13 @@ struct RequestFlags {
   FlagText groups;
   FlagText num_groups;
 
-  std::string map;
-  std::string where;
+  // Each of these is for all the operations, or starts with one of them and a colon.
+  std::vector<std::string> map;
+  std::vector<std::string> where;
+  std::vector<std::string> out_dtype;
+
   std::vector<std::string> params;
   bool skip_nan = false;
-  FlagText out_dtype;
   FlagText labels;
   FlagText if_empty;
 
@@ -89,6 +92,7 @@ struct WriteFlags {
   FlagText ttl;
   FlagText on_device;
   FlagText capacity;
+  bool persist = false;
 };
 
 struct ReduceFlags {
@@ -102,6 +106,7 @@ struct ReduceFlags {
   FlagText whole_shape;
   FlagText running;
   bool reset = false;
+  FlagText if_id;
 
   FlagText quantiles;
   FlagText output;
@@ -122,6 +127,35 @@ struct ExplainFlags {
   bool json = false;
 };
 
+// What `inspect` and `diff` share.
+struct ReportFlags {
+  std::vector<std::string> only;
+  std::string sort = "name";
+  bool check = false;
+  bool json = false;
+};
+
+struct InspectFlags {
+  std::string model;
+  ReportFlags report;
+};
+
+struct DiffFlags {
+  std::string first;
+  std::string second;
+  ReportFlags report;
+};
+
+struct RunningFlags {
+  std::string name;
+  RequestFlags request;  // Only its inputs, segments and groups.
+  bool reset = false;
+  FlagText if_id;
+  FlagText if_version;
+  FlagText output;
+  bool json = false;
+};
+
 struct SearchFlags {
   InputFlags input;  // The rows and the queries.
   FlagText k;
@@ -136,6 +170,7 @@ struct TakeFlags {
   InputFlags input;
   std::string indices;
   FlagText store;
+  bool persist = false;
   FlagText output;
   bool json = false;
 };
@@ -144,6 +179,8 @@ struct PutFlags {
   InputFlags input;
   FlagText name;
   WriteFlags write;
+  std::vector<std::string> only;
+  FlagText prefix;
   bool json = false;
 };
 
@@ -156,6 +193,11 @@ struct GetFlags {
 
 struct ListFlags {
   std::string prefix;
+  bool json = false;
+};
+
+struct StatFlags {
+  std::string name;
   bool json = false;
 };
 
@@ -186,5 +228,9 @@ struct HealthFlags {
 struct InfoFlags {
   bool json = false;
 };
+
+using Command = std::variant<ReduceFlags, ExplainFlags, InspectFlags, DiffFlags, SearchFlags,
+                             TakeFlags, RunningFlags, PutFlags, GetFlags, ListFlags, StatFlags,
+                             RemoveFlags, RegionsFlags, BenchFlags, InfoFlags, HealthFlags>;
 
 }  // namespace warpfold::cli

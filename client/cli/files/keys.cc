@@ -31,6 +31,12 @@ std::string ListKeys(std::span<const std::string> keys, const std::string& hint)
 
 }  // namespace
 
+std::vector<std::string> KeysOf(std::span<const StoredTensor> tensors) {
+  std::vector<std::string> keys(tensors.size());
+  std::ranges::transform(tensors, keys.begin(), &StoredTensor::key);
+  return keys;
+}
+
 absl::StatusOr<size_t> FindKey(std::span<const std::string> keys,
                                const std::optional<std::string>& key) {
   if (keys.empty()) return Invalid("the file holds no tensors");

@@ -4,10 +4,14 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cli/files/stored_tensor.h"
 
 namespace warpfold::cli {
+
+std::vector<std::string> KeysOf(std::span<const StoredTensor> tensors);
 
 // The position of `key` in `keys`. It may be absent when there is only one to choose from. An
 // error lists the keys.

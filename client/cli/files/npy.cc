@@ -102,7 +102,8 @@ class HeaderParser {
 
   absl::StatusOr<std::string> ParseDescr() {
     if (Take("[")) {
-      return Invalid("this is a structured array; save one field, as in np.save(path, a['field'])");
+      return absl::UnimplementedError(
+          "this is a structured array; save one field, as in np.save(path, a['field'])");
     }
     return ParseString();
   }
@@ -157,7 +158,8 @@ absl::StatusOr<DType> TypeOfDescr(std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::second);
   if (found != kTypeCodes.end()) return found->first;
-  return Invalid("dtype ", Quoted(descr), " holds ", AdviceOnTypeCode(code));
+  return absl::UnimplementedError(
+      absl::StrCat("dtype ", Quoted(descr), " holds ", AdviceOnTypeCode(code)));
 }
 
 absl::StatusOr<SharedBytes> SwapBytes(const SharedBytes& bytes, int word_size) {
@@ -198,9 +200,8 @@ absl::StatusOr<std::string_view> TakeHeader(std::string_view& rest) {
   return dictionary;
 }
 
-}  // namespace
-
-absl::StatusOr<Array> ReadNpy(const SharedBytes& file) {
+// UNIMPLEMENTED if the array is of a type that Warpfold lacks.
+absl::StatusOr<Array> ReadArray(const SharedBytes& file) {
   std::string_view data = file.data;
   WF_ASSIGN_OR_RETURN(const std::string_view dictionary, TakeHeader(data));
   WF_ASSIGN_OR_RETURN(const Header header, HeaderParser(dictionary).Parse());
@@ -219,6 +220,15 @@ absl::StatusOr<Array> ReadNpy(const SharedBytes& file) {
     WF_ASSIGN_OR_RETURN(array.bytes, SwapBytes(array.bytes, SizeOf(PartOf(dtype))));
   }
   return array;
+}
+
+}  // namespace
+
+absl::StatusOr<Contents> ReadNpy(const SharedBytes& file) {
+  const absl::StatusOr<Array> array = ReadArray(file);
+  if (array.ok()) return Contents{*array};
+  if (!absl::IsUnimplemented(array.status())) return array.status();
+  return Contents{{.bytes = file}, Invalid(array.status().message())};
 }
 
 absl::StatusOr<std::string> NpyHeader(DType dtype, const Layout& layout) {

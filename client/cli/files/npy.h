@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/cli/files/array.h"
+#include "client/cli/files/stored_tensor.h"
 
 namespace warpfold::cli {
 
@@ -13,7 +13,7 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // Reads versions 1 to 3. The array shares `file`'s storage, unless its bytes are big-endian and
 // have to be swapped.
-absl::StatusOr<Array> ReadNpy(const SharedBytes& file);
+absl::StatusOr<Contents> ReadNpy(const SharedBytes& file);
 
 // The bytes that go before a tensor's elements. The layout must be dense, in either order. Refuses
 // the types that NumPy lacks.

@@ -2,16 +2,16 @@
 
 #include <zip.h>
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <vector>
 
-#include "client/cli/files/keys.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/spool.h"
 #include "common/status.h"
-#include "common/text.h"
 
 namespace warpfold::cli {
 namespace {
@@ -38,10 +38,11 @@ absl::Status Damaged(const std::string& detail) {
   return Invalid("the archive is truncated or damaged (", detail, "); copy or save it again");
 }
 
-// A zip archive in memory. No size that it declares is trusted with an allocation.
+// A zip archive in memory. No size that it declares is trusted with an allocation. Safe to share
+// between threads.
 class Archive {
  public:
-  static absl::StatusOr<Archive> Open(const SharedBytes& file) {
+  static absl::StatusOr<std::shared_ptr<const Archive>> Open(const SharedBytes& file) {
     Zip<zip_source_t> source(
         zip_source_buffer_create(file.data.data(), file.data.size(), /*freep=*/0, nullptr));
     if (source == nullptr) return absl::ResourceExhaustedError("out of memory");
@@ -49,22 +50,21 @@ class Archive {
     zip_error_init(&error);
     Zip<zip_t> archive(zip_open_from_source(source.get(), ZIP_RDONLY, &error));
     if (archive == nullptr) return Damaged(ErrorText(zip_error_code_zip(&error)));
-    return Archive(file, std::move(archive), source.release());
+    return std::shared_ptr<const Archive>(new Archive(file, std::move(archive), source.release()));
   }
 
-  std::vector<std::string> Names() const {
-    std::vector<std::string> names;
+  // Their names last as long as the archive.
+  std::vector<zip_stat_t> Entries() const {
+    const std::lock_guard lock(mutex_);
+    std::vector<zip_stat_t> entries;
     for (zip_int64_t k = 0; k < zip_get_num_entries(archive_.get(), 0); ++k) {
-      if (const char* name = zip_get_name(archive_.get(), k, 0)) names.emplace_back(name);
+      if (zip_stat_index(archive_.get(), k, 0, &entries.emplace_back()) != 0) entries.pop_back();
     }
-    return names;
+    return entries;
   }
 
-  absl::StatusOr<SharedBytes> Read(const std::string& name) const {
-    zip_stat_t entry;
-    if (zip_stat(archive_.get(), name.c_str(), 0, &entry) != 0) {
-      return Damaged(zip_strerror(archive_.get()));
-    }
+  absl::StatusOr<SharedBytes> Read(const zip_stat_t& entry) const {
+    const std::lock_guard lock(mutex_);
     if (entry.comp_method != ZIP_CM_STORE) {
       Spool inflated;
       WF_RETURN_IF_ERROR(Scan(entry, std::bind_front(&Spool::Append, &inflated)));
@@ -107,6 +107,7 @@ class Archive {
   }
 
   SharedBytes file_;
+  mutable std::mutex mutex_;  // Guards the next two.
   Zip<zip_t> archive_;
   zip_source_t* source_;  // Owned by archive_.
 };
@@ -134,26 +135,33 @@ bool AddEntry(zip_t* archive, const NpzEntry& entry, const std::string& header) 
 
 }  // namespace
 
-absl::StatusOr<Array> ReadNpz(const SharedBytes& file, const std::optional<std::string>& key) {
-  WF_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(file));
-  std::vector<std::string> keys;
-  for (const std::string& name : archive.Names()) {
+absl::StatusOr<std::vector<StoredTensor>> ListNpz(const SharedBytes& file) {
+  WF_ASSIGN_OR_RETURN(const std::shared_ptr<const Archive> archive, Archive::Open(file));
+  std::vector<StoredTensor> tensors;
+  for (const zip_stat_t& entry : archive->Entries()) {
+    const std::string_view name = entry.name;
     if (name.ends_with("/data.pkl")) {
       return Invalid(
           "this is a pickled PyTorch checkpoint, which is never loaded; convert it with "
           "safetensors.torch.save_file");
     }
-    if (name.ends_with(kEntrySuffix)) {
-      keys.push_back(name.substr(0, name.size() - kEntrySuffix.size()));
-    }
+    if (!name.ends_with(kEntrySuffix)) continue;
+    const auto read = [archive, entry]() -> absl::StatusOr<Contents> {
+      WF_ASSIGN_OR_RETURN(const SharedBytes bytes, archive->Read(entry));
+      return ReadNpy(bytes);
+    };
+    // A damaged archive may declare any size, and the sum of them must not overflow.
+    constexpr zip_uint64_t kLargest = zip_uint64_t{1} << 40;
+    tensors.push_back({.key = std::string(name.substr(0, name.size() - kEntrySuffix.size())),
+                       .position = static_cast<int64_t>(entry.index),
+                       .size = static_cast<int64_t>(std::min(entry.size, kLargest)),
+                       .pages = file,
+                       .read = read});
   }
-  if (keys.empty()) return Invalid("this zip archive holds no .npy arrays; write it with np.savez");
-
-  WF_ASSIGN_OR_RETURN(const size_t chosen, FindKey(keys, key));
-  const std::string context = "array " + Quoted(keys[chosen]);
-  WF_ASSIGN_OR_RETURN(const SharedBytes entry,
-                      Within(context, archive.Read(keys[chosen] + std::string(kEntrySuffix))));
-  return Within(context, ReadNpy(entry));
+  if (tensors.empty()) {
+    return Invalid("this zip archive holds no .npy arrays; write it with np.savez");
+  }
+  return tensors;
 }
 
 absl::Status WriteNpz(const std::filesystem::path& path, std::span<const NpzEntry> entries) {

@@ -2,18 +2,18 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/files/array.h"
+#include "client/cli/files/stored_tensor.h"
 
 namespace warpfold::cli {
 
-// Reads the array named `key`, or the only one, and verifies its checksum. A compressed array is
-// inflated into a Spool; a stored one shares `file`'s storage.
-absl::StatusOr<Array> ReadNpz(const SharedBytes& file, const std::optional<std::string>& key);
+// Reading an array verifies its checksum. A compressed one is inflated into a Spool; a stored one
+// shares `file`'s storage.
+absl::StatusOr<std::vector<StoredTensor>> ListNpz(const SharedBytes& file);
 
 struct NpzEntry {
   std::string key;

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "client/cli/files/keys.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -83,16 +83,29 @@ absl::StatusOr<Entry> ParseEntry(const Json& json, size_t data_size) {
   return entry;
 }
 
-absl::StatusOr<Array> ToArray(const Entry& entry, const SharedBytes& data) {
+absl::StatusOr<Contents> ContentsOf(const Entry& entry, const SharedBytes& data) {
+  const SharedBytes bytes = data.Slice(entry.begin, entry.end - entry.begin);
   const auto* type = std::ranges::find(kTypeNames, entry.dtype, &TypeName::first);
   if (type == kTypeNames.end()) {
-    return Invalid("dtype ", Quoted(entry.dtype),
-                   " is not supported; convert the tensor to a type that "
-                   "holds all its values, such as F32 for a small float");
+    return Contents{{.bytes = bytes},
+                    Invalid("dtype ", Quoted(entry.dtype),
+                            " is not supported; convert the tensor to a type that "
+                            "holds all its values, such as F32 for a small float")};
   }
-  Array array{type->second, {entry.shape}, data.Slice(entry.begin, entry.end - entry.begin)};
-  WF_RETURN_IF_ERROR(CheckBounds(array.dtype, array.layout, array.bytes.data.size()).status());
-  return array;
+  const Array array{type->second, {entry.shape}, bytes};
+  WF_RETURN_IF_ERROR(CheckBounds(array.dtype, array.layout, bytes.data.size()).status());
+  return Contents{array};
+}
+
+StoredTensor Describe(const std::string& key, const Entry& entry, const SharedBytes& data) {
+  // Touching one page maps its neighbours too, up to a huge page.
+  constexpr size_t kNeighbours = size_t{2} << 20;
+  const size_t first = entry.begin - std::min(entry.begin, kNeighbours);
+  return {.key = key,
+          .position = static_cast<int64_t>(entry.begin),
+          .size = static_cast<int64_t>(entry.end - entry.begin),
+          .pages = data.Slice(first, entry.end - first + kNeighbours),
+          .read = [entry, data] { return ContentsOf(entry, data); }};
 }
 
 }  // namespace
@@ -102,8 +115,7 @@ bool LooksLikeSafetensors(std::string_view file) {
   return file.size() > kLengthSize && file[kLengthSize - 1] == 0 && file[kLengthSize] == '{';
 }
 
-absl::StatusOr<Array> ReadSafetensors(const SharedBytes& file,
-                                      const std::optional<std::string>& key) {
+absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(const SharedBytes& file) {
   if (!LooksLikeSafetensors(file.data)) return Invalid("this is not safetensors data");
   uint64_t length = 0;
   std::memcpy(&length, file.data.data(), kLengthSize);
@@ -116,16 +128,14 @@ absl::StatusOr<Array> ReadSafetensors(const SharedBytes& file,
   if (!header.is_object()) return Damaged("it is not valid JSON");
   const SharedBytes data = file.Slice(kLengthSize + length, std::string_view::npos);
 
-  std::vector<std::string> keys;
-  std::vector<Entry> entries;
+  std::vector<StoredTensor> tensors;
   for (const auto& [name, json] : header.items()) {
     if (name == "__metadata__") continue;
-    keys.push_back(name);
-    WF_ASSIGN_OR_RETURN(entries.emplace_back(),
+    WF_ASSIGN_OR_RETURN(const Entry entry,
                         Within("tensor " + Quoted(name), ParseEntry(json, data.data.size())));
+    tensors.push_back(Describe(name, entry, data));
   }
-  WF_ASSIGN_OR_RETURN(const size_t chosen, FindKey(keys, key));
-  return Within("tensor " + Quoted(keys[chosen]), ToArray(entries[chosen], data));
+  return tensors;
 }
 
 absl::StatusOr<std::string> SafetensorsHeader(const std::string& key, DType dtype,

@@ -4,10 +4,12 @@
 #include <system_error>
 
 #include "client/cli/files/file_system.h"
+#include "client/cli/files/keys.h"
 #include "client/cli/files/npy.h"
 #include "client/cli/files/npz.h"
 #include "client/cli/files/safetensors.h"
 #include "common/status.h"
+#include "common/text.h"
 
 namespace warpfold::cli {
 namespace {
@@ -44,6 +46,12 @@ const char* WhyUnreadable(std::string_view file) {
   return "unknown format; save the data as .npy, .npz or .safetensors";
 }
 
+absl::StatusOr<Array> Readable(absl::StatusOr<Contents> contents) {
+  WF_RETURN_IF_ERROR(contents.status());
+  WF_RETURN_IF_ERROR(contents->unreadable);
+  return std::move(contents->array);
+}
+
 }  // namespace
 
 std::optional<TensorLocation> LocateTensor(std::string_view argument) {
@@ -57,20 +65,28 @@ std::optional<TensorLocation> LocateTensor(std::string_view argument) {
   return std::nullopt;
 }
 
+absl::StatusOr<std::vector<StoredTensor>> ListTensors(const SharedBytes& file) {
+  if (file.data.starts_with(kNpyMagic)) {
+    return std::vector<StoredTensor>{
+        {.key = "array", .size = std::ssize(file.data), .pages = file, .read = [file] {
+           return ReadNpy(file);
+         }}};
+  }
+  const bool zip = LooksLikeZip(file.data);
+  if (!zip && !LooksLikeSafetensors(file.data)) return Invalid(WhyUnreadable(file.data));
+  absl::StatusOr<std::vector<StoredTensor>> tensors = zip ? ListNpz(file) : ListSafetensors(file);
+  ReleasePages(file);  // The headers of thousands of shards would add up.
+  return tensors;
+}
+
 absl::StatusOr<Array> ReadTensor(const SharedBytes& file, const std::optional<std::string>& key) {
   if (file.data.starts_with(kNpyMagic)) {
     if (key) return Invalid("an .npy file holds one array and has no keys; leave out the key");
-    return ReadNpy(file);
+    return Readable(ReadNpy(file));
   }
-  if (LooksLikeZip(file.data)) return ReadNpz(file, key);
-  if (LooksLikeSafetensors(file.data)) return ReadSafetensors(file, key);
-  return Invalid(WhyUnreadable(file.data));
-}
-
-absl::StatusOr<Array> ReadTensorFile(const TensorLocation& location) {
-  WF_ASSIGN_OR_RETURN(const SharedBytes file,
-                      Within(QuotedPath(location.path), MapFile(location.path)));
-  return Within(QuotedPath(location.path), ReadTensor(file, location.key));
+  WF_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, ListTensors(file));
+  WF_ASSIGN_OR_RETURN(const size_t chosen, FindKey(KeysOf(tensors), key));
+  return Within("tensor " + Quoted(tensors[chosen].key), Readable(tensors[chosen].read()));
 }
 
 }  // namespace warpfold::cli

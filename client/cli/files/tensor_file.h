@@ -1,12 +1,13 @@
-// Reading a tensor from a file of any supported format.
+// Reading tensors from a file of any supported format.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/files/array.h"
+#include "client/cli/files/stored_tensor.h"
 
 namespace warpfold::cli {
 
@@ -19,10 +20,10 @@ struct TensorLocation {
 // wins. Returns nothing if none does.
 std::optional<TensorLocation> LocateTensor(std::string_view argument);
 
-// The contents decide the format, not the file's name.
-absl::StatusOr<Array> ReadTensor(const SharedBytes& file, const std::optional<std::string>& key);
+// The contents decide the format, not the file's name. The one tensor of an .npy file is "array".
+absl::StatusOr<std::vector<StoredTensor>> ListTensors(const SharedBytes& file);
 
-// As above. An error names the file.
-absl::StatusOr<Array> ReadTensorFile(const TensorLocation& location);
+// The tensor named `key`, or the only one.
+absl::StatusOr<Array> ReadTensor(const SharedBytes& file, const std::optional<std::string>& key);
 
 }  // namespace warpfold::cli

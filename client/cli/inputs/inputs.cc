@@ -12,6 +12,7 @@
 #include "client/cli/inputs/array_source.h"
 #include "client/cli/inputs/literal.h"
 #include "client/cli/inputs/view.h"
+#include "client/cli/models/model.h"
 #include "client/cli/usage.h"
 #include "client/cpp/resident.h"
 #include "common/status.h"
@@ -133,6 +134,11 @@ absl::Status CheckEdges(const Array& array) {
 
 std::string ResidentName(const std::string& argument) {
   return argument.starts_with('@') ? argument.substr(1) : argument;
+}
+
+std::optional<TensorLocation> LocateFileInput(const std::string& argument) {
+  if (argument.starts_with('@') || IsLiteral(argument)) return std::nullopt;
+  return LocateTensor(argument);
 }
 
 absl::StatusOr<ResidentView> ResolveView(const std::string& argument, const char* flag,

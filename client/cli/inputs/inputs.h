@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cli/files/array.h"
+#include "client/cli/files/tensor_file.h"
 #include "client/cli/flags.h"
 #include "client/cpp/options.h"
 #include "common/element.h"
@@ -25,6 +26,9 @@ struct Input {
 
 // NAME, for an argument that is NAME or @NAME.
 std::string ResidentName(const std::string& argument);
+
+// The file that an input names, unless it is a literal, a resident tensor or nothing that exists.
+std::optional<TensorLocation> LocateFileInput(const std::string& argument);
 
 // The tensor that `argument` names, or the view of it that `index` selects. `flag` gave the index.
 absl::StatusOr<ResidentView> ResolveView(const std::string& argument, const char* flag,

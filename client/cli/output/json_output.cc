@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "client/cli/bench/bench.h"
+#include "client/cli/models/diff.h"
+#include "client/cli/models/inspect.h"
+#include "client/cli/models/upload.h"
 #include "common/element.h"
 
 namespace warpfold::cli {
@@ -25,17 +28,25 @@ Json ListOf(const std::vector<Item>& items, Convert convert) {
   return list;
 }
 
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json NumberJson(const Scalar& value) {
+  const double real = ToDouble(value);
+  if (std::isnan(real)) return "NaN";
+  if (std::isinf(real)) return real < 0 ? "-Infinity" : "Infinity";
+  return std::visit([](auto number) { return Json(number); }, value);
+}
+
 Json ElementJson(DType type, const std::byte* element) {
   if (IsComplex(type)) {
     const DType part = PartOf(type);
     return Json::array({ElementJson(part, element), ElementJson(part, element + SizeOf(part))});
   }
   const Scalar value = ReadElement(type, element);
-  const double real = ToDouble(value);
-  if (type == DType::kBool) return real != 0;
-  if (std::isnan(real)) return "NaN";
-  if (std::isinf(real)) return real < 0 ? "-Infinity" : "Infinity";
-  return std::visit([](auto number) { return Json(number); }, value);
+  return type == DType::kBool ? Json(ToDouble(value) != 0) : NumberJson(value);
 }
 
 Json NestedJson(const TensorView& tensor, const std::vector<int64_t>& strides, size_t axis,
@@ -60,16 +71,88 @@ Json ResultJson(const std::string& label, DType dtype, const Layout& layout) {
   return {{"label", label}, {"dtype", Name(dtype)}, {"shape", layout.shape}};
 }
 
+Json ReductionJson(const Reduction& reduction) {
+  const std::string op = reduction.fold ? "fold" : reduction.op;
+  return {{"op", op},
+          {"label", reduction.label.empty() ? op : reduction.label},
+          {"map", reduction.map},
+          {"where", reduction.where}};
+}
+
+Json SpecJson(const ReduceSpec& spec) {
+  return {{"reductions", ListOf(spec.reductions, ReductionJson)}, {"axes", OrNull(spec.axes)}};
+}
+
+Json RunningJson(const RunningSpec& running) {
+  Json json = SpecJson(running.spec);
+  json["then"] = running.then ? SpecJson(running.then->spec) : Json();
+  json["num_groups"] = running.num_groups;
+  return json;
+}
+
 Json TensorJson(const TensorInfo& tensor) {
+  Json json = {{"name", tensor.name},
+               {"dtype", Name(tensor.dtype)},
+               {"shape", tensor.shape},
+               {"device", tensor.device},
+               {"version", std::to_string(tensor.version)},
+               {"id", std::to_string(tensor.id)},
+               {"capacity_rows", tensor.capacity_rows},
+               {"bytes", tensor.bytes},
+               {"ttl_seconds", OrNull(tensor.ttl_seconds)},
+               {"persistent", tensor.persistent}};
+  if (tensor.running_spec) json["running"] = RunningJson(*tensor.running_spec);
+  return json;
+}
+
+// From each power of two that has any values to their count.
+Json MagnitudesJson(const Magnitudes& magnitudes) {
+  Json json = Json::object();
+  for (int bin = 0; bin < std::ssize(magnitudes); ++bin) {
+    if (magnitudes[bin] > 0) json[std::to_string(kLowestPower + bin)] = magnitudes[bin];
+  }
+  return json;
+}
+
+Json SummaryJson(const TensorSummary& tensor) {
+  const auto& finite = tensor.finite;
   return {{"name", tensor.name},
           {"dtype", Name(tensor.dtype)},
           {"shape", tensor.shape},
-          {"device", tensor.device},
-          {"version", std::to_string(tensor.version)},
-          {"id", std::to_string(tensor.id)},
-          {"capacity_rows", tensor.capacity_rows},
-          {"bytes", tensor.bytes},
-          {"ttl_seconds", tensor.ttl_seconds ? Json(*tensor.ttl_seconds) : Json()}};
+          {"nan", tensor.nan},
+          {"inf", tensor.inf},
+          {"zeros", tensor.zeros},
+          {"min", finite ? NumberJson(finite->min) : Json()},
+          {"max", finite ? NumberJson(finite->max) : Json()},
+          {"mean", finite ? NumberJson(finite->mean) : Json()},
+          {"std", finite ? NumberJson(finite->std) : Json()},
+          {"magnitudes", MagnitudesJson(tensor.magnitudes)}};
+}
+
+Json DifferenceJson(const TensorDifference& tensor) {
+  return {{"name", tensor.name},
+          {"dtypes", Json::array({Name(tensor.dtypes[0]), Name(tensor.dtypes[1])})},
+          {"shape", tensor.shape},
+          {"changed", tensor.changed},
+          {"non_finite", tensor.non_finite},
+          {"max_difference", NumberJson(tensor.max_difference)},
+          {"relative_error", NumberJson(tensor.relative_error)},
+          {"cosine", OrNull(tensor.cosine)}};
+}
+
+Json ReshapedJson(const Reshaped& tensor) {
+  return {{"name", tensor.name}, {"shapes", tensor.shapes}};
+}
+
+Json SkippedJson(const Skipped& tensor) {
+  return {{"name", tensor.name}, {"reason", tensor.reason}};
+}
+
+Json NamespaceJson(const NamespaceInfo& space) {
+  if (space.name.empty()) return {};  // From an older server.
+  return {{"name", space.name},
+          {"resident_bytes", space.resident_bytes},
+          {"resident_limit_bytes", OrNull(space.resident_limit_bytes)}};
 }
 
 Json RegionJson(const RegionInfo& region) {
@@ -174,6 +257,9 @@ std::string ToJson(const ServerInfo& info) {
   return Dump({{"version", info.version},
                {"max_message_bytes", info.max_message_bytes},
                {"shared_memory_prefix", info.shared_memory_prefix},
+               {"cuda_ipc", info.cuda_ipc},
+               {"persistence", info.persistence},
+               {"namespace", NamespaceJson(info.caller_namespace)},
                {"devices", ListOf(info.devices, DeviceJson)},
                {"operations", ListOf(info.operations, OperationJson)}});
 }
@@ -202,6 +288,25 @@ std::string ToJson(const BenchReport& report) {
        {"bytes_per_second", load.CallsPerSecond() * static_cast<double>(report.input_bytes)},
        {"latency", quantiles(load.latency)},
        {"stages", stages}});
+}
+
+std::string ToJson(const Inspection& inspection) {
+  return Dump({{"tensors", ListOf(inspection.tensors, SummaryJson)},
+               {"skipped", ListOf(inspection.skipped, SkippedJson)}});
+}
+
+std::string ToJson(const Comparison& comparison) {
+  return Dump({{"equal", comparison.Equal()},
+               {"tensors", ListOf(comparison.tensors, DifferenceJson)},
+               {"only_in_first", comparison.only_in[0]},
+               {"only_in_second", comparison.only_in[1]},
+               {"reshaped", ListOf(comparison.reshaped, ReshapedJson)},
+               {"skipped", ListOf(comparison.skipped, SkippedJson)}});
+}
+
+std::string ToJson(const Upload& upload) {
+  return Dump({{"tensors", ListOf(upload.tensors, TensorJson)},
+               {"skipped", ListOf(upload.skipped, SkippedJson)}});
 }
 
 std::string ToJson(const TensorInfo& tensor) { return Dump(TensorJson(tensor)); }

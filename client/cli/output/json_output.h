@@ -9,6 +9,9 @@
 namespace warpfold::cli {
 
 struct BenchReport;
+struct Comparison;
+struct Inspection;
+struct Upload;
 
 enum class Values { kInclude, kOmit };
 
@@ -19,6 +22,9 @@ std::string ToJson(const Reply& reply, Values values);
 std::string ToJson(const Explanation& explanation);
 std::string ToJson(const ServerInfo& info);
 std::string ToJson(const BenchReport& report);
+std::string ToJson(const Inspection& inspection);
+std::string ToJson(const Comparison& comparison);
+std::string ToJson(const Upload& upload);
 
 // Versions and ids are strings, since they may be beyond what a double holds exactly.
 std::string ToJson(const TensorInfo& tensor);

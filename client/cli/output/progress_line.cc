@@ -1,13 +1,25 @@
 #include "client/cli/output/progress_line.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/output/text_output.h"
 
 namespace warpfold::cli {
+namespace {
+
+// "[#####---------------] ", or nothing if the total is unknown.
+std::string Bar(const Progress& progress) {
+  constexpr int kWidth = 20;
+  if (progress.total_bytes.value_or(0) == 0) return "";
+  const double share =
+      static_cast<double>(progress.bytes) / static_cast<double>(*progress.total_bytes);
+  std::string bar(static_cast<size_t>(share * kWidth), '#');
+  bar.resize(kWidth, '-');
+  return "[" + bar + "] ";
+}
+
+}  // namespace
 
 std::string DescribeProgress(const Progress& progress, double seconds) {
   const auto bytes = static_cast<double>(progress.bytes);
@@ -29,11 +41,12 @@ ProgressLine::~ProgressLine() {
 }
 
 CallOptions ProgressLine::Watch(CallOptions call) {
-  if (isatty(STDERR_FILENO) == 1) call.progress = [this](const Progress& now) { Draw(now); };
+  if (terminal_) call.progress = [this](const Progress& now) { Draw(now); };
   return call;
 }
 
 void ProgressLine::Draw(const Progress& progress) {
+  if (!terminal_) return;
   const Clock::time_point now = Clock::now();
   // A download that follows an upload, or a retry, has a rate of its own.
   if (last_.bytes > 0 && (progress.direction != last_.direction || progress.bytes < last_.bytes)) {
@@ -44,7 +57,8 @@ void ProgressLine::Draw(const Progress& progress) {
   next_draw_ = now + std::chrono::milliseconds(100);
   drawn_ = true;
   const std::chrono::duration<double> elapsed = now - start_;
-  std::fprintf(stderr, "\r%s\033[K", DescribeProgress(progress, elapsed.count()).c_str());
+  std::fprintf(stderr, "\r%s%s\033[K", Bar(progress).c_str(),
+               DescribeProgress(progress, elapsed.count()).c_str());
 }
 
 }  // namespace warpfold::cli

@@ -1,6 +1,8 @@
 // The line that shows how far a long transfer has come.
 #pragma once
 
+#include <unistd.h>
+
 #include <chrono>
 #include <string>
 
@@ -23,11 +25,13 @@ class ProgressLine {
   // `call`, reporting here.
   CallOptions Watch(CallOptions call);
 
+  // For work of several calls, which adds up their progress itself.
+  void Draw(const Progress& progress);
+
  private:
   using Clock = std::chrono::steady_clock;
 
-  void Draw(const Progress& progress);
-
+  const bool terminal_ = isatty(STDERR_FILENO) == 1;
   Progress last_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point next_draw_ = start_ + std::chrono::milliseconds(500);

@@ -3,56 +3,22 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdio>
 #include <functional>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/bench/bench.h"
 #include "client/cli/files/result_file.h"
 #include "client/cli/output/array_text.h"
+#include "client/cli/output/table.h"
 
 namespace warpfold::cli {
 namespace {
-
-// Rows of equally many cells, printed in aligned columns.
-class Table {
- public:
-  void Add(std::vector<std::string> row) {
-    widths_.resize(row.size());
-    for (size_t k = 0; k < row.size(); ++k) {
-      row[k] = OneLine(row[k]);
-      widths_[k] = std::max(widths_[k], static_cast<int>(row[k].size()));
-    }
-    rows_.push_back(std::move(row));
-  }
-
-  // A row for each item, with the heading beside the first.
-  template <typename Item, typename Describe>
-  void AddList(std::string heading, const std::vector<Item>& items, Describe describe) {
-    for (const Item& item : items) Add({std::exchange(heading, ""), describe(item)});
-  }
-
-  std::string ToString() const {
-    std::string text;
-    for (const std::vector<std::string>& row : rows_) {
-      std::string line;
-      for (size_t k = 0; k < row.size(); ++k) {
-        absl::StrAppendFormat(&line, "%-*s  ", widths_[k], row[k]);
-      }
-      absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
-    }
-    return text;
-  }
-
- private:
-  std::vector<std::vector<std::string>> rows_;
-  std::vector<int> widths_;
-};
 
 std::string Milliseconds(double seconds) { return absl::StrFormat("%.3f ms", seconds * 1e3); }
 
@@ -97,6 +63,37 @@ std::string DescribeTypes(const std::vector<DType>& types) {
   if (refused.empty()) return "all";
   if (refused.size() < taken.size()) return "all but " + absl::StrJoin(refused, ",");
   return absl::StrJoin(taken, ",");
+}
+
+std::string DescribeLife(const TensorInfo& tensor) {
+  return tensor.ttl_seconds ? absl::StrFormat("%.0f s", std::ceil(*tensor.ttl_seconds)) : "-";
+}
+
+std::string DescribeCapacity(const TensorInfo& tensor) {
+  const bool spare = !tensor.shape.empty() && tensor.capacity_rows > tensor.shape.front();
+  return spare ? absl::StrCat(tensor.capacity_rows) : "-";
+}
+
+// "large: count of abs(x) where x > 1".
+std::string DescribeReduction(const Reduction& reduction) {
+  const auto part = [](const char* before, const std::string& text) {
+    return text.empty() ? "" : before + text;
+  };
+  return absl::StrCat(reduction.label, reduction.label.empty() ? "" : ": ",
+                      reduction.fold ? "fold" : reduction.op, part(" of ", reduction.map),
+                      part(" where ", reduction.where));
+}
+
+void AddSpec(const char* heading, const ReduceSpec& spec, Table& table) {
+  table.AddList(heading, spec.reductions, DescribeReduction);
+  const std::string listed = spec.axes ? absl::StrJoin(*spec.axes, ",") : "all";
+  table.Add({"axes", listed.empty() ? "none" : listed});
+}
+
+std::string DescribeNamespace(const NamespaceInfo& space) {
+  const auto& quota = space.resident_limit_bytes;
+  return absl::StrCat(space.name, ", with ", FormatBytes(space.resident_bytes),
+                      quota ? " of " + FormatBytes(*quota) : "", " resident");
 }
 
 }  // namespace
@@ -170,6 +167,12 @@ std::string ToText(const ServerInfo& info) {
   server.Add({"shared memory", info.shared_memory_prefix.empty()
                                    ? "not allowed"
                                    : "names that start with " + info.shared_memory_prefix});
+  server.Add({"GPU memory", info.cuda_ipc ? "allowed" : "not allowed"});
+  server.Add({"persistence", info.persistence ? "yes" : "no"});
+  // An older server has none.
+  if (!info.caller_namespace.name.empty()) {
+    server.Add({"namespace", DescribeNamespace(info.caller_namespace)});
+  }
 
   Table devices;
   devices.Add({"DEVICE", "ARCH", "PROCESSORS", "MEMORY", "RESIDENT", "WORKING", "MODEL"});
@@ -220,19 +223,37 @@ std::string ToText(const BenchReport& report) {
 
 std::string ToText(const TensorInfo& tensor) {
   return absl::StrCat("@", OneLine(tensor.name), ": ", FormatType(tensor.dtype, tensor.shape),
-                      " on ", OneLine(tensor.device), ", version ", tensor.version, "\n");
+                      " on ", OneLine(tensor.device), ", version ", tensor.version,
+                      tensor.persistent ? ", persistent\n" : "\n");
+}
+
+std::string DetailsToText(const TensorInfo& tensor) {
+  Table table;
+  table.Add({"name", tensor.name});
+  table.Add({"type", FormatType(tensor.dtype, tensor.shape)});
+  table.Add({"device", tensor.device});
+  table.Add({"size", FormatBytes(tensor.bytes)});
+  table.Add({"capacity", DescribeCapacity(tensor)});
+  table.Add({"ttl", DescribeLife(tensor)});
+  table.Add({"version", absl::StrCat(tensor.version)});
+  table.Add({"id", absl::StrCat(tensor.id)});
+  table.Add({"persistent", tensor.persistent ? "yes" : "no"});
+  if (const auto& running = tensor.running_spec) {
+    AddSpec("running", running->spec, table);
+    if (running->then) AddSpec("then", running->then->spec, table);
+    if (running->num_groups != 0) table.Add({"groups", absl::StrCat(running->num_groups)});
+  }
+  return table.ToString();
 }
 
 std::string ToText(const std::vector<TensorInfo>& tensors) {
   if (tensors.empty()) return "";
   Table table;
-  table.Add({"NAME", "TYPE", "DEVICE", "SIZE", "CAPACITY", "TTL", "VERSION"});
+  table.Add({"NAME", "TYPE", "DEVICE", "SIZE", "CAPACITY", "TTL", "VERSION", "PERSISTENT"});
   for (const TensorInfo& tensor : tensors) {
-    const bool spare = !tensor.shape.empty() && tensor.capacity_rows > tensor.shape.front();
     table.Add({tensor.name, FormatType(tensor.dtype, tensor.shape), tensor.device,
-               FormatBytes(tensor.bytes), spare ? absl::StrCat(tensor.capacity_rows) : "-",
-               tensor.ttl_seconds ? absl::StrFormat("%.0f s", std::ceil(*tensor.ttl_seconds)) : "-",
-               absl::StrCat(tensor.version)});
+               FormatBytes(tensor.bytes), DescribeCapacity(tensor), DescribeLife(tensor),
+               absl::StrCat(tensor.version), tensor.persistent ? "yes" : "no"});
   }
   return table.ToString();
 }
@@ -253,12 +274,10 @@ std::string FormatBytes(int64_t bytes) {
   return absl::StrFormat("%.1f %ciB", std::ldexp(bytes, -10 * power), " KMGTPE"[power]);
 }
 
-std::string OneLine(const std::string& text) {
-  std::string line;
-  for (const char c : text) {
-    line += absl::ascii_iscntrl(c) ? absl::CHexEscape({&c, 1}) : std::string(1, c);
+void PrintWarnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) {
+    std::fprintf(stderr, "warpfold: warning: %s\n", OneLine(warning).c_str());
   }
-  return line;
 }
 
 }  // namespace warpfold::cli

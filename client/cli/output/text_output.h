@@ -28,10 +28,13 @@ std::string ToText(const TensorInfo& tensor);
 std::string ToText(const std::vector<TensorInfo>& tensors);
 std::string ToText(const std::vector<RegionInfo>& regions);
 
+// All that is known of a tensor, a line for each fact.
+std::string DetailsToText(const TensorInfo& tensor);
+
 // "12 B" or "1.5 GiB".
 std::string FormatBytes(int64_t bytes);
 
-// `text` with its control characters escaped, so that it stays one line and inert in a terminal.
-std::string OneLine(const std::string& text);
+// Each is a line on standard error.
+void PrintWarnings(const std::vector<std::string>& warnings);
 
 }  // namespace warpfold::cli

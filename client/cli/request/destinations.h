@@ -15,6 +15,12 @@ namespace warpfold::cli {
 absl::StatusOr<Destination> BuildDestination(const std::string& name, const WriteFlags& flags,
                                              const Lookup& lookup);
 
+// Where `put` sends each tensor of a model. Its name is the prefix.
+absl::StatusOr<Destination> BuildModelDestination(const PutFlags& flags);
+
+// Refuses the flags that describe X, if there is no X.
+absl::Status CheckFlagsOfX(const InputFlags& flags);
+
 // Refuses flags that contradict each other, or that would have no effect.
 absl::Status CheckReduceFlags(const ReduceFlags& flags);
 

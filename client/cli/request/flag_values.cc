@@ -24,6 +24,11 @@ absl::StatusOr<uint64_t> ParseVersion(const std::string& text) {
   return Invalid(Quoted(text), " is not a version; ls shows each tensor's");
 }
 
+absl::StatusOr<uint64_t> ParseId(const std::string& text) {
+  if (uint64_t id = 0; absl::SimpleAtoi(text, &id) && id != 0) return id;
+  return Invalid(Quoted(text), " is not an id; stat shows a state's");
+}
+
 absl::StatusOr<int64_t> ParseExtent(const std::string& text) {
   if (int64_t extent = 0; absl::SimpleAtoi(text, &extent) && extent >= 0) return extent;
   return Invalid(Quoted(text), " is not an integer from 0 to 2^63 - 1");

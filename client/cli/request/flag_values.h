@@ -22,6 +22,7 @@ absl::Status ParseFlag(const char* flag, const FlagText& text, Parser parse, Tar
 absl::StatusOr<double> ParseReal(const std::string& text);
 absl::StatusOr<double> ParseSeconds(const std::string& text);  // More than 0.
 absl::StatusOr<uint64_t> ParseVersion(const std::string& text);
+absl::StatusOr<uint64_t> ParseId(const std::string& text);  // Not 0.
 absl::StatusOr<int64_t> ParseExtent(const std::string& text);
 
 // Items separated by commas.

@@ -20,7 +20,10 @@ absl::StatusOr<std::vector<double>> CheckedShares(const ReduceFlags& flags,
   if (flags.store || flags.partial) {
     return Invalid("it needs the counts, which --store and --partial do not give");
   }
-  if (flags.request.out_dtype) return Invalid("quantiles are f64; leave out --out-dtype");
+  const auto converted = [](const Reduction& one) { return IsHistogram(one) && one.out_dtype; };
+  if (std::ranges::any_of(spec.reductions, converted)) {
+    return Invalid("quantiles are f64; leave out --out-dtype");
+  }
   WF_ASSIGN_OR_RETURN(std::vector<double> shares, ParseReals(*flags.quantiles));
   for (const double share : shares) {
     if (share >= 0 && share <= 1) continue;

@@ -96,11 +96,61 @@ absl::StatusOr<std::map<std::string, Scalar>> ParseParams(const std::vector<std:
   return params;
 }
 
-// One reduction for each OP, with what applies to all of them.
+// The operation or label before a value's first colon, if there is one. An expression has a '?'
+// before any colon, so it is never mistaken for one.
+std::optional<std::string> TargetOf(const std::string& text) {
+  const size_t end = text.find_first_of(":?");
+  if (end == std::string::npos || text[end] == '?') return std::nullopt;
+  return std::string(absl::StripAsciiWhitespace(text.substr(0, end)));
+}
+
+// Each of a flag's values is "TARGET:VALUE" or, for all other reductions, "VALUE". Gives the one
+// for each reduction, if any: that of its label, else of its operation, else the plain one.
+absl::StatusOr<std::vector<FlagText>> ValuesFor(const std::vector<Reduction>& reductions,
+                                                const std::vector<std::string>& texts) {
+  const auto operation = [](const Reduction& one) { return one.fold ? "fold" : one.op; };
+  std::map<std::optional<std::string>, std::string> by_target;
+  for (const std::string& text : texts) {
+    const std::optional<std::string> target = TargetOf(text);
+    const auto named = [&](const Reduction& one) {
+      return operation(one) == target || (!one.label.empty() && one.label == target);
+    };
+    if (target && std::ranges::none_of(reductions, named)) {
+      return Invalid(Quoted(*target), " is neither an operation nor a label of this command");
+    }
+    if (!by_target.emplace(target, target ? text.substr(text.find(':') + 1) : text).second) {
+      return target ? Invalid("it is given twice for ", Quoted(*target))
+                    : Invalid("it is given twice; start each with an operation, as in max:VALUE");
+    }
+  }
+  std::vector<FlagText> values;
+  for (const Reduction& reduction : reductions) {
+    auto found = by_target.find(reduction.label);
+    if (found == by_target.end()) found = by_target.find(operation(reduction));
+    if (found == by_target.end()) found = by_target.find(std::nullopt);
+    values.push_back(found == by_target.end() ? FlagText() : found->second);
+  }
+  return values;
+}
+
+// Sets what may differ between the reductions, which have their operations and labels.
+absl::Status AddOwnFlags(const RequestFlags& flags, std::vector<Reduction>& reductions) {
+  WF_ASSIGN_OR_RETURN(const auto maps, Usage("--map", ValuesFor(reductions, flags.map)));
+  WF_ASSIGN_OR_RETURN(const auto filters, Usage("--where", ValuesFor(reductions, flags.where)));
+  WF_ASSIGN_OR_RETURN(const auto types,
+                      Usage("--out-dtype", ValuesFor(reductions, flags.out_dtype)));
+  for (size_t k = 0; k < reductions.size(); ++k) {
+    reductions[k].map = maps[k].value_or("");
+    reductions[k].where = filters[k].value_or("");
+    WF_RETURN_IF_ERROR(ParseFlag("--out-dtype", types[k], ParseDType, reductions[k].out_dtype));
+  }
+  return absl::OkStatus();
+}
+
+// One reduction for each OP, with the flags that every operation takes.
 absl::StatusOr<std::vector<Reduction>> ParseReductions(const RequestFlags& flags) {
-  Reduction shared{.map = flags.map, .where = flags.where, .skip_nan = flags.skip_nan};
+  Reduction shared{.skip_nan = flags.skip_nan};
   WF_ASSIGN_OR_RETURN(shared.params, Usage("--param", ParseParams(flags.params)));
-  WF_RETURN_IF_ERROR(ParseFlag("--out-dtype", flags.out_dtype, ParseDType, shared.out_dtype));
   WF_RETURN_IF_ERROR(ParseFlag("--if-empty", flags.if_empty, ParseScalar, shared.if_empty));
 
   WF_ASSIGN_OR_RETURN(const auto operations, Usage("OP", ParseList(flags.operations)));
@@ -120,6 +170,7 @@ absl::StatusOr<std::vector<Reduction>> ParseReductions(const RequestFlags& flags
       reductions[k].op = operations[k];
     }
   }
+  WF_RETURN_IF_ERROR(AddOwnFlags(flags, reductions));
   return reductions;
 }
 
@@ -191,10 +242,21 @@ std::vector<Option> GivenOptions(const Reduction& options) {
   return all;
 }
 
+// The names of the operations that take the option.
+std::vector<std::string> TakersOf(std::string_view option, const ServerInfo& info) {
+  std::vector<std::string> takers;
+  for (const OperationInfo& operation : info.operations) {
+    if (std::ranges::count(operation.options, option) > 0) takers.push_back(operation.name);
+  }
+  return takers;
+}
+
 // Copies the option from `options` to each reduction that takes it.
 absl::Status Distribute(const Option& option, const Reduction& options, const ServerInfo& info,
                         std::vector<Reduction>& reductions) {
   const std::vector<std::string> takers = TakersOf(option.name, info);
+  const std::string flag = "--" + absl::StrReplaceAll(option.name, {{"_", "-"}});
+  if (takers.empty()) return absl::FailedPreconditionError("this server is too old for " + flag);
   bool taken = false;
   for (Reduction& reduction : reductions) {
     // A misspelt operation takes anything, so that the server reports the real mistake.
@@ -206,20 +268,11 @@ absl::Status Distribute(const Option& option, const Reduction& options, const Se
     }
   }
   if (taken) return absl::OkStatus();
-  return Usage(
-      "--" + absl::StrReplaceAll(option.name, {{"_", "-"}}),
-      Invalid("none of the given operations takes it; it is for ", absl::StrJoin(takers, ", ")));
+  return Usage(flag, Invalid("none of the given operations takes it; it is for ",
+                             absl::StrJoin(takers, ", ")));
 }
 
 }  // namespace
-
-std::vector<std::string> TakersOf(std::string_view option, const ServerInfo& info) {
-  std::vector<std::string> takers;
-  for (const OperationInfo& operation : info.operations) {
-    if (std::ranges::count(operation.options, option) > 0) takers.push_back(operation.name);
-  }
-  return takers;
-}
 
 absl::StatusOr<ReduceSpec> BuildReduceSpec(
     const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info,
@@ -233,13 +286,9 @@ absl::StatusOr<ReduceSpec> BuildReduceSpec(
   WF_ASSIGN_OR_RETURN(const Reduction options, ParseOptions(flags, edges));
   WF_ASSIGN_OR_RETURN(spec.reductions, ParseReductions(flags));
   const std::vector<Option> given = GivenOptions(options);
-  if (given.empty() && !flags.if_empty) return spec;
+  if (given.empty()) return spec;
 
   WF_ASSIGN_OR_RETURN(const ServerInfo info, get_info());
-  // A server that predates these two options would ignore them.
-  if ((flags.weights || flags.if_empty) && TakersOf("weights", info).empty()) {
-    return absl::FailedPreconditionError("this server is too old for --weights and --if-empty");
-  }
   for (const Option& option : given) {
     WF_RETURN_IF_ERROR(Distribute(option, options, info, spec.reductions));
   }

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,9 +19,6 @@ namespace warpfold::cli {
 absl::StatusOr<ReduceSpec> BuildReduceSpec(
     const RequestFlags& flags, const std::function<absl::StatusOr<ServerInfo>()>& get_info,
     const std::vector<Scalar>& edges = {});
-
-// The names of the operations that take the option.
-std::vector<std::string> TakersOf(std::string_view option, const ServerInfo& info);
 
 absl::StatusOr<Listing> ParseListing(const FlagText& text);
 

@@ -6,6 +6,7 @@
 
 #include "client/cli/files/result_file.h"
 #include "client/cli/files/tensor_file.h"
+#include "client/cli/models/model.h"
 #include "tests/client/cli/fixtures.h"
 
 namespace warpfold::cli {

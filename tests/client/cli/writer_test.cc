@@ -2,8 +2,8 @@
 
 #include "client/cli/files/file_system.h"
 #include "client/cli/files/result_file.h"
-#include "client/cli/files/tensor_file.h"
 #include "client/cli/files/widening.h"
+#include "client/cli/models/model.h"
 #include "tests/client/cli/fixtures.h"
 
 namespace warpfold::cli {
