@@ -130,7 +130,8 @@ class WideSelector {
           if (!tile.Has(d) || tag == 0 || !(Pair{key, tag} > last)) continue;
           const auto place =
               atomicAdd(&select.TotalOf(table, Select::kInside), typename Select::Total{1});
-          EntriesOf(item, table)[place] = {key, tag};
+          // There are more only if another process has changed the input since the searches.
+          if (place < Width()) EntriesOf(item, table)[place] = {key, tag};
         }
       }
     });
@@ -145,8 +146,8 @@ class WideSelector {
     for (u32 table = 0; table < scanner_.Tables(); ++table) {
       const Word output = scanner_.OutputOf(item.batch, table);
       if (output < 0 || select.SearchOf(table).elements == 0) continue;
-      visit(table, output,
-            u32(select.TotalOf(table, Select::kInside) + select.TargetOf(table, 0).rank + 1));
+      const u64 count = select.TotalOf(table, Select::kInside) + select.TargetOf(table, 0).rank + 1;
+      visit(table, output, u32(Min<u64>(count, Width())));
     }
   }
 
