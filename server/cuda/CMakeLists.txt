@@ -14,9 +14,9 @@ add_library(
   warpfold_cuda SHARED
   buffer_layout.cc cuda_compiler.cc cuda_device.cc cuda_queue.cc grouping/cuda_grouper.cc
   grouping/key_work.cc launch.cc pacer.cc pairs/pair_launch.cc pairs/pair_source.cc
-  program_source.cc runtime/allocator.cc runtime/context.cc runtime/driver.cc runtime/nvrtc.cc
-  runtime/registration.cc runtime/staging.cc runtime/stream.cc selection/ranking.cc source.cc
-  tables/layout.cc tables/sample.cc)
+  program_source.cc runtime/allocator.cc runtime/context.cc runtime/driver.cc runtime/import.cc
+  runtime/nvrtc.cc runtime/registration.cc runtime/staging.cc runtime/stream.cc selection/ranking.cc
+  source.cc tables/layout.cc tables/sample.cc)
 target_include_directories(warpfold_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(warpfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(warpfold_cuda INTERFACE WARPFOLD_HAVE_CUDA

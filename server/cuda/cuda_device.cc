@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "server/cuda/cuda_compiler.h"
 #include "server/cuda/cuda_queue.h"
+#include "server/cuda/runtime/import.h"
 #include "server/cuda/runtime/registration.h"
 #include "server/device/probe.h"
 
@@ -60,6 +61,20 @@ class CudaDevice : public Device {
 
   std::optional<Memory> Register(int file, int64_t offset, int64_t bytes) override {
     return cuda::RegisterFile(*context_, file, offset, bytes);
+  }
+
+  std::string uuid() const override { return context_->Uuid(); }
+
+  absl::StatusOr<ImportedBuffer> Import(const std::string& handle) override {
+    absl::StatusOr<ImportedBuffer> imported = Diagnosed(cuda::Import(*context_, handle));
+    if (!absl::IsInternal(imported.status())) return imported;
+    // The GPU has passed the probe, so the fault is the handle's.
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot map that memory on ", info().name,
+                     "; its owner must be alive, must not have freed it, and must share the "
+                     "server's IPC and PID "
+                     "namespaces: ",
+                     imported.status().message()));
   }
 
   absl::Status ResizeStacks(int64_t bytes) override {

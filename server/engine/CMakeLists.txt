@@ -7,13 +7,14 @@ add_library(
   execution/section_runner.cc execution/tile_runner.cc planning/block_cut.cc planning/explain.cc
   planning/merged_axes.cc planning/nesting.cc planning/request_plan.cc planning/sketch_steps.cc
   planning/state_steps.cc planning/step_planner.cc planning/take.cc planning/tiling.cc
-  planning/validation.cc planning/weight_checks.cc resources/budget.cc resources/device_health.cc
+  planning/validation.cc planning/weight_checks.cc regions/gpu_regions.cc regions/region.cc
+  regions/regions.cc regions/registered_pages.cc resources/budget.cc resources/device_health.cc
   resources/device_tensor.cc resources/dispatcher.cc resources/host_budgets.cc
   resources/managed_device.cc resources/quota.cc
   resources/turn_queue.cc resources/watchdog.cc sketch/bucket_list.cc
   sketch/sketch.cc sketch/sketches.cc state/checksum.cc state/open_state.cc state/packing.cc
   state/provenance.cc state/state_format.cc store/destination.cc store/namespaces.cc
-  store/operand.cc store/regions.cc
-  store/registered_pages.cc store/store.cc store/tensor_calls.cc store/transaction.cc
+  store/operand.cc
+  store/store.cc store/tensor_calls.cc store/transaction.cc
   store/view_reader.cc streaming/receiver.cc streaming/stream_splitter.cc)
 target_link_libraries(warpfold_engine PUBLIC warpfold_device PRIVATE PkgConfig::ISAL)

@@ -37,7 +37,7 @@ struct Engine::Components {
   KernelCache kernels{options.kernel_cache_entries, compilers, metrics, host.kernel_bytes()};
   fold::FusionCache folds;
   Namespaces namespaces{devices, metrics};
-  Regions regions{options, host, metrics};
+  Regions regions{options, host, devices, metrics};
 };
 
 namespace {
@@ -234,16 +234,31 @@ std::vector<TensorInfo> Engine::List(const std::string& prefix, const std::strin
 }
 
 absl::StatusOr<int64_t> Engine::RegisterRegion(const std::string& name, bool owned,
-                                               const Namespace& /*space*/) {
-  return components_->regions.Register(name, owned);
+                                               const Namespace& space) {
+  return components_->regions.Register(space.name, name, owned);
 }
 
-absl::Status Engine::UnregisterRegion(const std::string& name, const Namespace& /*space*/) {
-  return components_->regions.Unregister(name);
+absl::Status Engine::UnregisterRegion(const std::string& name, const Namespace& space) {
+  return components_->regions.Unregister(space.name, name);
 }
 
-std::vector<RegionInfo> Engine::ListRegions(const Namespace& /*space*/) const {
-  return components_->regions.List();
+std::vector<RegionInfo> Engine::ListRegions(const Namespace& space) const {
+  return components_->regions.List(space.name);
+}
+
+void Engine::DivideRegionsAmong(int64_t namespaces) {
+  components_->regions.DivideAmong(namespaces);
+}
+
+std::string Engine::SharedMemoryPrefix(const Namespace& space) const {
+  return options().allow_shared_memory ? components_->regions.PrefixOf(space.name) : "";
+}
+
+absl::StatusOr<std::shared_ptr<const GpuRegion>> Engine::MapGpuMemory(
+    const std::string& device_uuid, const std::string& handle, std::function<void()> on_unmapped,
+    const Namespace& space) {
+  return components_->regions.on_gpus().Map(space.name, device_uuid, handle,
+                                            std::move(on_unmapped));
 }
 
 NamespaceInfo Engine::DescribeNamespace(const Namespace& space) const {

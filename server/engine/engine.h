@@ -99,6 +99,9 @@ class Engine {
   absl::Status UnregisterRegion(const std::string& name, const Namespace& space = {});
   std::vector<RegionInfo> ListRegions(const Namespace& space = {}) const;
 
+  // Keeps a share of the regions for each of that many namespaces.
+  void DivideRegionsAmong(int64_t namespaces);
+
   // What the names of the namespace's regions must start with. Empty if shared memory is off.
   std::string SharedMemoryPrefix(const Namespace& space) const;
 

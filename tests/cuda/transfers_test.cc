@@ -12,7 +12,7 @@
 #include "client/cpp/view.h"
 #include "server/cuda/cuda_device.h"
 #include "server/engine/engine.h"
-#include "server/engine/store/registered_pages.h"
+#include "server/engine/regions/registered_pages.h"
 #include "tests/cuda_sim/meters.h"
 #include "tests/cuda_sim/uploads.h"
 #include "tests/support/shared_object.h"

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <thread>
 
-#include "server/engine/store/regions.h"
+#include "server/engine/regions/region.h"
 #include "tests/devices/data_fixture.h"
 #include "tests/support/status.h"
 

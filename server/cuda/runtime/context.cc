@@ -115,6 +115,12 @@ bool Context::Has(CUdevice_attribute attribute) const {
   return WF_CUDA(cuDeviceGetAttribute, &value, attribute, device_).ok() && value != 0;
 }
 
+std::string Context::Uuid() const {
+  CUuuid uuid = {};
+  if (!WF_CUDA(cuDeviceGetUuid_v2, &uuid, device_).ok()) return {};
+  return {uuid.bytes, sizeof(uuid.bytes)};
+}
+
 int64_t Context::StackBytes(int bytes_per_thread) const {
   constexpr int64_t kGrain = 256;  // The driver rounds a stack's size up.
   const int64_t more = std::max<int64_t>(bytes_per_thread - usual_stack_, 0);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "server/cuda/launch.h"
 #include "server/cuda/runtime/driver.h"
@@ -42,6 +43,9 @@ class Context {
 
   // False also if the driver does not know the attribute.
   bool Has(CUdevice_attribute attribute) const;
+
+  // That of the MIG instance, if this GPU is one. Empty if the driver does not tell it.
+  std::string Uuid() const;
 
   const DeviceInfo& info() const { return info_; }
   const Target& target() const { return target_; }

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "server/cuda/runtime/library.h"
+#include "server/device/device.h"
 
 // Calls a function of the driver, which must be open, and gives its result as a status.
 #define WF_CUDA(function, ...) \
@@ -27,7 +28,8 @@ namespace warpfold::cuda {
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute)             \
   X(cuLaunchKernel) X(cuMemcpyDtoDAsync) X(cuMemGetInfo) X(cuStreamWaitEvent)                    \
   X(cuEventQuery) X(cuDevicePrimaryCtxSetFlags) X(cuMemAlloc) X(cuMemFree) X(cuMemPoolTrimTo)    \
-  X(cuCtxGetLimit) X(cuCtxSetLimit) X(cuMemHostRegister) X(cuMemHostUnregister)
+  X(cuCtxGetLimit) X(cuCtxSetLimit) X(cuMemHostRegister) X(cuMemHostUnregister)                  \
+  X(cuDeviceGetUuid_v2) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuMemGetAddressRange)
 // clang-format on
 
 struct Driver {
@@ -69,7 +71,9 @@ absl::StatusOr<OwnedEvent> MakeFence();
 // wake, and then sleeps.
 absl::Status Await(CUevent fence);
 
-// Kernels read the whole 16-byte blocks that hold their elements, so memory comes in multiples.
-constexpr int64_t PaddedForLoads(int64_t bytes) { return (bytes + 15) / 16 * 16; }
+// Kernels read whole blocks, so memory comes in multiples of those.
+constexpr int64_t PaddedForLoads(int64_t bytes) {
+  return (bytes + kLoadBlockBytes - 1) / kLoadBlockBytes * kLoadBlockBytes;
+}
 
 }  // namespace warpfold::cuda

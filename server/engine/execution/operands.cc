@@ -36,7 +36,7 @@ absl::StatusOr<ManagedDevice*> ChooseDevice(const ReduceRequest& request, const 
 
 Location LocationOf(const Memory& memory, const ManagedDevice& device) {
   if (memory.on_host) return Location::kHost;
-  return DeviceOf(memory) == &device ? Location::kDevice : Location::kOtherDevice;
+  return IsInPlace(memory, device) ? Location::kDevice : Location::kOtherDevice;
 }
 
 bool IsOfReductions(const StateKind& kind, std::span<const Reduction> reductions) {
@@ -83,9 +83,13 @@ OperandType PredictType(const Operand& operand, const Store& store, ManagedDevic
   const auto on_host = [](DType dtype, const Layout& layout) {
     return OperandType{{dtype, layout}, Location::kHost};
   };
+  const auto shared = [](const SharedView& view) {
+    return OperandType{{view.dtype, view.layout},
+                       IsOnGpu(view) ? Location::kDevice : Location::kHost};
+  };
   return std::visit(
-      Overloaded{resident, [&](const TensorView& view) { return on_host(view.dtype, view.layout); },
-                 [&](const SharedView& view) { return on_host(view.dtype, view.layout); },
+      Overloaded{resident, shared,
+                 [&](const TensorView& view) { return on_host(view.dtype, view.layout); },
                  [](const StepResult& step) {
                    return OperandType{{.layout = step.view.value_or(Layout())}};
                  },

@@ -89,7 +89,7 @@ absl::StatusOr<int64_t> SectionRunner::CountGroups(const DeviceTensor& ids) {
   Memory span = ids.memory.Slice(begin * SizeOf(ids.dtype), (end - begin) * SizeOf(ids.dtype));
   TensorType type = ids;
   type.layout.offset -= begin;
-  if (!span.on_host && ids.device() != &device_ && span.bytes > 0) {
+  if (!span.on_host && !IsInPlace(span, device_) && span.bytes > 0) {
     WF_ASSIGN_OR_RETURN(const Memory copy, Allocate(span.bytes));
     WF_RETURN_IF_ERROR(Copy(std::exchange(span, copy), copy));
   }

@@ -117,6 +117,11 @@ struct SharedInput {
 
 }  // namespace
 
+bool IsInSharedMemory(const Operand& operand) {
+  const auto* view = std::get_if<SharedView>(&operand);
+  return view != nullptr && !IsOnGpu(*view);
+}
+
 bool IsStreamed(const Operand& operand) { return std::holds_alternative<Streamed>(operand); }
 
 bool IsOpenEnded(const Operand& operand) {
@@ -179,7 +184,7 @@ std::optional<BlockCut> ChooseSharedCut(const ReduceRequest& request,
                                 kMaxInputs * kLargestElement);
   std::vector<SharedInput> shared;
   for (int k = 0; k < std::ssize(types); ++k) {
-    if (std::holds_alternative<SharedView>(request.inputs[k])) {
+    if (IsInSharedMemory(request.inputs[k])) {
       shared.emplace_back(k, types[k], shape.size());
     }
   }
@@ -199,8 +204,8 @@ std::optional<BlockCut> ChooseSharedCut(const ReduceRequest& request,
     all_bytes += static_cast<double>(input.SpanFrom(0));
     position_bytes += static_cast<double>(step);
   }
-  if (request.groups && std::holds_alternative<SharedView>(*request.groups) && keys &&
-      keys->axis == 0 && cut.axis == 0 && IsDense(keys->type.layout)) {
+  if (request.groups && IsInSharedMemory(*request.groups) && keys && keys->axis == 0 &&
+      cut.axis == 0 && IsDense(keys->type.layout)) {
     cut.ids = {.tensor = kMaxInputs, .position_bytes = keys->row_size() * SizeOf(keys->type.dtype)};
     all_bytes += static_cast<double>(BytesOf(keys->type));
     position_bytes += static_cast<double>(cut.ids->position_bytes);

@@ -20,6 +20,14 @@ namespace warpfold {
 // How many bytes one tensor may be sent ahead of another.
 inline constexpr int64_t kLongestLead = int64_t{64} << 20;
 
+// Starts the name of each region of GPU memory. No name of shared memory has a slash.
+inline constexpr const char* kGpuRegionPrefix = "gpu/";
+
+inline bool IsOnGpu(const SharedView& view) { return view.region.starts_with(kGpuRegionPrefix); }
+
+// Whether the operand is in a region of the host's memory.
+bool IsInSharedMemory(const Operand& operand);
+
 bool IsStreamed(const Operand& operand);
 
 // Whether the operand is streamed, and has as many rows as are sent.

@@ -285,7 +285,7 @@ class Planner {
   bool MayCutShared() const {
     double bytes = 0;
     for (size_t k = 0; k < facts_.inputs.size(); ++k) {
-      if (!std::holds_alternative<SharedView>(request_.inputs[k])) continue;
+      if (!IsInSharedMemory(request_.inputs[k])) continue;
       bytes += BytesRead(facts_.inputs[k], plan_.problem);
     }
     return facts_.working_bytes && !FitsInPlace(bytes, compiler_) &&

@@ -11,7 +11,7 @@ namespace {
 // Leaves `tensor` where kernels that write `to` can read it, copying only the span that it touches.
 absl::Status MakeReadable(Dispatcher& dispatcher, DeviceTensor& tensor, const DeviceTensor& to) {
   ManagedDevice& device = *to.device();
-  if (tensor.device() == &device) return absl::OkStatus();
+  if (IsInPlace(tensor.memory, device)) return absl::OkStatus();
   WF_ASSIGN_OR_RETURN(const Footprint span, FootprintOf(tensor.layout));
   const int size = SizeOf(tensor.dtype);
   const Memory touched = tensor.memory.Slice(span.begin * size, (span.end - span.begin) * size);

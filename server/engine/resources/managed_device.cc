@@ -76,6 +76,18 @@ absl::StatusOr<Memory> ManagedDevice::Allocate(Pool pool, int64_t bytes) {
                                              *std::move(buffer))};
 }
 
+std::string ManagedDevice::uuid() const { return device_->uuid(); }
+
+absl::StatusOr<Memory> ManagedDevice::Import(const std::string& handle) {
+  WF_RETURN_IF_ERROR(health_.status());
+  absl::StatusOr<ImportedBuffer> imported = device_->Import(handle);
+  WF_RETURN_IF_ERROR(health_.Check(name(), imported.status()));
+  const Address address = imported->buffer->address();
+  return Memory{address, imported->bytes, false,
+                std::make_shared<Allocation>(*this, Charge(working_), Charge(host_.records()),
+                                             std::move(imported->buffer))};
+}
+
 std::shared_ptr<const Kernel> ManagedDevice::FindKernel(const PlannedTask& task) const {
   return kernels_.Find(KeyOf(*this, task));
 }

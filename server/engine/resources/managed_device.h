@@ -115,6 +115,11 @@ struct Allocation {
 Allocation* AllocationOf(const Memory& memory);
 ManagedDevice* DeviceOf(const Memory& memory);
 
+// Whether it is on that device, and the device's kernels can read it where it lies.
+inline bool IsInPlace(const Memory& memory, const ManagedDevice& device) {
+  return DeviceOf(memory) == &device && !memory.needs_copy;
+}
+
 // Marks device memory as in use by a reader that writers must not wait for, such as a slow
 // download. A writer that finds it pinned writes to a copy. It is so until the last copy of the
 // result is gone.

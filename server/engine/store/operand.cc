@@ -7,6 +7,22 @@
 #include "server/engine/planning/block_cut.h"
 
 namespace warpfold {
+namespace {
+
+// `region` is all the memory of the region that the view names.
+absl::StatusOr<DeviceTensor> ViewWithin(const Memory& region, const SharedView& view) {
+  if (view.byte_offset < 0 || view.byte_offset > region.bytes) {
+    return Invalid("byte_offset is ", view.byte_offset, " but region ", Quoted(view.region),
+                   " has ", region.bytes, " bytes");
+  }
+  const DeviceTensor buffer = {{view.dtype},
+                               region.Slice(view.byte_offset, region.bytes - view.byte_offset)};
+  absl::StatusOr<DeviceTensor> tensor = buffer.View(view.layout, buffer.memory.bytes);
+  if (!tensor.ok()) return Within(absl::StrCat("region ", Quoted(view.region)), tensor.status());
+  return tensor;
+}
+
+}  // namespace
 
 void AddNeed(const Operand& operand, Store::Needs& needs) {
   if (const auto* resident = std::get_if<ResidentView>(&operand)) {
@@ -33,31 +49,51 @@ absl::StatusOr<DeviceTensor> OperandResolver::Resolve(const Operand& operand,
     WF_RETURN_IF_ERROR(ElementCount(tensor.layout.shape).status());
     return tensor;
   };
-  return std::visit(Overloaded{in_message, resident, streamed,
-                               [&](const SharedView& view) { return ResolveShared(view); },
+  const auto shared = [&](const SharedView& view) {
+    const std::string& space = claim.store().name();
+    return IsOnGpu(view) ? ResolveOnGpu(view, space) : ResolveShared(view, space);
+  };
+  return std::visit(Overloaded{in_message, resident, streamed, shared,
                                [&](const StepResult& step) { return ResolveStep(step); }},
                     operand);
 }
 
-absl::StatusOr<DeviceTensor> OperandResolver::ResolveShared(const SharedView& view) {
-  WF_ASSIGN_OR_RETURN(const std::shared_ptr<const Region> region, regions_->Find(view.region));
-  const int64_t size = std::ssize(region->bytes());
-  if (view.byte_offset < 0 || view.byte_offset > size) {
-    return Invalid("byte_offset is ", view.byte_offset, " but region ", Quoted(view.region),
-                   " has ", size, " bytes");
-  }
-  DeviceTensor buffer = {
-      {view.dtype},
-      Memory::OnHost(region->bytes().data() + view.byte_offset, size - view.byte_offset)};
-  buffer.memory.registrable = region->registered_pages();
-  absl::StatusOr<DeviceTensor> tensor = buffer.View(view.layout, buffer.memory.bytes);
-  if (!tensor.ok()) return Within(absl::StrCat("region ", Quoted(view.region)), tensor.status());
+absl::StatusOr<DeviceTensor> OperandResolver::ResolveShared(const SharedView& view,
+                                                            const std::string& space) {
+  WF_ASSIGN_OR_RETURN(const std::shared_ptr<const Region> region,
+                      regions_->Find(space, view.region));
+  Memory all = Memory::OnHost(region->bytes().data(), std::ssize(region->bytes()));
+  all.registrable = region->registered_pages();
+  WF_ASSIGN_OR_RETURN(DeviceTensor tensor, ViewWithin(all, view));
 
-  const Footprint footprint = *FootprintOf(tensor->layout);
+  const Footprint footprint = *FootprintOf(tensor.layout);
   const int64_t end = view.byte_offset + footprint.end * SizeOf(view.dtype);
   WF_RETURN_IF_ERROR(
       region->PrepareToRead(view.byte_offset + footprint.begin * SizeOf(view.dtype), end));
   read_.emplace_back(region, end);
+  return tensor;
+}
+
+// Kernels need an input's memory to start at a block of kLoadBlockBytes, its elements to be
+// aligned, and each block that holds one of them to exist whole. The first is always possible, by
+// moving part of byte_offset into the layout. A tensor that lacks one of the others is copied
+// before it is read.
+absl::StatusOr<DeviceTensor> OperandResolver::ResolveOnGpu(const SharedView& view,
+                                                           const std::string& space) const {
+  WF_ASSIGN_OR_RETURN(const Memory all, regions_->on_gpus().Find(space, view.region));
+  WF_ASSIGN_OR_RETURN(DeviceTensor tensor, ViewWithin(all, view));
+  const int size = SizeOf(view.dtype);
+  const int64_t elements = FootprintOf(tensor.layout)->end;
+  const int64_t end = view.byte_offset + elements * size;
+  if (elements == 0) {
+    tensor.memory = all;
+  } else if (view.byte_offset % size != 0 || end > all.bytes - all.bytes % kLoadBlockBytes) {
+    tensor.memory.needs_copy = true;
+  } else {
+    const int64_t skew = view.byte_offset % kLoadBlockBytes;
+    tensor.memory = all.Slice(view.byte_offset - skew, tensor.memory.bytes + skew);
+    tensor.layout.offset += skew / size;
+  }
   return tensor;
 }
 

@@ -3,12 +3,13 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "common/request.h"
+#include "server/engine/regions/regions.h"
 #include "server/engine/resources/device_tensor.h"
-#include "server/engine/store/regions.h"
 #include "server/engine/store/store.h"
 
 namespace warpfold {
@@ -34,7 +35,8 @@ class OperandResolver {
   absl::Status CheckRegions() const;
 
  private:
-  absl::StatusOr<DeviceTensor> ResolveShared(const SharedView& view);
+  absl::StatusOr<DeviceTensor> ResolveShared(const SharedView& view, const std::string& space);
+  absl::StatusOr<DeviceTensor> ResolveOnGpu(const SharedView& view, const std::string& space) const;
   absl::StatusOr<DeviceTensor> ResolveStep(const StepResult& reference) const;
 
   const Regions* regions_;

@@ -6,7 +6,7 @@
 #include <stop_token>
 
 #include "common/request.h"
-#include "server/engine/store/regions.h"
+#include "server/engine/regions/regions.h"
 #include "server/engine/store/store.h"
 #include "server/engine/streaming/chunk_source.h"
 

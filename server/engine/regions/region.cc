@@ -1,4 +1,4 @@
-#include "server/engine/store/regions.h"
+#include "server/engine/regions/region.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -16,8 +16,6 @@
 #include "common/reason.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "server/engine/store/store.h"
-#include "server/metrics/metrics.h"
 
 namespace warpfold {
 
@@ -30,9 +28,6 @@ struct Region::Guard {
 };
 
 namespace {
-
-constexpr int kMostRegions = 256;  // Each holds a file descriptor.
-constexpr std::chrono::seconds kLongestIdlePinning(60);
 
 std::array<Region::Guard, kMostRegions> guards;
 struct sigaction previous_action;
@@ -78,10 +73,6 @@ void ForEachHole(int file, int64_t begin, int64_t end, Visit visit) {
     begin = data < 0 ? end : std::min(data, end);
     for (int64_t page = hole / kPageBytes; page < CeilDiv(begin, kPageBytes); ++page) visit(page);
   }
-}
-
-absl::Status NotRegistered(const std::string& name) {
-  return absl::NotFoundError(absl::StrCat("no region ", Quoted(name), " is registered here"));
 }
 
 }  // namespace
@@ -178,103 +169,6 @@ absl::StatusOr<struct stat> Region::StatIfIntact(int64_t end) const {
   return absl::FailedPreconditionError(
       absl::StrCat("region ", Quoted(name_), " has shrunk below the ", end,
                    " bytes that the call reads; register it again"));
-}
-
-Regions::Regions(const EngineOptions& options, HostBudgets& host, Metrics& metrics)
-    : options_(options),
-      budget_(host.records()),
-      metrics_(metrics),
-      pool_{host.registered(), host.records()} {
-  if (options.allow_shared_memory) {
-    reaper_.emplace(std::chrono::seconds(1), [this] {
-      RemoveAbandoned();
-      ReleaseIdlePages();
-    });
-  }
-}
-
-absl::StatusOr<std::string> Regions::Admit(const std::string& name) const {
-  if (!options_.allow_shared_memory) {
-    return absl::PermissionDeniedError(
-        "shared memory is off on this server (--allow-shared-memory)");
-  }
-  std::string bare = name.substr(name.starts_with('/') ? 1 : 0);
-  WF_RETURN_IF_ERROR(CheckTensorName(bare));
-  if (!bare.starts_with(options_.shared_memory_prefix) || bare.find('/') != std::string::npos) {
-    return absl::PermissionDeniedError(absl::StrCat(
-        "the region's name is ", Quoted(name), "; it must start with ",
-        Quoted(options_.shared_memory_prefix), " (--shared-memory-prefix) and hold no slash"));
-  }
-  return bare;
-}
-
-absl::StatusOr<int64_t> Regions::Register(const std::string& name, bool owned) {
-  WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
-  absl::StatusOr<std::shared_ptr<const Region>> region = Region::Map(bare, budget_, &pool_);
-  if (absl::IsResourceExhausted(region.status())) {
-    RemoveAbandoned();
-    region = Region::Map(bare, budget_, &pool_);
-  }
-  WF_RETURN_IF_ERROR(region.status());
-  if (owned && !(*region)->HasOwner()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "region ", Quoted(bare), " is marked as owned, but nobody holds an exclusive flock on it"));
-  }
-  const int64_t size = std::ssize((*region)->bytes());
-  Entry entry = {*std::move(region), owned};  // The one that it replaces ends outside the lock.
-  const std::lock_guard lock(mutex_);
-  std::swap(regions_[bare], entry);
-  metrics_.SetRegions(std::ssize(regions_));
-  return size;
-}
-
-absl::Status Regions::Unregister(const std::string& name) {
-  WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
-  decltype(regions_)::node_type removed;  // Unmapped outside the lock, as that can be slow.
-  const std::lock_guard lock(mutex_);
-  removed = regions_.extract(bare);
-  metrics_.SetRegions(std::ssize(regions_));
-  return removed ? absl::OkStatus() : NotRegistered(bare);
-}
-
-absl::StatusOr<std::shared_ptr<const Region>> Regions::Find(const std::string& name) const {
-  WF_ASSIGN_OR_RETURN(const std::string bare, Admit(name));
-  const std::lock_guard lock(mutex_);
-  const auto found = regions_.find(bare);
-  if (found == regions_.end()) return NotRegistered(bare);
-  return found->second.region;
-}
-
-std::vector<RegionInfo> Regions::List() const {
-  std::vector<RegionInfo> all;
-  const std::lock_guard lock(mutex_);
-  all.reserve(regions_.size());
-  for (const auto& [name, entry] : regions_) {
-    all.push_back({name, std::ssize(entry.region->bytes()), entry.owned});
-  }
-  return all;
-}
-
-void Regions::RemoveAbandoned() {
-  std::vector<std::shared_ptr<const Region>> removed;  // Unmapped outside the lock.
-  const std::lock_guard lock(mutex_);
-  std::erase_if(regions_, [&](const auto& named) {
-    const Entry& entry = named.second;
-    if (!entry.owned || entry.region->HasOwner()) return false;
-    entry.region->Unlink();
-    removed.push_back(entry.region);
-    return true;
-  });
-  metrics_.SetRegions(std::ssize(regions_));
-}
-
-void Regions::ReleaseIdlePages() {
-  std::unique_lock lock(mutex_);
-  const std::map<std::string, Entry> all = regions_;
-  lock.unlock();  // Unpinning can wait for a GPU.
-  const auto long_ago = RegisteredPages::Clock::now() - kLongestIdlePinning;
-  for (const auto& [name, entry] : all)
-    entry.region->registered_pages()->ReleaseUnreadSince(long_ago);
 }
 
 }  // namespace warpfold

@@ -1,27 +1,22 @@
-// Shared memory that callers on this host have asked the server to map.
+// One object of shared memory, as the server has mapped it.
 #pragma once
 
 #include <sys/stat.h>
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/reply.h"
-#include "server/base/periodic.h"
-#include "server/engine/options.h"
-#include "server/engine/resources/host_budgets.h"
-#include "server/engine/store/registered_pages.h"
+#include "server/engine/regions/registered_pages.h"
 
 namespace warpfold {
 
-class Metrics;
+inline constexpr int kMostRegions = 256;  // Each holds a file descriptor.
 
 // A read-only mapping. Its owner may shrink the object at any moment; reading what is gone then
 // gives zeros in place of SIGBUS, and CheckIntact says so. Safe to share between threads.
@@ -68,37 +63,6 @@ class Region {
   mutable std::mutex mutex_;
   mutable Charge filled_holes_;              // Guarded by mutex_.
   mutable std::vector<bool> charged_pages_;  // The pages in that charge. Guarded by mutex_.
-};
-
-// Safe to share between threads. A region lives on while anyone holds it.
-class Regions {
- public:
-  Regions(const EngineOptions& options, HostBudgets& host, Metrics& metrics);
-
-  // An `owned` region is removed soon after it stops having an owner.
-  absl::StatusOr<int64_t> Register(const std::string& name, bool owned);
-  absl::Status Unregister(const std::string& name);
-  absl::StatusOr<std::shared_ptr<const Region>> Find(const std::string& name) const;
-  std::vector<RegionInfo> List() const;
-
- private:
-  struct Entry {
-    std::shared_ptr<const Region> region;
-    bool owned = false;
-  };
-
-  // The name without its slash, if callers may use it.
-  absl::StatusOr<std::string> Admit(const std::string& name) const;
-  void RemoveAbandoned();
-  void ReleaseIdlePages();
-
-  const EngineOptions& options_;
-  Budget& budget_;
-  Metrics& metrics_;
-  RegisteredPages::Pool pool_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Entry> regions_;  // Guarded by mutex_.
-  std::optional<Periodic> reaper_;        // Only if shared memory is allowed.
 };
 
 }  // namespace warpfold

@@ -1,4 +1,4 @@
-#include "server/engine/store/registered_pages.h"
+#include "server/engine/regions/registered_pages.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
