@@ -3,9 +3,12 @@
 #include <grpc/grpc.h>
 
 #include <utility>
+#include <vector>
 
 #include "common/reason.h"
 #include "common/status.h"
+#include "server/engine/engine.h"
+#include "server/engine/regions/gpu_regions.h"
 #include "server/log/log.h"
 #include "server/rpc/net/health.h"
 #include "server/rpc/net/listener.h"
@@ -20,13 +23,29 @@ constexpr int kSpareStreams = 1024;
 // For 256 regions of shared memory, and for the health port, metrics and compilers.
 constexpr int kSpareFiles = 384;
 
+void SetNamespaces(const Tokens& tokens, Engine& engine) {
+  engine.SetQuotas(tokens.quotas());
+  engine.DivideRegionsAmong(std::ssize(tokens.Namespaces()));
+}
+
+std::vector<NamespaceUsage> UsageByNamespace(const CallGate& gate, const Engine& engine) {
+  std::vector<NamespaceUsage> all = gate.UsageByNamespace();
+  for (NamespaceUsage& usage : all) usage.info = engine.DescribeNamespace({usage.info.name});
+  return all;
+}
+
 }  // namespace
 
 struct RpcServer::Parts {
   Parts(Engine& engine, Metrics& metrics, const RpcOptions& options, const Credentials& credentials)
-      : gate(metrics, options, credentials.tokens), service(MakeService(engine, gate, options)) {}
+      : engine(engine),
+        gate(metrics, options, credentials.tokens),
+        watched(metrics.WatchNamespaces([this] { return UsageByNamespace(gate, this->engine); })),
+        service(MakeService(engine, gate, options)) {}
 
+  Engine& engine;
   CallGate gate;
+  std::shared_ptr<void> watched;
   std::unique_ptr<grpc::Service> service;
   std::unique_ptr<Listener> listener;
   std::shared_ptr<void> health_report;
@@ -36,6 +55,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
                                                             ServerHealth& health,
                                                             const RpcOptions& options,
                                                             const Credentials& credentials) {
+  if (credentials.tokens) SetNamespaces(*credentials.tokens, engine);
   auto parts = std::make_unique<Parts>(engine, metrics, options, credentials);
   grpc::ServerBuilder builder;
   builder.RegisterService(parts->service.get());
@@ -47,7 +67,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine, Metr
       .tls = credentials.tls,
       // Admitted calls' buffers fit in the budget, so it is not they that take gRPC past this.
       .buffer_bytes = options.message_memory + options.max_message_bytes,
-      .streams = options.max_calls + kSpareStreams,
+      .streams = options.max_calls + kMostGpuRegions + kSpareStreams,
       .spare_files = kSpareFiles,
       .guard = credentials.tokens ? GuardReflection(parts->gate) : nullptr};
   WF_ASSIGN_OR_RETURN(parts->listener, Listener::Start(builder, std::move(settings)));
@@ -63,7 +83,10 @@ const std::string& RpcServer::address() const { return parts_->listener->address
 
 absl::Status RpcServer::ReplaceCredentials(const Credentials& credentials) {
   if (credentials.tls) WF_RETURN_IF_ERROR(parts_->listener->ReplaceKeys(*credentials.tls));
-  if (credentials.tokens) parts_->gate.ReplaceTokens(*credentials.tokens);
+  if (credentials.tokens) {
+    SetNamespaces(*credentials.tokens, parts_->engine);  // First, so that no token escapes its quota.
+    parts_->gate.ReplaceTokens(*credentials.tokens);
+  }
   return absl::OkStatus();
 }
 

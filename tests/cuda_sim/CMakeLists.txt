@@ -54,7 +54,8 @@ foreach(library cuda_sim_driver cuda_sim_nvrtc)
 endforeach()
 add_custom_target(cuda_sim DEPENDS cuda_sim_driver cuda_sim_nvrtc)
 
-warpfold_test(cuda_sim_test SOURCES driver_test.cc kernel_test.cc registration_test.cc rig.cc
+warpfold_test(cuda_sim_test
+  SOURCES driver_test.cc ipc_test.cc kernel_test.cc registration_test.cc rig.cc
   LIBRARIES cuda_sim_driver cuda_sim_nvrtc warpfold_common Threads::Threads)
 target_include_directories(cuda_sim_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 # RPATH outranks LD_LIBRARY_PATH, which may lead to the real libraries.

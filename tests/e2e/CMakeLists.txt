@@ -14,3 +14,19 @@ add_dependencies(e2e_test warpfold-server)
 if(WARPFOLD_HAVE_CUDA)
   add_dependencies(e2e_test cuda_sim)
 endif()
+
+# Tests that need no compiling, in the environment that ./dev test makes.
+set(python ${CMAKE_BINARY_DIR}/tools/python/bin/python)
+function(e2e_python_test name)
+  add_test(NAME ${name}_test COMMAND ${python} -m pytest test_${name}.py
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(${name}_test PROPERTIES TIMEOUT 600
+                                               ENVIRONMENT WARPFOLD_TEST_BUILD=${CMAKE_BINARY_DIR})
+endfunction()
+if(EXISTS ${python})
+  e2e_python_test(namespaces)
+  # Python cannot load a sanitized simulator.
+  if(WARPFOLD_HAVE_CUDA AND NOT WARPFOLD_SANITIZER)
+    e2e_python_test(gpu_regions)
+  endif()
+endif()

@@ -226,8 +226,8 @@ std::unique_ptr<Message> Parse(std::string_view input) {
   if (input.empty()) return nullptr;
   const google::protobuf::LogSilencer quiet;
   std::unique_ptr<Message> message = HandlerOf(input[0]).make();
-  Budget budget = MessageBudget(1 << 20);
-  Charge memory(budget);
+  MessageMemory budget({.message_memory = 1 << 20});
+  MessageCharge memory(budget, kDefaultNamespace);
   return wire::Parse(Frames(input.substr(1)), *message, &memory).ok() ? std::move(message)
                                                                       : nullptr;
 }

@@ -1,5 +1,6 @@
 // Replies, to and from their messages.
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -100,6 +101,7 @@ TEST(Replies, TheReasonsAndWarningsOfStepsSurviveTheRoundTrip) {
 TEST(Replies, InfoSurvivesTheRoundTripLessTypesOfNewerServers) {
   const auto info = [](const char* dtypes) {
     return absl::StrCat(R"({"version": "1.2", "max_message_bytes": 9, "shared_memory_prefix": "w-",
+      "persistence": true, "cuda_ipc": true, "caller_namespace": {"name": "n", "resident_bytes": 6},
       "devices": [{"name": "cpu", "model": "m", "arch": "a", "memory_bytes": 7, "processors": 2,
                    "resident_limit_bytes": 5, "resident_bytes": 4, "working_limit_bytes": 3}],
       "operations": [{"name": "var", "summary": "s", "inputs": 1, "options": ["ddof"], "dtypes": )",
@@ -107,6 +109,27 @@ TEST(Replies, InfoSurvivesTheRoundTripLessTypesOfNewerServers) {
   };
   const ServerInfo decoded = codec::Decode(FromJson<v1::GetInfoResponse>(info("[12, 99]")));
   EXPECT_TRUE(EqualsJson(codec::Encode(decoded), info(R"(["DTYPE_F32"])")));
+}
+
+TEST(Replies, AQuotaOfNothingDiffersFromNoQuota) {
+  for (const std::optional<int64_t> quota : {std::optional<int64_t>(), {0}, {int64_t{1} << 40}}) {
+    const ServerInfo info = {.caller_namespace = {.resident_limit_bytes = quota}};
+    EXPECT_EQ(codec::Decode(codec::Encode(info)).caller_namespace.resident_limit_bytes, quota);
+  }
+}
+
+TEST(Replies, APersistentRunningStateSurvivesTheRoundTripWithItsSpec) {
+  const std::string json = R"({"name": "r", "dtype": "DTYPE_U8", "persistent": true,
+    "server": "18446744073709551615", "running_spec": {
+      "spec": {"reductions": [{"op": "dot"}], "axes": {"list": [2]}}, "num_groups": 3,
+      "then": {"spec": {"reductions": [{"op": "max"}]}, "grouped": true}}})";
+  ASSERT_OK_AND_ASSIGN(const TensorInfo info, codec::Decode(FromJson<v1::TensorInfo>(json)));
+  EXPECT_TRUE(info.persistent);
+  EXPECT_EQ(info.server, ~uint64_t{0});
+  ASSERT_NE(info.running_spec, nullptr);
+  EXPECT_EQ(info.running_spec->spec.reductions.at(0).op, "dot");
+  EXPECT_EQ(info.running_spec->num_groups, 3);
+  EXPECT_TRUE(EqualsJson(Encoded<v1::TensorInfo>(info), json));
 }
 
 TEST(Replies, ARegionSurvivesTheRoundTrip) {

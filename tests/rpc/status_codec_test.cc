@@ -31,6 +31,17 @@ TEST(Statuses, AReasonTravelsAsGooglesErrorInfo) {
   EXPECT_EQ(codec::DecodeStatus(sent), failure);
 }
 
+TEST(Statuses, TheReasonsOfStatesThatLastKeepTheirNamesAndCodes) {
+  for (const auto& [reason, name, code] :
+       {std::tuple(Reason::kWrongServer, "WRONG_SERVER", grpc::FAILED_PRECONDITION),
+        {Reason::kDiskFull, "DISK_FULL", grpc::RESOURCE_EXHAUSTED}}) {
+    const grpc::Status sent = codec::EncodeStatus(Failure(reason, "no"));
+    EXPECT_EQ(sent.error_code(), code);
+    EXPECT_THAT(sent.error_details(), testing::HasSubstr(name));
+    EXPECT_EQ(ReasonOf(codec::DecodeStatus(sent)), reason);
+  }
+}
+
 TEST(Statuses, OneWithoutAReasonHasNoDetails) {
   for (const absl::Status& status : {absl::OkStatus(), absl::NotFoundError("no")}) {
     EXPECT_EQ(codec::EncodeStatus(status).error_details(), "");

@@ -54,19 +54,21 @@ Identity Identity::Of(const grpc::ServerContextBase& context) {
 }
 
 grpc::Status Report(const Ending& ending, grpc::CallbackServerContext& context, Metrics& metrics) {
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - ending.start;
   const absl::StatusCode code = ending.status.code();
-  metrics.RecordRequest(ending.method, code, elapsed.count());
+  metrics.RecordRequest(ending.method, code, ending.seconds);
   if (ending.status.ok() && !ShouldLog(LevelOf(code))) return grpc::Status::OK;
 
   const Identity identity = ending.identity != nullptr ? *ending.identity : Identity::Of(context);
   grpc::Status answer = codec::EncodeStatus(ending.status);
+  const bool has_token = ending.grant != nullptr && !ending.grant->name.empty();
   LogRationed(LevelOf(code), "call ended",
               {{"method", Name(ending.method)},
                {"code", absl::StatusCodeToString(code)},
                {"request_id", identity.request_id},
                {"peer", identity.peer},
-               {"ms", elapsed.count() * 1e3},
+               {"token", has_token ? ending.grant->name : absl::string_view()},
+               {"namespace", has_token ? ending.grant->space.name : absl::string_view()},
+               {"ms", ending.seconds * 1e3},
                {"error", answer.error_message()}});
   if (!ending.status.ok()) context.AddTrailingMetadata(kRequestIdHeader, identity.request_id);
   return answer;

@@ -3,11 +3,11 @@
 
 #include <grpcpp/server_context.h>
 
-#include <chrono>
 #include <string>
 
 #include "absl/status/status.h"
 #include "server/metrics/metrics.h"
+#include "server/rpc/auth/tokens.h"
 
 namespace warpfold {
 
@@ -24,8 +24,9 @@ struct Identity {
 
 struct Ending {
   Method method;
-  std::chrono::steady_clock::time_point start;
+  double seconds;  // That it took to answer.
   absl::Status status;
+  const Grant* grant;  // Null if the caller had no valid token.
   const Identity* identity = nullptr;  // If null, it is looked up only when it is needed.
 };
 

@@ -3,34 +3,33 @@
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 
-#include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/status.h"
+#include "server/rpc/auth/token_line.h"
 
 namespace warpfold {
 namespace {
 
 constexpr absl::string_view kScheme = "Bearer ";
-constexpr absl::string_view kFull = "full";
-constexpr absl::string_view kReadOnly = "read-only";
-
-bool IsAccess(absl::string_view word) { return word == kFull || word == kReadOnly; }
 
 }  // namespace
 
 absl::StatusOr<Tokens> Tokens::Parse(absl::string_view text) {
   Tokens tokens;
   for (int number = 0; const absl::string_view line : absl::StrSplit(text, '\n')) {
-    WF_RETURN_IF_ERROR(Within(absl::StrCat("line ", ++number), tokens.AddLine(line)));
+    const std::string place = absl::StrCat("line ", ++number);
+    WF_RETURN_IF_ERROR(Within(place, tokens.AddLine(line, place)));
   }
   if (tokens.entries_.empty()) return Invalid("it has no tokens");
   return tokens;
 }
 
-absl::StatusOr<Access> Tokens::Check(absl::string_view authorization) const {
+absl::StatusOr<const Grant*> Tokens::Check(absl::string_view authorization) const {
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
     return absl::UnauthenticatedError(
         "this server needs a token: send the header `authorization: Bearer TOKEN`");
@@ -38,7 +37,13 @@ absl::StatusOr<Access> Tokens::Check(absl::string_view authorization) const {
   const Entry* entry =
       Find(DigestOf(absl::StripAsciiWhitespace(authorization.substr(kScheme.size()))));
   if (entry == nullptr) return absl::UnauthenticatedError("the token is not one of this server's");
-  return entry->access;
+  return &entry->grant;
+}
+
+std::set<std::string> Tokens::Namespaces() const {
+  std::set<std::string> names;
+  for (const Entry& entry : entries_) names.insert(entry.grant.space.name);
+  return names;
 }
 
 Tokens::Digest Tokens::DigestOf(absl::string_view token) {
@@ -55,25 +60,28 @@ const Tokens::Entry* Tokens::Find(const Digest& digest) const {
   return found;
 }
 
-absl::Status Tokens::AddLine(absl::string_view line) {
-  std::vector<absl::string_view> words =
-      absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
-  words.erase(std::ranges::find(words, '#', &absl::string_view::front), words.end());
-  if (words.empty()) return absl::OkStatus();
+absl::Status Tokens::AddLine(absl::string_view text, const std::string& place) {
+  WF_ASSIGN_OR_RETURN(const TokenLine line, TokenLine::Parse(text));
+  if (line.token.empty()) return absl::OkStatus();
+  const Digest digest = DigestOf(line.token);
+  Grant grant = {line.access.value_or(Access::kFull),
+                 {line.space.value_or(kDefaultNamespace)},
+                 line.name.value_or(place)};
 
-  // A script whose variable was empty must not make "read-only" a token with full access.
-  if (words.size() > 2 || IsAccess(words[0]) || (words.size() == 2 && !IsAccess(words[1]))) {
-    return Invalid("it must be `TOKEN`, `TOKEN full` or `TOKEN read-only`");
+  if (const std::optional<int64_t> bytes = line.resident_bytes) {
+    const int64_t quota = quotas_.emplace(grant.space.name, *bytes).first->second;
+    if (quota != *bytes) {
+      return Invalid("resident: an earlier line gives the same namespace ", quota,
+                     " bytes, and all its tokens share one quota");
+    }
   }
-  if (!std::ranges::all_of(words[0], absl::ascii_isgraph)) {
-    return Invalid("a token may have only printable ASCII characters");
+  const Entry* same = Find(digest);
+  if (same == nullptr) {
+    entries_.push_back({digest, std::move(grant)});
+  } else if (same->grant.access != grant.access || same->grant.space.name != grant.space.name ||
+             (line.name && same->grant.name != grant.name)) {
+    return Invalid("an earlier line gives the same token other access, or another name or namespace");
   }
-  const Entry entry = {DigestOf(words[0]),
-                       words.back() == kReadOnly ? Access::kReadOnly : Access::kFull};
-  if (const Entry* same = Find(entry.digest); same != nullptr && same->access != entry.access) {
-    return Invalid("an earlier line gives the same token other access");
-  }
-  entries_.push_back(entry);
   return absl::OkStatus();
 }
 

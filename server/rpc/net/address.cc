@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/status.h"
 
@@ -34,8 +35,11 @@ bool IsLoopback(absl::string_view address) {
   absl::string_view host = HostOf(address).value_or("");
   if (absl::ConsumePrefix(&host, "[")) {
     in6_addr six = {};
+    constexpr int kFirstMappedByte = 12;  // Of the IPv4 address in ::ffff:127.0.0.1.
     return absl::ConsumeSuffix(&host, "]") &&
-           inet_pton(AF_INET6, std::string(host).c_str(), &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
+           inet_pton(AF_INET6, std::string(host).c_str(), &six) == 1 &&
+           (IN6_IS_ADDR_LOOPBACK(&six) ||
+            (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[kFirstMappedByte] == IN_LOOPBACKNET));
   }
   in_addr four = {};
   return host == "localhost" || (inet_pton(AF_INET, std::string(host).c_str(), &four) == 1 &&
@@ -43,6 +47,13 @@ bool IsLoopback(absl::string_view address) {
 }
 
 bool IsLocal(absl::string_view address) { return IsUnixSocket(address) || IsLoopback(address); }
+
+bool IsLocalPeer(absl::string_view peer) {
+  if (absl::ConsumePrefix(&peer, "ipv4:") || absl::ConsumePrefix(&peer, "ipv6:")) {
+    return IsLoopback(absl::StrReplaceAll(peer, {{"%5B", "["}, {"%5D", "]"}}));
+  }
+  return IsUnixSocket(peer) || absl::StartsWith(peer, "unix-abstract:");
+}
 
 absl::Status CheckAddressForm(absl::string_view address) {
   if (IsUnixSocket(address)) {

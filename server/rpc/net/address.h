@@ -17,6 +17,10 @@ bool IsLoopback(absl::string_view address);
 // That, or a Unix socket.
 bool IsLocal(absl::string_view address);
 
+// Whether a caller whom gRPC calls `peer`, as in "ipv4:127.0.0.1:4321", came over a Unix socket or
+// loopback.
+bool IsLocalPeer(absl::string_view peer);
+
 absl::Status CheckAddressForm(absl::string_view address);
 
 // With the port that was picked.

@@ -26,7 +26,7 @@ template <typename Request, typename Response>
 class CallerChunks final : public ChunkSource {
  public:
   // `memory` already has room for chunks of the size that the server asks for.
-  CallerChunks(DuplexCall& call, int64_t chunk_bytes, Charge& memory)
+  CallerChunks(DuplexCall& call, int64_t chunk_bytes, MessageCharge& memory)
       : call_(call), chunk_bytes_(chunk_bytes), memory_(memory) {}
 
   // Comes before all else.
@@ -82,7 +82,7 @@ class CallerChunks final : public ChunkSource {
 
   DuplexCall& call_;
   const int64_t chunk_bytes_;  // The size that the server asks for.
-  Charge& memory_;
+  MessageCharge& memory_;
   int64_t room_ = kChunksHeld * (chunk_bytes_ + kChunkFramingBytes);
   grpc::ByteBuffer message_;
   wire::Envelope envelope_;  // Borrows from it.

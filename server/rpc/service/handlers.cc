@@ -10,6 +10,8 @@
 #include "proto/message_size.h"
 #include "proto/reply_codec.h"
 #include "proto/request_codec.h"
+#include "server/engine/regions/gpu_regions.h"
+#include "server/rpc/net/address.h"
 
 namespace warpfold {
 namespace {
@@ -84,7 +86,7 @@ absl::Status Handlers::FinishReduce(Progress& progress, v1::ReduceResponse& resp
   const ReserveReply reserve = ReserveFrom(caller);
   const std::shared_ptr<PlannedRequest> planned = std::move(progress.planned);
   WF_ASSIGN_OR_RETURN(Reply reply, planned ? engine_.Reduce(*planned, caller.stop, reserve)
-                                           : engine_.Reduce(call.request, caller.stop, reserve));
+                                           : engine_.Reduce(call.request, caller.stop, reserve, caller.space));
   const absl::Status room = ReserveLists(caller, reply, call.result_form);
   if (Writes(call.request)) {
     const bool fits = room.ok() && MostBytes(reply, call.result_form) <= max_message_bytes_;
@@ -97,15 +99,15 @@ absl::Status Handlers::FinishReduce(Progress& progress, v1::ReduceResponse& resp
 }
 
 std::optional<absl::Status> Handlers::ReduceIfBrief(const v1::ReduceRequest& request,
-                                                    v1::ReduceResponse& response, Access access,
+                                                    v1::ReduceResponse& response, const Grant& grant,
                                                     Progress& progress) const {
   WF_ASSIGN_OR_RETURN(progress.call, codec::Decode(request));
   const codec::ReduceCall& call = progress.call;
-  WF_RETURN_IF_ERROR(Permit(access, call.request));
+  WF_RETURN_IF_ERROR(Permit(grant.access, call.request));
   constexpr size_t kQuickSpecBytes = 512;  // Long expressions take milliseconds to check.
   if (request.spec().ByteSizeLong() > kQuickSpecBytes) return std::nullopt;
   std::optional<absl::StatusOr<Reply>> answer =
-      engine_.ReduceIfBrief(call.request, &progress.planned);
+      engine_.ReduceIfBrief(call.request, &progress.planned, grant.space);
   if (!answer) return std::nullopt;
   WF_ASSIGN_OR_RETURN(Reply reply, *std::move(answer));
   codec::Encode(std::move(reply), call.result_form, response);
@@ -123,7 +125,7 @@ absl::Status Handlers::Batch(const v1::BatchRequest& request, v1::BatchResponse&
     if (!step.ok()) continue;
     if (absl::Status denial = Permit(caller.access, *step); !denial.ok()) step = std::move(denial);
   }
-  WF_ASSIGN_OR_RETURN(auto steps, engine_.Batch(call.steps, caller.stop, ReserveFrom(caller)));
+  WF_ASSIGN_OR_RETURN(auto steps, engine_.Batch(call.steps, caller.stop, ReserveFrom(caller), caller.space));
   int64_t bytes = 0;
   bool fits = true;
   for (size_t k = 0; k < steps.size() && fits; ++k) {
@@ -148,7 +150,7 @@ absl::Status Handlers::Explain(const v1::ExplainRequest& request, v1::ExplainRes
 absl::Status Handlers::Drop(const v1::DropRequest& request, v1::DropResponse& /*response*/,
                             const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
-  return engine_.Drop(tensor, IfVersion(request), caller.stop);
+  return engine_.Drop(tensor, IfVersion(request), caller.stop, caller.space);
 }
 
 absl::Status Handlers::Reshape(const v1::ReshapeRequest& request, v1::ReshapeResponse& response,
@@ -157,23 +159,39 @@ absl::Status Handlers::Reshape(const v1::ReshapeRequest& request, v1::ReshapeRes
   WF_RETURN_IF_ERROR(codec::CheckCount("shape", request.shape_size(), kMaxRank));
   const Shape shape(request.shape().begin(), request.shape().end());
   WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      engine_.Reshape(tensor, shape, IfVersion(request), caller.stop));
+                      engine_.Reshape(tensor, shape, IfVersion(request), caller.stop, caller.space));
   codec::Encode(info, *response.mutable_info());
   return absl::OkStatus();
 }
 
 absl::Status Handlers::RegisterRegion(const v1::RegisterRegionRequest& request,
                                       v1::RegisterRegionResponse& response,
-                                      const Caller& /*caller*/) const {
-  WF_ASSIGN_OR_RETURN(const int64_t bytes, engine_.RegisterRegion(request.name(), request.owned()));
+                                      const Caller& caller) const {
+  WF_ASSIGN_OR_RETURN(const int64_t bytes, engine_.RegisterRegion(request.name(), request.owned(), caller.space));
   response.set_bytes(bytes);
   return absl::OkStatus();
 }
 
 absl::Status Handlers::UnregisterRegion(const v1::UnregisterRegionRequest& request,
                                         v1::UnregisterRegionResponse& /*response*/,
-                                        const Caller& /*caller*/) const {
-  return engine_.UnregisterRegion(request.name());
+                                        const Caller& caller) const {
+  return engine_.UnregisterRegion(request.name(), caller.space);
+}
+
+absl::StatusOr<std::shared_ptr<const GpuRegion>> Handlers::MapGpuMemory(
+    const v1::MapGpuMemoryRequest& request, v1::MapGpuMemoryResponse& response,
+    const Caller& caller, std::function<void()> on_unmapped) const {
+  if (!IsLocalPeer(caller.peer)) {
+    return absl::PermissionDeniedError(
+        "only a caller that comes over a Unix socket or loopback may have GPU memory mapped");
+  }
+  WF_ASSIGN_OR_RETURN(std::shared_ptr<const GpuRegion> region,
+                      engine_.MapGpuMemory(request.device_uuid(), request.handle(),
+                                           std::move(on_unmapped), caller.space));
+  response.set_region(region->name);
+  response.set_bytes(region->bytes);
+  response.set_device(region->device);
+  return region;
 }
 
 absl::Status Handlers::ReduceStream(DuplexCall& call, const Caller& caller) const {
@@ -184,7 +202,7 @@ absl::Status Handlers::ReduceStream(DuplexCall& call, const Caller& caller) cons
   WF_ASSIGN_OR_RETURN(const codec::ReduceCall decoded, codec::Decode(header.request()));
   WF_RETURN_IF_ERROR(Permit(caller.access, decoded.request));
   WF_ASSIGN_OR_RETURN(StreamedReply streamed,
-                      engine_.ReduceStream(decoded.request, source, caller.stop));
+                      engine_.ReduceStream(decoded.request, source, caller.stop, caller.space));
 
   v1::ReduceStreamResponse response;
   codec::Encode(std::move(streamed.reply), Form::kStreamed, *response.mutable_response());
@@ -201,7 +219,7 @@ absl::Status Handlers::Put(DuplexCall& call, const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const v1::PutRequest header, source.ReadHeader());
   WF_ASSIGN_OR_RETURN(const codec::PutCall put, codec::Decode(header));
   WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      engine_.Put(put.tensor, put.destination, source, caller.stop));
+                      engine_.Put(put.tensor, put.destination, source, caller.stop, caller.space));
   v1::PutResponse response;
   codec::Encode(info, *response.mutable_info());
   return call.Write(response);
@@ -210,7 +228,7 @@ absl::Status Handlers::Put(DuplexCall& call, const Caller& caller) const {
 absl::Status Handlers::Get(const v1::GetRequest& request, DownloadCall& call,
                            const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
-  WF_ASSIGN_OR_RETURN(const Download download, engine_.Get(tensor, caller.stop));
+  WF_ASSIGN_OR_RETURN(const Download download, engine_.Get(tensor, caller.stop, caller.space));
   WF_RETURN_IF_ERROR(
       caller.memory.Grow(kChunksHeld * std::min(download.elements.bytes, chunk_bytes_)));
   v1::GetResponse response;
@@ -223,35 +241,39 @@ absl::Status Handlers::Get(const v1::GetRequest& request, DownloadCall& call,
 
 // This reply is not held to the limit on a message, since it is how a client learns that limit.
 absl::Status Handlers::GetInfo(const v1::GetInfoRequest& /*request*/,
-                               v1::GetInfoResponse& response) const {
+                               v1::GetInfoResponse& response, const Caller& caller) const {
   const EngineOptions& options = engine_.options();
   response = codec::Encode(ServerInfo{
       .version = version_,
-      .devices = engine_.Devices(),
+      .devices = engine_.Devices(caller.space),
       .operations = Engine::Operations(),
       .max_message_bytes = max_message_bytes_,
-      .shared_memory_prefix = options.allow_shared_memory ? options.shared_memory_prefix : ""});
+      .shared_memory_prefix = engine_.SharedMemoryPrefix(caller.space),
+      .persistence = !options.state_dir.empty(),
+      .cuda_ipc = options.allow_cuda_ipc && IsLocalPeer(caller.peer) &&
+                  Permit(caller.access, Method::kMapGpuMemory).ok(),
+      .caller_namespace = engine_.DescribeNamespace(caller.space)});
   return absl::OkStatus();
 }
 
-absl::Status Handlers::Stat(const v1::StatRequest& request, v1::StatResponse& response) const {
-  WF_ASSIGN_OR_RETURN(const TensorInfo info, engine_.Stat(request.name()));
+absl::Status Handlers::Stat(const v1::StatRequest& request, v1::StatResponse& response, const Caller& caller) const {
+  WF_ASSIGN_OR_RETURN(const TensorInfo info, engine_.Stat(request.name(), caller.space));
   codec::Encode(info, *response.mutable_info());
   return absl::OkStatus();
 }
 
 absl::Status Handlers::ListRegions(const v1::ListRegionsRequest& /*request*/,
-                                   v1::ListRegionsResponse& response) const {
-  for (const RegionInfo& region : engine_.ListRegions()) {
+                                   v1::ListRegionsResponse& response, const Caller& caller) const {
+  for (const RegionInfo& region : engine_.ListRegions(caller.space)) {
     codec::Encode(region, *response.add_regions());
   }
   return absl::OkStatus();
 }
 
-absl::Status Handlers::List(const v1::ListRequest& request, v1::ListResponse& response) const {
+absl::Status Handlers::List(const v1::ListRequest& request, v1::ListResponse& response, const Caller& caller) const {
   const size_t page =
       std::clamp(max_message_bytes_, kTensorInfoBytes, kStubMessageBytes) / kTensorInfoBytes;
-  std::vector<TensorInfo> tensors = engine_.List(request.prefix(), request.after(), page + 1);
+  std::vector<TensorInfo> tensors = engine_.List(request.prefix(), request.after(), page + 1, caller.space);
   response.set_more(tensors.size() > page);
   if (response.more()) tensors.pop_back();
   for (const TensorInfo& info : tensors) codec::Encode(info, *response.add_tensors());

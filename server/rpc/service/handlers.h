@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,12 +16,13 @@
 
 namespace warpfold {
 
-// Those that take a Caller may wait. Safe to share between threads.
+// Safe to share between threads.
 class Handlers {
  public:
   // `engine` must outlive this.
   Handlers(Engine& engine, const RpcOptions& options);
 
+  // These may wait.
   absl::Status Reduce(const v1::ReduceRequest&, v1::ReduceResponse&, const Caller&) const;
   absl::Status Batch(const v1::BatchRequest&, v1::BatchResponse&, const Caller&) const;
   absl::Status Explain(const v1::ExplainRequest&, v1::ExplainResponse&, const Caller&) const;
@@ -35,20 +37,26 @@ class Handlers {
   absl::Status Put(DuplexCall& call, const Caller&) const;
   absl::Status Get(const v1::GetRequest&, DownloadCall& call, const Caller&) const;
 
+  // The result and `on_unmapped` are as for Engine::MapGpuMemory.
+  absl::StatusOr<std::shared_ptr<const GpuRegion>> MapGpuMemory(
+      const v1::MapGpuMemoryRequest&, v1::MapGpuMemoryResponse&, const Caller&,
+      std::function<void()> on_unmapped) const;
+
   // The fast path, which answers a request that takes less time than a change of threads would.
   // Otherwise it gives nothing, and FinishReduce goes on from the work that it left in `progress`.
   struct Progress {
     codec::ReduceCall call;
     std::shared_ptr<PlannedRequest> planned;  // May be null.
   };
-  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&, Access,
+  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&, const Grant&,
                                             Progress& progress) const;
   absl::Status FinishReduce(Progress& progress, v1::ReduceResponse&, const Caller&) const;
 
-  absl::Status GetInfo(const v1::GetInfoRequest&, v1::GetInfoResponse&) const;
-  absl::Status Stat(const v1::StatRequest&, v1::StatResponse&) const;
-  absl::Status ListRegions(const v1::ListRegionsRequest&, v1::ListRegionsResponse&) const;
-  absl::Status List(const v1::ListRequest&, v1::ListResponse&) const;
+  // These are quick.
+  absl::Status GetInfo(const v1::GetInfoRequest&, v1::GetInfoResponse&, const Caller&) const;
+  absl::Status Stat(const v1::StatRequest&, v1::StatResponse&, const Caller&) const;
+  absl::Status ListRegions(const v1::ListRegionsRequest&, v1::ListRegionsResponse&, const Caller&) const;
+  absl::Status List(const v1::ListRequest&, v1::ListResponse&, const Caller&) const;
 
   // The message memory that Put and ReduceStream need before their first read.
   int64_t upload_bytes() const { return upload_bytes_; }

@@ -4,16 +4,19 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
-#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <new>
+#include <optional>
 #include <stop_token>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "common/reason.h"
+#include "server/base/stopwatch.h"
 #include "server/rpc/admission/call_gate.h"
 
 namespace warpfold {
@@ -24,12 +27,14 @@ enum class Blocking { kNever, kAllowed };
 // What a handler knows of the call that it serves.
 struct Caller {
   Access access;
+  const Namespace& space;
+  const std::string& peer;  // Its address, as gRPC writes it.
 
   // Stops when the caller cancels, disconnects or passes its deadline, or the server gives up.
   std::stop_token stop;
 
   // To grow before memory is spent on a message.
-  Charge& memory;
+  MessageCharge& memory;
 };
 
 // An exception ends its own call, and not the server with everyone's resident tensors.
@@ -51,13 +56,23 @@ class ServerCall {
 
   ServerCall(CallGate& gate, Method method, grpc::CallbackServerContext& context)
       : gate_(gate), method_(method), context_(context) {}
-  virtual ~ServerCall() { gate_.Leave(ticket_); }
+  virtual ~ServerCall();
 
   // Runs `handler`, unless the gate refuses, and answers with its status. `message_bytes` is what
   // the call holds or needs from the start. Call it once.
   void Start(Blocking blocking, int64_t message_bytes, Handler handler);
 
  protected:
+  // The three steps of Start, for a call that has more to do between them. `then` gets the outcome
+  // of `handler`, or the reason why it has no thread, and must not wait.
+  absl::Status Admit(int64_t message_bytes);
+  void RunOnThread(Handler handler, std::function<void(const absl::Status&)> then);
+  void End(const absl::Status& status);
+
+  // Makes it a standing call, as CallGate defines that. It should end once dismissal() stops.
+  void Stand();
+  std::stop_token dismissal() const { return gate_.dismissal_.get_token(); }
+
   void Stop() { stop_.request_stop(); }
 
   // A call that waits for its caller for longer than --idle-timeout is cancelled.
@@ -71,16 +86,20 @@ class ServerCall {
   // Frees the messages that only the handler needed, and gives the size of the reply that is left.
   virtual int64_t DropMessages() { return 0; }
 
-  absl::Status Run(const Handler& handler, Access access);
-  void End(const absl::Status& status);
+  const Grant* grant() const { return grant_.ok() ? grant_->get() : nullptr; }
+  absl::Status Run(const Handler& handler);
   absl::Status AsSeenByCaller(const absl::Status& status) const;
 
   CallGate& gate_;
   const Method method_;
   grpc::CallbackServerContext& context_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Stopwatch stopwatch_;
+  std::optional<double> seconds_to_answer_;  // Once it stands.
   const CallGate::Ticket ticket_ = gate_.Enter(context_);
-  Charge memory_{gate_.messages_};
+  const absl::StatusOr<std::shared_ptr<const Grant>> grant_ = gate_.Authenticate(context_);
+  const std::string space_ = grant_.ok() ? grant()->space.name : "";
+  MessageCharge memory_{gate_.messages_, space_};
+  Shares::Holding slot_{gate_.slots_, space_};
   std::stop_source stop_;
 };
 

@@ -3,11 +3,12 @@
 #include <google/protobuf/arena.h>
 
 #include <array>
-#include <chrono>
 #include <optional>
 
 #include "common/status.h"
+#include "server/base/stopwatch.h"
 #include "server/rpc/service/handlers.h"
+#include "server/rpc/service/mapping_call.h"
 #include "server/rpc/service/streaming_call.h"
 #include "server/rpc/service/wire.h"
 #include "warpfold/v1/service.grpc.pb.h"
@@ -36,7 +37,8 @@ using RawService =
     Api::WithRawCallbackMethod_RegisterRegion<
     Api::WithRawCallbackMethod_UnregisterRegion<
     Api::WithRawCallbackMethod_ListRegions<
-    Api::Service>>>>>>>>>>>>>>;
+    Api::WithRawCallbackMethod_MapGpuMemory<
+    Api::Service>>>>>>>>>>>>>>>;
 // clang-format on
 
 // The largest request that may be parsed on gRPC's thread, and the largest reply that is not
@@ -70,8 +72,10 @@ class Service final : public RawService {
 
   grpc::ServerUnaryReactor* Reduce(Context* context, const Bytes* in, Bytes* out) override {
     if (SizeOf(*in) <= kBriefBytes) {
-      const absl::StatusOr<Access> access = gate_.Admit(Method::kReduce, *context);
-      if (access.ok()) return ReduceSmall(*access, context, in, out);
+      const absl::StatusOr<std::shared_ptr<const Grant>> grant = gate_.Authenticate(*context);
+      if (grant.ok() && gate_.Admit(Method::kReduce, **grant).ok()) {
+        return ReduceSmall(**grant, context, in, out);
+      }
     }
     return Unary(Method::kReduce, &Handlers::Reduce, context, in, out);
   }
@@ -82,13 +86,13 @@ class Service final : public RawService {
     return Unary(Method::kExplain, &Handlers::Explain, context, in, out);
   }
   UnaryCall* GetInfo(Context* context, const Bytes* in, Bytes* out) override {
-    return Unary(Method::kGetInfo, &Handlers::GetInfo, context, in, out);
+    return Unary<Blocking::kNever>(Method::kGetInfo, &Handlers::GetInfo, context, in, out);
   }
   UnaryCall* Stat(Context* context, const Bytes* in, Bytes* out) override {
-    return Unary(Method::kStat, &Handlers::Stat, context, in, out);
+    return Unary<Blocking::kNever>(Method::kStat, &Handlers::Stat, context, in, out);
   }
   UnaryCall* List(Context* context, const Bytes* in, Bytes* out) override {
-    return Unary(Method::kList, &Handlers::List, context, in, out);
+    return Unary<Blocking::kNever>(Method::kList, &Handlers::List, context, in, out);
   }
   UnaryCall* Drop(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(Method::kDrop, &Handlers::Drop, context, in, out);
@@ -103,7 +107,7 @@ class Service final : public RawService {
     return Unary(Method::kUnregisterRegion, &Handlers::UnregisterRegion, context, in, out);
   }
   UnaryCall* ListRegions(Context* context, const Bytes* in, Bytes* out) override {
-    return Unary(Method::kListRegions, &Handlers::ListRegions, context, in, out);
+    return Unary<Blocking::kNever>(Method::kListRegions, &Handlers::ListRegions, context, in, out);
   }
   DuplexCall* ReduceStream(Context* context) override {
     return Duplex(Method::kReduceStream, &Handlers::ReduceStream, context);
@@ -120,21 +124,24 @@ class Service final : public RawService {
     });
     return call;
   }
+  MappingCall* MapGpuMemory(Context* context) override {
+    auto* call = new MappingCall(gate_, handlers_, *context);
+    call->Start();
+    return call;
+  }
 
  private:
-  // `MayWait` is Caller if the handler may wait, and nothing if it is quick.
-  template <typename Request, typename Response, typename... MayWait>
+  template <Blocking kBlocking = Blocking::kAllowed, typename Request, typename Response>
   UnaryCall* Unary(Method method,
-                   absl::Status (Handlers::*handler)(const Request&, Response&, const MayWait&...)
+                   absl::Status (Handlers::*handler)(const Request&, Response&, const Caller&)
                        const,
                    Context* context, const Bytes* in, Bytes* out) {
-    constexpr Blocking kBlocking = sizeof...(MayWait) == 0 ? Blocking::kNever : Blocking::kAllowed;
     auto* call = new UnaryCall(gate_, method, *context, *in, *out);
     call->Start(kBlocking, SizeOf(*in), [=, this](const Caller& caller) {
       Exchange<Request, Response> exchange;
       WF_RETURN_IF_ERROR(wire::Parse(*in, exchange.request, &caller.memory));
       WF_RETURN_IF_ERROR((handlers_.*handler)(exchange.request, exchange.response,
-                                              static_cast<const MayWait&>(caller)...));
+                                              caller));
       if (kBlocking == Blocking::kNever) {  // It changed nothing, so it may still fail.
         WF_RETURN_IF_ERROR(caller.memory.Grow(exchange.response.ByteSizeLong()));
       }
@@ -145,21 +152,21 @@ class Service final : public RawService {
 
   // Most small requests are answered here, with no ServerCall, by gRPC's default reactor: the only
   // kind that ends without waking another thread. gRPC has few threads, which bounds their memory.
-  grpc::ServerUnaryReactor* ReduceSmall(Access access, Context* context, const Bytes* in,
+  grpc::ServerUnaryReactor* ReduceSmall(const Grant& grant, Context* context, const Bytes* in,
                                         Bytes* out) {
-    const auto start = std::chrono::steady_clock::now();
+    Stopwatch stopwatch;
     const auto exchange = std::make_shared<SmallReduce>();
     std::optional<absl::Status> status = wire::Parse(*in, exchange->request);
     if (status->ok()) {
       status = Contained([&] {
-        return handlers_.ReduceIfBrief(exchange->request, exchange->response, access,
+        return handlers_.ReduceIfBrief(exchange->request, exchange->response, grant,
                                        exchange->progress);
       });
     }
     if (status && status->ok()) status = wire::Serialize(exchange->response, *out);
     if (status && SizeOf(*out) <= kBriefBytes) {
       grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-      reactor->Finish(Report({Method::kReduce, start, *status}, *context, gate_.metrics()));
+      reactor->Finish(gate_.Report({Method::kReduce, stopwatch.Lap(), *status, &grant}, *context));
       return reactor;
     }
 

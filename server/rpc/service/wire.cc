@@ -155,7 +155,7 @@ absl::StatusOr<int64_t> ParsedBytes(const grpc::ByteBuffer& bytes, const Descrip
 }
 
 absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message,
-                   Charge* memory) {
+                   MessageCharge* memory) {
   if (!bytes.Valid()) return Invalid("the call has no request message");
   if (memory != nullptr || bytes.Length() / 2 > kMaxParts) {
     WF_ASSIGN_OR_RETURN(const int64_t needed, ParsedBytes(bytes, *message.GetDescriptor()));

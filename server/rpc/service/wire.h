@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/engine/resources/budget.h"
+#include "server/rpc/admission/message_memory.h"
 
 namespace warpfold::wire {
 
@@ -26,7 +26,7 @@ absl::StatusOr<int64_t> ParsedBytes(const grpc::ByteBuffer& bytes,
 
 // First grows `memory`, if there is one, by that much.
 absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message,
-                   Charge* memory = nullptr);
+                   MessageCharge* memory = nullptr);
 
 absl::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
 

@@ -29,10 +29,12 @@ def wait_until(condition):
 class Server:
     """A warpfold-server on a free loopback port."""
 
-    def __init__(self, build, log, *flags, device="cpu", variables=None, address="127.0.0.1:0"):
+    def __init__(
+        self, build, log, *flags, device="cpu", variables=None, address="127.0.0.1:0", metrics="off"
+    ):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WARPFOLD_")}
         program = [build / "bin" / "warpfold-server", "--device", device]
-        ports = ["--listen", address, "--metrics-listen", "off"]
+        ports = ["--listen", address, "--metrics-listen", metrics]
         self.log = log
         with log.open("w") as output:
             self.process = subprocess.Popen(

@@ -1,0 +1,17 @@
+import contextlib
+
+import pytest
+
+from raw_calls import TeamServer
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    with contextlib.ExitStack() as servers:
+
+        def start(*flags, **options):
+            server = TeamServer(tmp_path_factory.mktemp("server"), *flags, **options)
+            servers.callback(server.kill)
+            return server
+
+        yield start
