@@ -27,7 +27,7 @@ groups:
               unless process_start_time_seconds{job="warpfold"}))
         labels: {severity: warning}
         annotations:
-          summary: The server restarted, and lost its resident tensors.
+          summary: The server restarted, and lost the tensors that were not persistent.
 
       - alert: WarpfoldGpuFallback
         expr: warpfold_gpu_fallback == 1
@@ -93,6 +93,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Resident tensors fill more than 90% of a device's budget.
+
+      - alert: WarpfoldQuotaNearlyFull
+        expr: warpfold_namespace_resident_bytes / warpfold_namespace_resident_limit_bytes > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A namespace's tensors fill more than 90% of its quota.
+
+      - alert: WarpfoldSavesFailing
+        expr: increase(warpfold_state_save_failures_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Changes to persistent tensors could not be put on disk.
+
+      - alert: WarpfoldDamagedFiles
+        expr: warpfold_state_damaged_files > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Some persistent tensors did not load, and their files were set aside.
 
       - alert: WarpfoldNearMemoryLimit
         expr: process_resident_memory_bytes / warpfold_memory_limit_bytes > 0.9

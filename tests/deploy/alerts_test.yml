@@ -56,7 +56,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: warpfold, instance: a}
             exp_annotations: &restarted
-              summary: The server restarted, and lost its resident tensors.
+              summary: The server restarted, and lost the tensors that were not persistent.
 
   - name: a pod is recreated as a after 20 minutes, b stays, and c is new in another namespace
     interval: 1m
@@ -221,6 +221,51 @@ tests:
           - exp_labels: {severity: warning, instance: a, device: "cuda:0"}
             exp_annotations:
               summary: Resident tensors fill more than 90% of a device's budget.
+
+  - name: on a, one namespace holds 91% of its quota, one 89%, and one has none
+    interval: 1m
+    input_series:
+      - {series: 'warpfold_namespace_resident_bytes{instance="a", warpfold_namespace="x"}', values: 91+0x12}
+      - {series: 'warpfold_namespace_resident_limit_bytes{instance="a", warpfold_namespace="x"}', values: 100+0x12}
+      - {series: 'warpfold_namespace_resident_bytes{instance="a", warpfold_namespace="y"}', values: 890+0x12}
+      - {series: 'warpfold_namespace_resident_limit_bytes{instance="a", warpfold_namespace="y"}', values: 1000+0x12}
+      - {series: 'warpfold_namespace_resident_bytes{instance="a", warpfold_namespace="z"}', values: 5000+0x12}
+    alert_rule_test:
+      - {alertname: WarpfoldQuotaNearlyFull, eval_time: 9m, exp_alerts: []}
+      - alertname: WarpfoldQuotaNearlyFull
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, warpfold_namespace: x}
+            exp_annotations:
+              summary: A namespace's tensors fill more than 90% of its quota.
+
+  - name: a save fails on a, and one failed long ago on b
+    interval: 1m
+    input_series:
+      - {series: 'warpfold_state_save_failures_total{instance="a"}', values: 0 0 1+0x20}
+      - {series: 'warpfold_state_save_failures_total{instance="b"}', values: 1+0x22}
+    alert_rule_test:
+      - alertname: WarpfoldSavesFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: Changes to persistent tensors could not be put on disk.
+      - {alertname: WarpfoldSavesFailing, eval_time: 20m, exp_alerts: []}
+
+  - name: a has a damaged file until someone removes it, and b has none
+    interval: 1m
+    input_series:
+      - {series: 'warpfold_state_damaged_files{instance="a"}', values: 1 1 0}
+      - {series: 'warpfold_state_damaged_files{instance="b"}', values: 0 0 0}
+    alert_rule_test:
+      - alertname: WarpfoldDamagedFiles
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: Some persistent tensors did not load, and their files were set aside.
+      - {alertname: WarpfoldDamagedFiles, eval_time: 2m, exp_alerts: []}
 
   - name: a holds 91% of its limit, and b 89%
     interval: 1m
