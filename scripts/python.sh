@@ -34,7 +34,8 @@ prepare_examples() {
   micromamba create --yes --quiet --no-pyc --prefix "$EXAMPLES_ENV" --override-channels \
     --channel conda-forge python=3.12 pip 'pytorch=2.13=cpu_generic*'
   "$EXAMPLES_ENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-    --root-user-action ignore --requirement "$requirements"
+    --root-user-action ignore --requirement "$requirements" \
+    "$(grep '^pytest==' "$ROOT/scripts/requirements.txt")"
   local model
   for model in distilbert/distilgpt2 sentence-transformers/all-MiniLM-L6-v2; do
     "$EXAMPLES_ENV/bin/hf" download --quiet "$model" model.safetensors >/dev/null

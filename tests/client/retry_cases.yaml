@@ -9,6 +9,7 @@
 # A REQUEST has any of:
 #   bytes       The size of its input: 8 by default, 0 for none. Both clients stream 3000000.
 #   uses        The earlier step whose result is its input.
+#   resident    The name of the resident tensor that is its input.
 #   store       The name under which its result is stored.
 #   running     The name of a running state, with `reset` and `ttl`.
 #   if_version  For the store or the running state.
@@ -22,8 +23,10 @@
 #   A list of the first three kinds: one for each step of a batch.
 # limit_falls_to: after one call the server's limit for a message falls to this, as in a restart. It
 #   then refuses a larger message as gRPC does, with no trailers, and without using up an answer.
+# replicas: how many more servers the client has. They all answer from the one script.
 #
 # received: every call that the server must get but GetInfo. "Batch 3" has three steps.
+#   "Reduce@1" is a call to the first replica.
 # outcome: the reason that the caller must see, or else the code; for a batch, a list.
 
 # One request.
@@ -329,3 +332,82 @@ a split keeps linked steps together:
   limit_falls_to: 50000
   received: [Batch 4, Batch 1, Batch 3]
   outcome: [OK, OK, OK, OK]
+
+# Replicas.
+
+a call that needs nothing goes at once to the next server:
+  replicas: 2
+  reduce: {}
+  answers: [LOST, OVERLOADED]
+  received: [Reduce, Reduce@1, Reduce@2]
+  outcome: OK
+each retry is a round of all the servers:
+  replicas: 1
+  reduce: {}
+  answers: [OVERLOADED, OVERLOADED, OVERLOADED, OVERLOADED, OVERLOADED, LOST]
+  received: [Reduce, Reduce@1, Reduce, Reduce@1, Reduce, Reduce@1]
+  outcome: UNAVAILABLE
+a refusal is not taken to another server:
+  replicas: 1
+  reduce: {}
+  answers: [COMPUTE_LIMIT]
+  received: [Reduce]
+  outcome: COMPUTE_LIMIT
+a fallback to a stream stays on its server:
+  replicas: 1
+  reduce: {}
+  answers: [OVERLOADED, MESSAGE_TOO_LARGE]
+  received: [Reduce, Reduce@1, ReduceStream@1]
+  outcome: OK
+a stream from memory goes to the next server:
+  replicas: 1
+  reduce: {bytes: 3000000}
+  answers: [SHUTTING_DOWN]
+  received: [ReduceStream, ReduceStream@1]
+  outcome: OK
+a call on a resident tensor stays on the first server:
+  replicas: 1
+  reduce: {resident: t}
+  answers: [LOST, OVERLOADED]
+  received: [Reduce, Reduce, Reduce]
+  outcome: OK
+a call on a running state stays on the first server:
+  replicas: 1
+  reduce: {bytes: 0, running: r}
+  answers: [LOST, OVERLOADED]
+  received: [Reduce, Reduce, Reduce]
+  outcome: OK
+a store stays on the first server:
+  replicas: 1
+  reduce: {store: t}
+  answers: [OVERLOADED]
+  received: [Reduce, Reduce]
+  outcome: OK
+an upload stays on the first server:
+  replicas: 1
+  put: {store: t, if_version: 0}
+  answers: [LOST]
+  received: [Put, Put]
+  outcome: OK
+the messages of a batch that needs nothing take turns:
+  replicas: 1
+  batch: [{}, {}, {bytes: 3000000}, {}]
+  received: [Batch 2, ReduceStream@1, Batch 1]
+  outcome: [OK, OK, OK, OK]
+one step keeps its whole batch on the first server:
+  replicas: 1
+  batch: [{}, {bytes: 3000000}, {resident: t}]
+  answers: [LOST]
+  received: [Batch 1, Batch 1, ReduceStream, Batch 1]
+  outcome: [OK, OK, OK]
+the wrong server's refusal is final:
+  replicas: 1
+  reduce: {running: r}
+  answers: [WRONG_SERVER]
+  received: [Reduce]
+  outcome: WRONG_SERVER
+a full disk is final:
+  batch: [{}, {store: t}]
+  answers: [[OK, DISK_FULL]]
+  received: [Batch 2]
+  outcome: [OK, DISK_FULL]

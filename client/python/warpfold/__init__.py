@@ -8,7 +8,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from warpfold import aio
-from warpfold._blocking import Client, Tensor
+from warpfold._activations import Activations
+from warpfold._blocking import Client, RunningState, Tensor
 from warpfold._credentials import Tls
 from warpfold._destinations import Add, Append, Discard, Running, Store, Write
 from warpfold._errors import (
@@ -28,10 +29,12 @@ from warpfold._quantiles import quantiles
 from warpfold._search import Search
 from warpfold._spec import Fold, Reduction
 from warpfold._step import Shard, Step, Take, Then
+from warpfold._torch import to_torch
 from warpfold._warnings import WarpfoldWarning
 
 __all__ = [
     "AbortedError",
+    "Activations",
     "Add",
     "Append",
     "CancelledError",
@@ -47,6 +50,7 @@ __all__ = [
     "Reduction",
     "ResourceExhaustedError",
     "Running",
+    "RunningState",
     "Search",
     "Shard",
     "Step",
@@ -61,6 +65,7 @@ __all__ = [
     "Write",
     "aio",
     "quantiles",
+    "to_torch",
 ]
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ results that its steps pass on travel through the client.
 
 import copy
 import itertools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +18,11 @@ from warpfold import _lost_regions, _reasons, _reduce, _store
 from warpfold._channel import Deadline
 from warpfold._destinations import Discard, Update
 from warpfold._errors import UNANSWERED, Error, error_for
+from warpfold._gpu.mappings import RegionNames
+from warpfold._replica import Replica
 from warpfold._resident import Resident
-from warpfold._session import Session
-from warpfold._step import Step, StepResult
+from warpfold._session import Effect, Session
+from warpfold._step import Step, StepResult, tensors_of
 from warpfold.v1 import service_pb2 as pb
 
 _MOST_STEPS = 4096
@@ -27,6 +30,8 @@ _MOST_STEPS = 4096
 _USUAL_MESSAGE_BYTES = 4 << 20
 # A generous share of the reply for describing one result, or for an error's message.
 _REPLY_BYTES_PER_RESULT = 512
+# A message's GPU allocations are all mapped at once, and the server has a limit for mappings.
+_USUAL_GPU_ALLOCATIONS = 32
 
 
 @dataclass
@@ -34,6 +39,7 @@ class _Chain:
     steps: Sequence[Step]
     requests: list[pb.ReduceRequest]  # With references that count from the chain's start.
     weight: int  # The bytes that it needs of the request or the reply.
+    server: pb.GetInfoResponse  # The one that it was encoded for.
 
 
 class Batch:
@@ -43,21 +49,26 @@ class Batch:
         self._deadline = deadline
         self._outcomes: dict[Step, Any] = {}
         self._warnings: dict[Step, Sequence[str]] = {}
-        self._repeatable = False
+        self._effect = Effect.WRITE
 
     async def run(self, steps: Sequence[Step]) -> list[Any]:
         """Gives each step's answer or Error."""
         chains = _cut(steps)
-        server = await self._session.server(self._deadline)
-        for step in steps:
-            # A mistake in any step is raised before the first runs.
-            step._encode_spec(server, step._needs_filter())
+        effect = max((step._effect(self._session) for step in steps), default=Effect.NONE)
         # A batch with any write is never sent again after UNAVAILABLE, even if the write has
         # if_version. The server would refuse that write the second time, but the steps before it
         # would run again and see it.
-        self._repeatable = not any(step._writes for step in steps)
+        self._effect = Effect.WRITE if effect is Effect.GUARDED_WRITE else effect
+        if any(step._persists for step in steps):
+            await self._session.refuse_old_server("persist", self._deadline)
+        server = await self._server()
+        for step in steps:
+            # A mistake in any step is raised before the first runs.
+            step._encode_spec(server, step._needs_filter())
+            for tensor in step._gpu_tensors:
+                tensor.export_again()
         try:
-            if self._repeatable:
+            if self._effect is not Effect.WRITE:
                 await self._run_reads(chains)
             else:
                 # A step that is refused for a lost region could not run again after a later write.
@@ -80,6 +91,9 @@ class Batch:
             for warning, (first, *rest) in positions.items()
         ]
 
+    async def _server(self) -> pb.GetInfoResponse:
+        return await self._session.server(self._deadline, self._effect)
+
     async def _run_reads(self, chains: list[Sequence[Step]]) -> None:
         """Runs chains that write nothing, and again those that were refused for a lost region."""
         used = self._session.regions.registered(_operands(chains)).values()
@@ -99,15 +113,23 @@ class Batch:
     async def _run_chains(self, chains: list[Sequence[Step]]) -> None:
         waiting: list[_Chain] = []
         count = weight = 0
+        allocations: set[int] = set()
         for steps in chains:
-            server = await self._session.server(self._deadline)
+            server = await self._server()
             usual_bytes = min(server.max_message_bytes, _USUAL_MESSAGE_BYTES)
             chain = await self._encode(steps, server)
-            if not chain or count + len(steps) > _MOST_STEPS or weight + chain.weight > usual_bytes:
+            on_gpu = {tensor.allocation.id for step in steps for tensor in step._gpu_tensors}
+            if (
+                not chain
+                or count + len(steps) > _MOST_STEPS
+                or weight + chain.weight > usual_bytes
+                or len(allocations | on_gpu) > _USUAL_GPU_ALLOCATIONS
+            ):
                 await self._run_together(waiting)
-                waiting, count, weight = [], 0, 0
+                waiting, count, weight, allocations = [], 0, 0, set()
             if chain:
                 waiting.append(chain)
+                allocations |= on_gpu
                 count, weight = count + len(steps), weight + chain.weight
             else:
                 await self._run_singly(steps)
@@ -117,7 +139,7 @@ class Batch:
         """None if no message can carry the steps."""
         if len(steps) > _MOST_STEPS or any(step._has_rows for step in steps):
             return None
-        chain = _Chain(steps, [], 0)
+        chain = _Chain(steps, [], 0, server)
         positions = {step: position for position, step in enumerate(steps)}
         for step in steps:
             request, sources = await step._encode(self._session, server, positions)
@@ -130,22 +152,18 @@ class Batch:
     async def _run_together(self, chains: list[_Chain]) -> None:
         if not chains:
             return
-        message = pb.BatchRequest()
-        for chain in chains:
-            start = len(message.steps)
-            message.steps.extend(chain.requests)
-            for request in message.steps[start:]:
-                keys = (request.segments, request.groups)
-                for tensor in (request.x, request.y, request.z, *request.states, *keys):
-                    if tensor.HasField("step"):
-                        tensor.step.step += start
         steps = [step for chain in chains for step in chain.steps]
+        on_gpu = [tensor for step in steps for tensor in step._gpu_tensors]
         try:
-            reply = await self._session.call(
-                message, pb.BatchResponse, self._deadline, repeatable=self._repeatable
+            reply, sent = await self._session.retrying(
+                lambda replica: self._session.gpu.reading(
+                    on_gpu, lambda names: self._send(chains, replica, names), self._deadline
+                ),
+                self._deadline,
+                self._effect,
             )
         except Error as error:
-            limit = (await self._session.server(self._deadline)).max_message_bytes
+            limit = (await self._server()).max_message_bytes
             limit_fell = sum(chain.weight for chain in chains) > limit
             if error.reason != _reasons.MESSAGE_TOO_LARGE or not limit_fell:
                 raise
@@ -158,9 +176,29 @@ class Batch:
             else:
                 arrays = _reduce.returned_arrays(ended.response)
                 values = step._values(ended.response, arrays, self._handle)
-                self._outcomes[step] = step._answer(values)
-                self._warnings[step] = list(ended.response.warnings)
+                self._outcomes[step] = step._answer(values, ended.response)
+                self._warnings[step] = step._observe(ended.response, self._session, sent)
         await self._rerun_refused(chains)
+
+    async def _send(
+        self, chains: list[_Chain], replica: Replica, names: RegionNames
+    ) -> tuple[pb.BatchResponse, float]:
+        """One try of one message. Also gives the time at which it was sent."""
+        server = await replica.describe(self._deadline)
+        message = pb.BatchRequest()
+        for chain in chains:
+            if server is not chain.server and server.operations != chain.server.operations:
+                # This one has another release. Encoding for it refuses what it would ignore.
+                await self._encode(chain.steps, server)
+            start = len(message.steps)
+            message.steps.extend(chain.requests)
+            for step, request in zip(chain.steps, message.steps[start:], strict=True):
+                step._complete(request, self._session, names)
+                for tensor in tensors_of(request):
+                    if tensor.HasField("step"):
+                        tensor.step.step += start
+        sent = time.monotonic()
+        return await replica.call(message, pb.BatchResponse, self._deadline), sent
 
     async def _rerun_refused(self, chains: list[_Chain]) -> None:
         """Runs a step at a time the chains in which a step was refused for lack of room.
@@ -221,8 +259,8 @@ class Batch:
             if isinstance(step._destinations[k], Discard):
                 alone._destinations[k] = None
 
-        values, self._warnings[step] = await _reduce.run(
-            self._session, alone, self._handle, self._deadline, repeatable=self._repeatable
+        values, response, self._warnings[step] = await _reduce.run(
+            self._session, alone, self._handle, self._deadline, self._effect
         )
         for k in wanted:
             value = values[k]
@@ -232,7 +270,7 @@ class Batch:
             passed_on[step[k]] = value
             if isinstance(step._destinations[k], Discard):
                 values[k] = None
-        return step._answer(values)
+        return step._answer(values, response)
 
 
 def _operands(chains: list[Sequence[Step]]) -> Iterator[object]:

@@ -10,9 +10,11 @@ from typing_extensions import Self
 
 from warpfold import _calls
 from warpfold._arrays import Array
-from warpfold._calls import ClientCalls, Endpoint, TensorCalls
+from warpfold._calls import ClientCalls, Endpoint
 from warpfold._channel import Channel
+from warpfold._handle_calls import RunningCalls, TensorCalls
 from warpfold._resident import Resident
+from warpfold._running import Feeder
 from warpfold._signatures import Reduce
 
 P = ParamSpec("P")
@@ -53,14 +55,24 @@ class Tensor(Resident):
         return np.asarray(self.numpy(), dtype)
 
 
-class Client(Endpoint[Tensor]):
-    """A connection to one server, which many threads may share.
+class RunningState(Feeder):
+    """The handle of a running state. Its calls raise NotFoundError once that state is lost."""
+
+    feed = _blocking(RunningCalls.feed)
+    read = _blocking(RunningCalls.read)
+    reset = _blocking(RunningCalls.reset)
+    drop = _blocking(RunningCalls.drop)
+
+
+class Client(Endpoint[Tensor, RunningState]):
+    """A connection to a server, or to its replicas too, which many threads may share.
 
     KeyboardInterrupt cancels a call, and so does `close` from another thread.
     """
 
     _channel_type = Channel
     _handle_type = Tensor
+    _state_type = RunningState
 
     if TYPE_CHECKING:
         reduce: Reduce[Array, tuple[Array, ...], Tensor, tuple[Tensor, ...], bytes]
@@ -71,10 +83,12 @@ class Client(Endpoint[Tensor]):
     explain = _blocking(ClientCalls.explain)
     info = _blocking(ClientCalls.info)
     health = _blocking(ClientCalls.health)
-    put = _blocking(ClientCalls[Tensor].put)
-    tensor = _blocking(ClientCalls[Tensor].tensor)
-    list = _blocking(ClientCalls[Tensor].list)
+    put = _blocking(ClientCalls[Tensor, RunningState].put)
+    tensor = _blocking(ClientCalls[Tensor, RunningState].tensor)
+    running = _blocking(ClientCalls[Tensor, RunningState].running)
+    list = _blocking(ClientCalls[Tensor, RunningState].list)
     shared_array = _blocking(ClientCalls.shared_array)
+    share = _blocking(ClientCalls.share)
     regions = _blocking(ClientCalls.regions)
     unshare = _blocking(ClientCalls.unshare)
     close = _blocking(ClientCalls.close)

@@ -9,13 +9,14 @@ server's status with "Internal error from Core", and the caller would never lear
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import queue
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -23,7 +24,7 @@ from google.protobuf.message import Message
 
 from warpfold._connections import Connections
 from warpfold._credentials import Credentials
-from warpfold._errors import CancelledError, Error, error_for
+from warpfold._errors import CancelledError, Error, UnavailableError, error_for
 from warpfold._reasons import reason_in
 
 T = TypeVar("T")
@@ -57,11 +58,15 @@ class Channel:
         self.address = address
         self._credentials = credentials
         self._metadata = credentials.metadata()
-        self.connections = Connections(credentials.channel_opener(address, _OPTIONS))
+        open_channel = credentials.channel_opener(address, _OPTIONS)
+        self.connections = Connections(open_channel)
+        # Apart, since closing a gRPC channel cancels all of its calls.
+        self._lasting_connections = Connections(open_channel)
 
     def close(self) -> None:
-        """Cancels the calls in progress."""
+        """Cancels the calls in progress, except for lasting ones."""
         self.connections.close()
+        self._lasting_connections.close_when_idle()
 
     async def unary(
         self, path: str, request: Message, reply: type[Reply], deadline: Deadline
@@ -88,6 +93,17 @@ class Channel:
             finally:
                 call.cancel()
                 outbox.abandon()
+
+    def lasting_call(self, path: str, request: Message, reply: type[Reply]) -> "LastingCall[Reply]":
+        def exchange(requests: Iterator[bytes]) -> Iterator[Reply]:
+            with self._lasting_connections.for_one_call() as channel, self.translating_errors():
+                method: Any = channel.stream_stream(path)
+                yield from map(reply.FromString, method(requests, metadata=self._metadata))
+
+        # gRPC does not notice between calls that a connection has closed, so one that was already
+        # open is allowed to fail once.
+        tries = 2 if self._lasting_connections.seconds_unheard() else 1
+        return LastingCall(exchange, request.SerializeToString(), tries)
 
     @contextlib.contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -126,6 +142,10 @@ class Channel:
     async def wait(self, blocking: Callable[[], T]) -> T:
         return blocking()
 
+    async def wait_for(self, future: Future[Any], deadline: Deadline) -> bool:
+        """False if the deadline comes first."""
+        return future.done() or bool(concurrent.futures.wait([future], deadline.left()).done)
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -153,6 +173,12 @@ class AsyncChannel(Channel):
             raise CancelledError("the client is closed")
         return await asyncio.wrap_future(self._threads.submit(blocking))
 
+    async def wait_for(self, future: Future[Any], deadline: Deadline) -> bool:
+        if not future.done():
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(asyncio.wrap_future(future), deadline.left())
+        return future.done()
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
@@ -170,6 +196,57 @@ class AsyncChannel(Channel):
             return call.result()
         finally:
             call.cancel()
+
+
+class LastingCall(Generic[Reply]):
+    """One request and one reply, in a call that then stays open until `finish`.
+
+    It runs on a thread of its own and has no deadline, so nothing that happens to a caller ends it.
+    """
+
+    def __init__(
+        self, exchange: Callable[[Iterator[bytes]], Iterator[Reply]], request: bytes, tries: int
+    ) -> None:
+        self.reply: Future[Reply | Error] = Future()
+        self.ended: Future[None] = Future()
+        for future in (self.reply, self.ended):
+            future.set_running_or_notify_cancel()  # A waiter that gives up cannot cancel it now.
+        self._finishing = threading.Event()
+        self._held: list[object] = []
+        arguments = exchange, request, tries
+        threading.Thread(target=self._run, args=arguments, name="warpfold", daemon=True).start()
+
+    def hold(self, value: object) -> None:
+        """Keeps it alive until the call has ended."""
+        if not self.ended.done():
+            self._held.append(value)
+
+    def finish(self) -> None:
+        """Closes the client's side, which asks the server to end the call."""
+        self._finishing.set()
+
+    def _run(
+        self, exchange: Callable[[Iterator[bytes]], Iterator[Reply]], request: bytes, tries: int
+    ) -> None:
+        def requests() -> Iterator[bytes]:
+            yield request
+            self._finishing.wait()
+
+        failure = Error("the server ended the call before its reply was complete")
+        for _ in range(tries):
+            try:
+                for reply in exchange(requests()):
+                    if not self.reply.done():
+                        self.reply.set_result(reply)
+            except Error as error:
+                failure = error.with_traceback(None)
+            if self.reply.done() or not isinstance(failure, UnavailableError):
+                break
+        self.finish()
+        self._held.clear()
+        self.ended.set_result(None)
+        if not self.reply.done():
+            self.reply.set_result(failure)
 
 
 class _Outbox:

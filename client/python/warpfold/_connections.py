@@ -59,6 +59,15 @@ class Connections:
         for channel in channels:
             channel.close()
 
+    def close_when_idle(self) -> None:
+        """Refuses new calls, and lets those in progress go on."""
+        with self._lock:
+            self.closed = True
+            channel, self._current = self._current, None
+            if channel is None or self._calls[channel]:
+                return
+        channel.close()
+
     def _end_call(self, channel: grpc.Channel, *, answered: bool, unreachable: bool) -> None:
         with self._lock:
             self._calls[channel] -= 1

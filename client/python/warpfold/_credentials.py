@@ -13,6 +13,7 @@ File = str | os.PathLike[str]
 
 _LARGEST_FILE = 4 << 20
 _TOKEN = re.compile(r"[!-~]{1,4096}")  # All of a call's headers must fit gRPC's 8 KiB.
+_SETTING = re.compile(rb"[a-z]+=.+")
 _TOKEN_RULE = "a token must be 1 to 4096 printable ASCII characters, without spaces"
 _TLS_FILES = ("ca_file", "client_cert_file", "client_key_file")
 # The keys are gRPC's own words, and the first that is found counts. The TLS library's words differ
@@ -161,7 +162,9 @@ def _first_token(text: bytes) -> bytes:
         words = list(itertools.takewhile(lambda word: not word.startswith(b"#"), line.split()))
         if not words:
             continue
-        if words[1:] not in ([], [b"full"], [b"read-only"]):
+        # Settings such as name=ci are for the server, whose own file this may be.
+        access = [word for word in words[1:] if not _SETTING.fullmatch(word)]
+        if access not in ([], [b"full"], [b"read-only"]):
             raise ValueError(f"line {number}: it must be TOKEN, TOKEN full or TOKEN read-only")
         if not _TOKEN.fullmatch(words[0].decode("latin-1")):
             raise ValueError(f"line {number}: {_TOKEN_RULE}, in a UTF-8 file")

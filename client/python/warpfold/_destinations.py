@@ -22,6 +22,7 @@ class Store:
     ttl: float | None = None  # Seconds until it is dropped.
     capacity: int = 0  # Reserves room for appends up to this first extent.
     if_version: int | None = None  # 0 means that the name must be free.
+    persist: bool = False  # Keeps it on the server's disk too.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,21 @@ class Running:
     reset: bool = False  # Empties it once the results are taken.
     ttl: float | None = None  # Seconds from this call until it is dropped.
     if_version: int | None = None
+    persist: bool = False  # Keeps it on the server's disk too, from this call on.
+
+
+@dataclass
+class Identity:
+    """The TensorInfo.id of a handle's state. It is 0 until the handle has seen that state."""
+
+    id: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownRunning(Running):
+    """As a handle sends it, so that the server refuses any other state of that name."""
+
+    identity: Identity
 
 
 def encode_destination(destination: Destination | None) -> store_pb2.Destination:
@@ -75,6 +91,7 @@ def encode_destination(destination: Destination | None) -> store_pb2.Destination
             message.discard.SetInParent()
         case Store(name, device=device, ttl=ttl, capacity=capacity):
             store = message.Store(name=name, device=device, ttl_seconds=ttl, capacity_rows=capacity)
+            store.persist = bool(destination.persist)
             message = store_pb2.Destination(store=store, if_version=destination.if_version)
         case Update(tensor):
             message = store_pb2.Destination(if_version=destination.if_version)
@@ -90,6 +107,7 @@ def encode_running(running: Running) -> service_pb2.RunningState:
         reset=running.reset,
         ttl_seconds=running.ttl,
         if_version=running.if_version,
+        persist=bool(running.persist),
     )
 
 

@@ -82,12 +82,20 @@ class CancelledError(Error):
 # The call got no verdict from the server, so the fault is not in the request.
 UNANSWERED = (UnavailableError, DeadlineExceededError, CancelledError)
 
+# What a Python caller can do about these reasons.
+_ADVICE = {
+    "WRONG_SERVER": "Give the client that server's own address, and not a balancer's. To start "
+    "again here instead, use a new client, or drop the state with its handle",
+}
+
 _TYPES = {kind.code: kind for kind in Error.__subclasses__()}
 _CODES = {code.value[0]: code for code in StatusCode}
 
 
 def error_for(code: StatusCode | int, message: str, reason: str | None = None) -> Error:
     status = code if isinstance(code, StatusCode) else _CODES.get(code, StatusCode.UNKNOWN)
+    if reason in _ADVICE:
+        message = f"{message}. {_ADVICE[reason]}"
     error = _TYPES.get(status, Error)(message)
     error.code, error.reason = status, reason
     return error

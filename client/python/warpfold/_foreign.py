@@ -54,7 +54,7 @@ def is_in_memory(value: Any) -> bool:
     """False for what is best read a slice at a time, such as an array of HDF5 or Zarr."""
     if not all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__")):
         return True
-    is_column = _is_pandas_vector(value) or _is_a(value, "polars", "Series")
+    is_column = _is_pandas_vector(value) or is_a(value, "polars", "Series")
     return is_column or isinstance(value, np.generic) or hasattr(value, "__dlpack__")
 
 
@@ -69,7 +69,7 @@ def _read(value: Any, list_dtype: DTypeLike | None, mask_nulls: bool, depth_left
         return _read_list(value, list_dtype, mask_nulls, depth_left)
     if isinstance(value, np.ndarray | np.generic | float):
         return _read_numpy(value)
-    if _is_a(value, "pyarrow", "FixedShapeTensorArray"):
+    if is_a(value, "pyarrow", "FixedShapeTensorArray"):
         # DLPack does not notice a null inside a tensor.
         if value.null_count or value.storage.flatten().null_count:
             raise TypeError("an Arrow array of tensors cannot have nulls; fill them first")
@@ -81,9 +81,9 @@ def _read(value: Any, list_dtype: DTypeLike | None, mask_nulls: bool, depth_left
             return _read_column(value)
         table = _read_list(columns, None, mask_nulls, depth_left)
         return Elements(table.data.T, None if table.mask is None else table.mask.T)
-    if _is_a(value, "torch.masked", "MaskedTensor"):
+    if is_a(value, "torch.masked", "MaskedTensor"):
         return Elements(from_dlpack(value.get_data()), ~from_dlpack(value.get_mask()))
-    if _is_a(value, "dask.array", "Array"):
+    if is_a(value, "dask.array", "Array"):
         from warpfold._lost_masks import guarded  # This imports Dask.
 
         # Its own conversion to NumPy drops the mask.
@@ -93,7 +93,7 @@ def _read(value: Any, list_dtype: DTypeLike | None, mask_nulls: bool, depth_left
     return Elements(from_dlpack(value)) if hasattr(value, "__dlpack__") else _read_numpy(value)
 
 
-def _is_a(value: Any, module: str, *classes: str) -> bool:
+def is_a(value: Any, module: str, *classes: str) -> bool:
     loaded = sys.modules.get(module)
     return isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
 
@@ -146,18 +146,18 @@ def _is_plain(items: Sequence[Any], depth_left: int) -> bool:
 
 def _columns(value: Any) -> list[Any] | None:
     """Those of a table that may hold nulls. It is read as a matrix, with a row for each row."""
-    if _is_a(value, "pyarrow", "Table", "RecordBatch"):
+    if is_a(value, "pyarrow", "Table", "RecordBatch"):
         return list(value.columns) or None
-    if _is_a(value, "polars", "DataFrame"):
+    if is_a(value, "polars", "DataFrame"):
         return list(value.get_columns()) or None
-    if _is_a(value, "pandas", "DataFrame") and any(map(_pandas_has_nulls, value.dtypes)):
+    if is_a(value, "pandas", "DataFrame") and any(map(_pandas_has_nulls, value.dtypes)):
         return [column for _, column in value.items()]
     return None
 
 
 def _is_pandas_vector(value: Any) -> bool:
-    is_array = _is_a(value, "pandas.api.extensions", "ExtensionArray")
-    return is_array or _is_a(value, "pandas", "Series", "Index")
+    is_array = is_a(value, "pandas.api.extensions", "ExtensionArray")
+    return is_array or is_a(value, "pandas", "Series", "Index")
 
 
 def _pandas_has_nulls(dtype: Any) -> bool:
@@ -168,7 +168,7 @@ def _pandas_has_nulls(dtype: Any) -> bool:
 def _is_nullable_column(value: Any) -> bool:
     if _is_pandas_vector(value):
         return _pandas_has_nulls(value.dtype)
-    return _is_a(value, "pyarrow", "Array", "ChunkedArray") or _is_a(value, "polars", "Series")
+    return is_a(value, "pyarrow", "Array", "ChunkedArray") or is_a(value, "polars", "Series")
 
 
 def _read_column(value: Any) -> Elements:

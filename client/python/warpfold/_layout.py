@@ -23,6 +23,16 @@ class Layout:
         strides = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Layout(tuple(shape), tuple(strides))
 
+    def bounds(self) -> tuple[int, int]:
+        """The offsets of its lowest element and its highest. It must have some."""
+        low = high = self.offset
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return low, high
+
     def index(self, key: Any) -> "Layout":
         """Basic indexing: integers, slices, None and one ellipsis."""
         shape, strides, offset = [], [], self.offset

@@ -8,21 +8,29 @@ from numpy.typing import NDArray
 
 from warpfold import _arrays, _dtypes
 from warpfold._foreign import Elements
+from warpfold._gpu import tensor as gpu
+from warpfold._gpu.tensor import GpuTensor
 from warpfold._layout import Layout
 from warpfold._resident import Resident
 from warpfold._session import Session
 from warpfold._upload import Rows, Source
 from warpfold.v1 import tensor_pb2 as pb
 
-Operand = NDArray[Any] | Resident | Rows
+Operand = NDArray[Any] | Resident | GpuTensor | Rows
 
 # Above this, chunks are faster than one message.
 _MOST_INLINE_BYTES = 1 << 20
 
 
-def as_operand(value: Any, *, mask_nulls: bool = False) -> Elements | Resident | Rows:
+def in_place(value: Any) -> Any:
+    """Makes a GpuTensor of a CUDA tensor, and leaves any other value as it is."""
+    return gpu.read(value) if gpu.is_on_gpu(value) else value
+
+
+def as_operand(value: Any, *, mask_nulls: bool = False) -> Elements | Resident | GpuTensor | Rows:
     """An array still has its mask here, and must be parted from it before it is packed."""
-    if isinstance(value, Resident):
+    value = in_place(value)
+    if isinstance(value, Resident | GpuTensor):
         return value
     read = functools.partial(_arrays.as_elements, mask_nulls=mask_nulls)
     return Rows(value, read) if Rows.accepts(value) else read(value)
@@ -41,6 +49,8 @@ class Packer:
         """`number` is the tensor's in a Chunk. An array is converted to `dtype` on its way."""
         if isinstance(operand, Resident):
             return pb.Tensor(resident=operand._reference())
+        if isinstance(operand, GpuTensor):
+            return operand.describe()
         if isinstance(operand, Rows):
             first = await operand.first()
             return self._stream(number, first, _dtypes.from_numpy(first.dtype), operand)

@@ -70,6 +70,11 @@ class Resident:
         info = self._latest.info
         return info.ttl_seconds if info.HasField("ttl_seconds") else None
 
+    @property
+    def persistent(self) -> bool:
+        """Whether it is also on the server's disk, and so survives a restart."""
+        return self._latest.info.persistent
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a tensor without axes has no length")

@@ -5,6 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from warpfold._arrays import as_array
+from warpfold._gpu.tensor import GpuTensor
+from warpfold._packing import in_place
 from warpfold._resident import Resident
 from warpfold._spec import Reduction
 from warpfold._step import Step, Then
@@ -66,4 +68,5 @@ class Search(Step):
 
 
 def _read(value: Any, what: str) -> Any:
-    return value if isinstance(value, Resident) else as_array(value, what)
+    value = in_place(value)
+    return value if isinstance(value, Resident | GpuTensor) else as_array(value, what)

@@ -1,5 +1,6 @@
 """What to compute, apart from the data."""
 
+import copy
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -193,6 +194,19 @@ class Spec:
                     if reduction.op not in takers:
                         del share[option]
         return shares
+
+
+class EncodedSpec(Spec):
+    """One that a server has given, and that goes back to it as it is."""
+
+    def __init__(self, message: pb.ReduceSpec) -> None:
+        ops = [reduction.op for reduction in message.reductions]
+        axes = list(message.axes.list) if message.HasField("axes") else None
+        super().__init__(ops[0] if len(ops) == 1 else ops, {"axes": axes})
+        self._message = message
+
+    def encode(self, server: service_pb2.GetInfoResponse) -> pb.ReduceSpec:
+        return copy.deepcopy(self._message)
 
 
 def _refuse_ignored_options(spec: pb.ReduceSpec, server: service_pb2.GetInfoResponse) -> None:

@@ -1,5 +1,6 @@
 """One request to reduce: a caller's arguments, their message, and the meaning of the reply."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from warpfold._arrays import as_array, as_ids, as_offsets, unmasked, without_rep
 from warpfold._destinations import (
     Destination,
     Discard,
+    KnownRunning,
     Running,
     Store,
     Update,
@@ -22,10 +24,13 @@ from warpfold._destinations import (
 )
 from warpfold._errors import FailedPreconditionError, InvalidArgumentError
 from warpfold._foreign import Elements
-from warpfold._packing import Operand, Packer, as_operand
+from warpfold._gpu.mappings import RegionNames, fill_in_regions
+from warpfold._gpu.tensor import GpuTensor
+from warpfold._packing import Operand, Packer, as_operand, in_place
 from warpfold._resident import Resident
-from warpfold._session import Session
+from warpfold._session import Effect, Session
 from warpfold._spec import Op, Spec, SpecOptions, checked
+from warpfold._torch import to_torch
 from warpfold._upload import Rows, Source
 from warpfold.v1 import service_pb2 as pb
 from warpfold.v1 import spec_pb2, store_pb2, tensor_pb2
@@ -59,9 +64,9 @@ class Then:
     Those are made and reduced a tile at a time, so they never have to fit in memory.
     """
 
-    def __init__(self, op: Op | Sequence[Op], **options: Unpack[KeyOptions]) -> None:
+    def __init__(self, op: Op | Sequence[Op] | Spec, **options: Unpack[KeyOptions]) -> None:
         given = checked(options, KeyOptions)
-        self._spec = Spec(op, given)
+        self._spec = op if isinstance(op, Spec) else Spec(op, given)
         self._keys = {name: given[name] for name in given.keys() & _KEY_OPTIONS}
 
     def _encode(self, server: pb.GetInfoResponse) -> spec_pb2.Then:
@@ -87,6 +92,8 @@ class StepOptions(RequestOptions, total=False):
     store: bool | str
     to: Target
     partial: bool
+    as_torch: bool
+    report: bool
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ class Step:
 
     def __init__(
         self,
-        op: Op | Sequence[Op],
+        op: Op | Sequence[Op] | Spec,
         x: Any = None,
         y: Any = None,
         z: Any = None,
@@ -112,7 +119,7 @@ class Step:
     ) -> None:
         given = checked(options, StepOptions)
         running = given.get("running")
-        self._spec = Spec(op, given)
+        self._spec = op if isinstance(op, Spec) else Spec(op, given)
         self._then: Then | None = given.get("then")
         if not isinstance(self._then, Then | None):
             raise TypeError(f"then is a warpfold.Then, not {type(self._then).__name__}")
@@ -122,6 +129,8 @@ class Step:
                 raise TypeError("only one of the two reductions can have segments or groups")
             given |= self._then._keys
         self._partial = bool(given.get("partial"))
+        self._as_torch = bool(given.get("as_torch"))
+        self._report = bool(given.get("report"))
         self._shard: Shard | None = given.get("shard")
         self._running: Running | None = Running(running) if isinstance(running, str) else running
         count = 1 if self._partial else len(self._last_spec.reductions)
@@ -180,12 +189,22 @@ class Step:
         return [one for one in self._operands if isinstance(one, StepResult)]
 
     @property
+    def _gpu_tensors(self) -> list[GpuTensor]:
+        return [one for one in (*self._inputs, *self._keys.values()) if isinstance(one, GpuTensor)]
+
+    @property
+    def _persists(self) -> bool:
+        targets = (*self._destinations, self._running)
+        return any(isinstance(one, Store | Running) and one.persist for one in targets)
+
+    @property
     def _writes(self) -> list[Store | Update | Running]:
         writes: list[Store | Update | Running]
         writes = [one for one in self._destinations if isinstance(one, Store | Update)]
         has_data = self._inputs[0] is not None or self._states
-        if self._running and (has_data or self._running.reset or self._running.ttl is not None):
-            writes.append(self._running)
+        if running := self._running:
+            changed = has_data or running.reset or running.persist or running.ttl is not None
+            writes += [running] if changed else []
         return writes
 
     @property
@@ -196,10 +215,12 @@ class Step:
     def _has_rows(self) -> bool:
         return any(isinstance(one, Rows) for one in self._inputs)
 
-    @property
-    def _repeatable(self) -> bool:
-        """Whether it can be sent again when its reply was lost."""
-        return not self._has_rows and all(map(is_guarded, self._writes))
+    def _effect(self, session: Session) -> Effect:
+        if writes := self._writes:
+            return Effect.of_write(guarded=all(map(is_guarded, writes)))
+        operands = self._operands
+        held = self._running or any(isinstance(one, Resident | GpuTensor) for one in operands)
+        return Effect.READS if held or session.regions.registered(operands) else Effect.NONE
 
     def _needs_filter(self) -> bool:
         """Whether a mask goes with the inputs."""
@@ -236,7 +257,7 @@ class Step:
         """`positions` has the steps before this one in its message."""
         for rows in self._operands:
             if isinstance(rows, Rows):
-                if rows.is_async and not session.channel.suspends:
+                if rows.is_async and not session.first.channel.suspends:
                     raise TypeError("an asynchronous iterable needs warpfold.aio.Client")
                 await rows.peek()
         filtered = self._needs_filter()
@@ -273,6 +294,31 @@ class Step:
                 raise ValueError("a Step can be an input only to a later step of its batch")
         return request, packer.sources
 
+    def _complete(self, request: pb.ReduceRequest, session: Session, names: RegionNames) -> None:
+        """Adds to what `_encode` gave the fields that can change from one try to the next."""
+        if names:
+            fill_in_regions(tensors_of(request), names)
+        if self._running:
+            session.last_uses.fill_in(request.running)
+        if isinstance(self._running, KnownRunning):
+            request.running.id = self._running.identity.id
+
+    def _observe(self, response: pb.ReduceResponse, session: Session, sent: float) -> list[str]:
+        """Tells the session what the reply says of running states. Gives all of the warnings."""
+        warnings = list(response.warnings)
+        restarted = self._running and session.last_uses.record(response.running, sent)
+        if isinstance(self._running, KnownRunning):
+            self._running.identity.id = self._running.identity.id or response.running.id
+        elif self._running and restarted:
+            warnings.append(
+                f"running state {self._running.name!r} was lost since this client last used it, "
+                "and has started again from nothing"
+            )
+        for destination in self._destinations:
+            if isinstance(destination, Store):
+                session.last_uses.forget(destination.name)
+        return warnings
+
     def _values(
         self,
         response: pb.ReduceResponse,
@@ -295,12 +341,19 @@ class Step:
                     values.append(None)
         return values
 
-    def _answer(self, values: Sequence[Any]) -> Any:
+    def _answer(self, values: Sequence[Any], response: pb.ReduceResponse) -> Any:
         """Puts `_values` in the form that the caller expects."""
+        results = [self._result(one) if isinstance(one, np.ndarray) else one for one in values]
+        answer = tuple(results) if self._last_spec.many and not self._partial else results[0]
+        # A copy, since a part of a message keeps all of it alive, results included.
+        return (answer, copy.deepcopy(response.execution)) if self._report else answer
+
+    def _result(self, array: NDArray[Any]) -> Any:
         if self._partial:
-            return values[0].tobytes() if isinstance(values[0], np.ndarray) else values[0]
-        plain = [v[()] if isinstance(v, np.ndarray) and v.ndim == 0 else v for v in values]
-        return tuple(plain) if self._last_spec.many else plain[0]
+            return array.tobytes()
+        if self._as_torch:
+            return to_torch(array)
+        return array if array.ndim else array[()]
 
 
 class Take(Step):
@@ -312,16 +365,26 @@ class Take(Step):
     def __init__(
         self, x: Any, indices: Any, *, store: bool | str = False, to: Target = None
     ) -> None:
-        super().__init__([], x if isinstance(x, Resident | Step | StepResult) else as_array(x, "x"))
+        x, indices = in_place(x), in_place(indices)
+        super().__init__([], x if isinstance(x, _BY_REFERENCE) else as_array(x, "x"))
         self._spec.many = False
         self._destinations = _destinations(store, to, 1)
-        if isinstance(indices, Resident | Step | StepResult):
+        if isinstance(indices, _BY_REFERENCE):
             self._keys = {"take": _as_input(indices)}
         else:
             self._keys = {"take": unmasked(as_ids(indices), "indices")}
 
 
-def _as_input(value: Any, *, mask_nulls: bool = False) -> Elements | Resident | Rows | StepResult:
+# What a request only refers to.
+_BY_REFERENCE = Resident | GpuTensor | Step | StepResult
+
+
+def tensors_of(request: pb.ReduceRequest) -> tuple[tensor_pb2.Tensor, ...]:
+    keys = request.segments, request.groups, request.take
+    return request.x, request.y, request.z, *request.states, *keys
+
+
+def _as_input(value: Any, *, mask_nulls: bool = False) -> Elements | Operand | StepResult:
     if isinstance(value, Step):
         if len(value._destinations) != 1:
             raise ValueError("this step has several results; pick one, as in step[0]")
@@ -342,7 +405,8 @@ def _as_state(value: Any) -> Elements | Operand | StepResult:
 
 
 def _as_keys(option: str, value: Any, *, beside_stream: bool) -> Elements | Operand | StepResult:
-    if isinstance(value, Resident | Step | StepResult):
+    value = in_place(value)
+    if isinstance(value, _BY_REFERENCE):
         return _as_input(value)
     if Rows.accepts(value):
         if option == "groups" and beside_stream:

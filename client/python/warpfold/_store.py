@@ -9,9 +9,13 @@ from warpfold._channel import Deadline
 from warpfold._destinations import Store, Update, encode_destination, is_guarded
 from warpfold._download import download
 from warpfold._errors import Error
+from warpfold._foreign import Elements
+from warpfold._gpu.mappings import RegionNames, fill_in_regions
+from warpfold._gpu.tensor import GpuTensor
 from warpfold._packing import Operand, Packer, as_operand
+from warpfold._replica import Replica
 from warpfold._resident import Resident
-from warpfold._session import Session
+from warpfold._session import Effect, Session
 from warpfold._upload import Rows, upload
 from warpfold.v1 import store_pb2 as pb
 
@@ -23,42 +27,47 @@ async def put(
     if isinstance(given, Rows):
         raise TypeError("an upload needs its shape first; reserve a capacity and append each block")
     operand: Operand = (
-        given if isinstance(given, Resident) else _arrays.unmasked(given, "a resident tensor")
+        _arrays.unmasked(given, "a resident tensor") if isinstance(given, Elements) else given
     )
     if isinstance(destination, Update):
         operand = _convertible(value, operand, destination.tensor)
         dtype = _dtypes.from_numpy(destination.tensor.dtype)
+    elif destination.persist:
+        await session.refuse_old_server("persist", deadline)
     target = encode_destination(destination)
     await session.server(deadline)  # This can be retried even if the write cannot.
 
-    async def send() -> pb.TensorInfo:
-        server = await session.server(deadline)
+    async def send(replica: Replica, names: RegionNames) -> pb.TensorInfo:
+        server = await replica.describe(deadline)
         packer = Packer(session, server.max_message_bytes - target.ByteSize())
         first = pb.PutRequest(tensor=await packer.pack(0, operand, dtype), destination=target)
+        fill_in_regions([first.tensor], names)
         try:
-            with session.stream(pb.PutResponse, deadline) as stream:
+            with replica.stream(pb.PutResponse, deadline) as stream:
                 await upload(stream, first, packer.sources)
                 info = (await stream.receive()).info
                 await stream.finish()
                 return info
         except Error as error:
-            await session.identify_oversized(error, first, deadline)
+            await replica.identify_oversized(error, first, deadline)
             raise
 
-    async def attempt() -> pb.TensorInfo:
+    async def attempt(replica: Replica) -> pb.TensorInfo:
+        on_gpu = [operand] if isinstance(operand, GpuTensor) else []
         try:
-            return await send()
+            return await session.gpu.reading(on_gpu, lambda names: send(replica, names), deadline)
         except Error as error:
-            if error.reason != _reasons.MESSAGE_TOO_LARGE:
+            if error.reason != _reasons.MESSAGE_TOO_LARGE or on_gpu:
                 raise
-        return await send()  # A restart has lowered the limit, and this packs to the new one.
+        return await send(replica, {})  # A restart has lowered the limit, and this packs to it.
 
-    return await _lost_regions.recovering(
-        session,
-        [operand],
-        lambda: session.retrying(attempt, deadline, is_guarded(destination)),
-        deadline,
+    effect = Effect.of_write(guarded=is_guarded(destination))
+    info = await _lost_regions.recovering(
+        session, [operand], lambda: session.retrying(attempt, deadline, effect), deadline
     )
+    if isinstance(destination, Store):
+        session.last_uses.forget(info.name)
+    return info
 
 
 async def update(value: Any, destination: Update, timeout: float | None) -> int:
@@ -73,8 +82,8 @@ async def get(tensor: Resident, timeout: float | None) -> NDArray[Any]:
     session = tensor._session
     deadline = session.deadline(timeout)
 
-    async def attempt() -> NDArray[Any]:
-        with session.stream(pb.GetResponse, deadline) as stream:
+    async def attempt(replica: Replica) -> NDArray[Any]:
+        with replica.stream(pb.GetResponse, deadline) as stream:
             await stream.send(pb.GetRequest(tensor=tensor._reference()), last=True)
             head = await stream.receive()
             array = await download(stream, head.tensor)
@@ -82,12 +91,12 @@ async def get(tensor: Resident, timeout: float | None) -> NDArray[Any]:
             tensor._observe(head.info)
             return array
 
-    return await session.retrying(attempt, deadline, repeatable=True)
+    return await session.retrying(attempt, deadline)
 
 
 def _convertible(value: Any, operand: Operand, target: Resident) -> Operand:
     """Refuses a conversion to a lower kind, such as float to integer."""
-    if isinstance(operand, Resident | Rows):
+    if isinstance(operand, Resident | GpuTensor | Rows):
         return operand
     if operand.size and _dtypes.kind_rank(operand.dtype) > _dtypes.kind_rank(target.dtype):
         raise TypeError(f"{operand.dtype} values cannot go into a {target.dtype} tensor")

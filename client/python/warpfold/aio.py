@@ -8,29 +8,34 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from typing_extensions import Self
 
-from warpfold import _calls
+from warpfold import _calls, _handle_calls
 from warpfold._arrays import Array
 from warpfold._channel import AsyncChannel
 from warpfold._signatures import Reduce
 
-__all__ = ["Client", "Tensor"]
+__all__ = ["Client", "RunningState", "Tensor"]
 
 _T = TypeVar("_T")
 _Later = Coroutine[Any, Any, _T]
 
 
-class Tensor(_calls.TensorCalls):
+class Tensor(_handle_calls.TensorCalls):
     """The handle of a resident tensor, or of a view of one."""
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("this tensor is on the server; use `await tensor.numpy()`")
 
 
-class Client(_calls.ClientCalls[Tensor]):
-    """A connection to one server, which many tasks may share."""
+class RunningState(_handle_calls.RunningCalls):
+    """The handle of a running state. Its calls raise NotFoundError once that state is lost."""
+
+
+class Client(_calls.ClientCalls[Tensor, RunningState]):
+    """A connection to a server, or to its replicas too, which many tasks may share."""
 
     _channel_type = AsyncChannel
     _handle_type = Tensor
+    _state_type = RunningState
 
     if TYPE_CHECKING:
         reduce: Reduce[

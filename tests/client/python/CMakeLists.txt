@@ -13,9 +13,10 @@ function(python_test name)
                                           PYTHONDONTWRITEBYTECODE=unset:)
 endfunction()
 
-python_test(python_test . --ignore=test_simulator.py --ignore=test_real_data.py)
+python_test(python_test . --ignore=test_simulator.py --ignore=test_gpu_tensors.py
+            --ignore=test_real_data.py)
 python_test(real_data_test test_real_data.py)
 set_tests_properties(real_data_test PROPERTIES SKIP_REGULAR_EXPRESSION "[0-9]+ skipped")
 if(WARPFOLD_HAVE_CUDA)
-  python_test(python_cuda_sim_test test_simulator.py)
+  python_test(python_cuda_sim_test test_simulator.py test_gpu_tensors.py)
 endif()

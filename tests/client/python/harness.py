@@ -63,6 +63,7 @@ class Relay:
         self._server = server
         self._bytes_left = fatal_bytes
         self._lock = threading.Lock()
+        self._callers = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -71,10 +72,18 @@ class Relay:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
+    def move_to(self, server):
+        """Acts as a balancer that has closed its connections, and now prefers another server."""
+        self._server = server
+        while self._callers:
+            with contextlib.suppress(OSError):
+                self._callers.pop().shutdown(socket.SHUT_RDWR)
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 caller, _ = self._listener.accept()
+                self._callers.append(caller)
                 threading.Thread(target=self._serve, args=(caller,), daemon=True).start()
 
     def _serve(self, caller):

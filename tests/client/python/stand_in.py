@@ -22,6 +22,8 @@ CODE_OF_REASON = {
     "DEVICE_FAILED": StatusCode.UNAVAILABLE,
     "STEP_FAILED": StatusCode.ABORTED,
     "STATE_CHANGED": StatusCode.ABORTED,
+    "WRONG_SERVER": StatusCode.FAILED_PRECONDITION,
+    "DISK_FULL": StatusCode.RESOURCE_EXHAUSTED,
     "NEW_REASON": StatusCode.RESOURCE_EXHAUSTED,
 }
 _WITHOUT_TRAILERS = {"LOST": StatusCode.UNAVAILABLE, "RESET": StatusCode.RESOURCE_EXHAUSTED}
@@ -60,10 +62,17 @@ class StandIn(grpc.GenericRpcHandler):
         self.explanation.results.add().type.dtype = tensor_pb2.DTYPE_U8
         self._answers = iter(answers)
         self._warnings = warnings
+        self._suffix = ""
         self._limit, self._next_limit = 1 << 26, limit_falls_to
         self._server = grpc.server(ThreadPoolExecutor(4), handlers=[self])
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self._server.start()
+
+    def replica(self, number):
+        """Another server, which shares this one's script and its record of calls."""
+        other = StandIn()
+        other.received, other._answers, other._suffix = self.received, self._answers, f"@{number}"
+        return other
 
     def __enter__(self):
         return self
@@ -110,7 +119,8 @@ class StandIn(grpc.GenericRpcHandler):
         if self._next_limit:
             self._limit, self._next_limit = self._next_limit, None
             return "OK"
-        self.received.append(f"Batch {len(request.steps)}" if method == "Batch" else method)
+        name = f"Batch {len(request.steps)}" if method == "Batch" else method
+        self.received.append(name + self._suffix)
         self.requests.append(request)
         return "RESET" if size > self._limit else next(self._answers, "OK")
 

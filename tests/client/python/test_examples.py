@@ -119,7 +119,7 @@ def test_column_statistics(server, tmp_path, rng):
 
 
 def test_the_snippets_in_the_docs_run(start_server, tmp_path):
-    address = start_server("--allow-shared-memory").address
+    address = start_server("--allow-shared-memory", "--state-dir", tmp_path / "state").address
     page = (ROOT / "docs" / "python.md").read_text()
     snippets = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert len(snippets) > 5

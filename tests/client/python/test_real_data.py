@@ -13,24 +13,35 @@ PATIENCE = 600  # Seconds. A model of 350 MB may have to be downloaded.
 
 
 @pytest.fixture
-def run(build, server):
-    """Gives what an example prints."""
+def python(build):
+    """Runs that environment's interpreter, and gives what it prints."""
     if not (build / "tools/examples/requirements.txt").exists():
         pytest.skip("./dev test makes the examples' environment, if it finds micromamba")
 
-    def output(example, *arguments):
-        program = [build / "tools/examples/bin/python", ROOT / "examples" / example]
+    def output(*arguments):
         done = subprocess.run(
-            [*program, *arguments, "--server", server.address],
+            [build / "tools/examples/bin/python", *arguments],
             env=os.environ | {"PYTHONPATH": str(ROOT / "client/python")},
             capture_output=True,
             text=True,
             timeout=PATIENCE,
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     return output
+
+
+@pytest.fixture
+def run(python, server):
+    return lambda example, *arguments: python(
+        ROOT / "examples" / example, *arguments, "--server", server.address
+    )
+
+
+def test_the_tests_that_need_pytorch_pass(python, build):
+    tests = ROOT / "tests/client/python/test_torch.py"
+    assert "skipped" not in python("-m", "pytest", f"--build={build}", tests)
 
 
 def first_columns(table, count):

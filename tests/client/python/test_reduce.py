@@ -165,7 +165,7 @@ def test_dlpack_types_that_numpy_refuses(client, dtype, type_code, versioned):
 @pytest.mark.parametrize(
     ("arguments", "options", "error", "words"),
     [
-        (("sum", Foreign(CUBE, device=2)), {}, TypeError, "on a GPU"),
+        (("sum", Foreign(CUBE, device=10)), {}, TypeError, "neither on the CPU nor"),
         (("sum", ["a"]), {}, TypeError, "no element type <U1"),
         (("sum", np.ones(2, np.longdouble)), {}, TypeError, "no element type"),
         ((CUBE, "sum"), {}, TypeError, "an operation is"),

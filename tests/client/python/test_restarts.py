@@ -79,7 +79,7 @@ def test_a_write_works_before_another_thread_has_seen_its_own_failure(restarting
     with warpfold.Client(restarting.address) as client:
         client.put(1)
         restarting.stop()
-        with client._session.channel.connections.for_one_call() as channel:
+        with client._session.first.channel.connections.for_one_call() as channel:
             for _ in range(2):  # The first finds the connection closed, and the second is refused.
                 with pytest.raises(grpc.RpcError):
                     channel.unary_unary("/warpfold.v1.WarpfoldService/GetInfo")(b"")
@@ -91,7 +91,7 @@ def test_failed_connections_are_closed(restarting):
     restarting.stop()
     with warpfold.Client(restarting.address) as client:
         assert not any(client.health() for _ in range(20))
-        assert not client._session.channel.connections._calls
+        assert not client._session.first.channel.connections._calls
 
 
 @pytest.mark.parametrize("flags", [["--allow-shared-memory"], []], ids=["allowed", "not allowed"])
@@ -121,14 +121,14 @@ def test_a_batch_that_only_reads_asks_about_regions_only_after_a_refusal(client,
     steps = [Step("count", client.shared_array(3)) for _ in range(20)]
     gone = client.put(1)
     gone.drop()
-    sent, call = [], client._session.call
+    sent, call = [], client._session.first.call
 
     def noting(request, *arguments, **options):
         sent.append(type(request).__name__)
         return call(request, *arguments, **options)
 
     missing = Step("dot", client.shared_array(3), gone)
-    monkeypatch.setattr(client._session, "call", noting)
+    monkeypatch.setattr(client._session.first, "call", noting)
     assert client.batch(steps) == [3] * 20
     assert sent == ["BatchRequest"]
     outcomes = client.batch([*steps, missing], return_exceptions=True)

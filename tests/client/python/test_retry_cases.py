@@ -1,6 +1,7 @@
 """Runs ../retry_cases.yaml, which explains its own form, with every client."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import subprocess
@@ -13,14 +14,17 @@ import warpfold
 from harness import PATIENCE, ROOT
 from stand_in import StandIn
 from warpfold import Running, Step, Store
+from warpfold.v1 import store_pb2
 
 CASES = yaml.safe_load((ROOT / "tests/client/retry_cases.yaml").read_text())
 
 
-def arguments_of(request, earlier_steps=()):
+def arguments_of(client, request, earlier_steps=()):
     """The input and the options of a sum."""
     if "uses" in request:
         x = earlier_steps[request["uses"]]
+    elif "resident" in request:
+        x = client._handle(store_pb2.TensorInfo(name=request["resident"]))
     else:
         x = np.zeros(size, np.uint8) if (size := request.get("bytes", 8)) else None
     options = {}
@@ -37,14 +41,14 @@ def arguments_of(request, earlier_steps=()):
 
 def make_call(client, case):
     if "reduce" in case:
-        x, options = arguments_of(case["reduce"])
+        x, options = arguments_of(client, case["reduce"])
         return client.reduce("sum", x, **options)
     if "put" in case:
-        x, options = arguments_of(case["put"])
+        x, options = arguments_of(client, case["put"])
         return client.put(x, options["to"].name, if_version=options["to"].if_version)
     steps = []
     for request in case["batch"]:
-        x, options = arguments_of(request, steps)
+        x, options = arguments_of(client, request, steps)
         steps.append(Step("sum", x, **options))
     return client.batch(steps, return_exceptions=True)
 
@@ -71,23 +75,25 @@ async def run_in_python(client, case):
     return [describe(one) for one in (outcome if "batch" in case else [outcome])]
 
 
-def blocking(build, address, case):
-    return asyncio.run(run_in_python(warpfold.Client(address, retries=2), case))
+def blocking(build, addresses, case):
+    return asyncio.run(run_in_python(warpfold.Client(addresses, retries=2), case))
 
 
-def aio(build, address, case):
-    return asyncio.run(run_in_python(warpfold.aio.Client(address, retries=2), case))
+def aio(build, addresses, case):
+    return asyncio.run(run_in_python(warpfold.aio.Client(addresses, retries=2), case))
 
 
-def cpp(build, address, case):
-    command = [build / "bin" / "client_case_driver", address, json.dumps(case)]
+def cpp(build, addresses, case):
+    command = [build / "bin" / "client_case_driver", ",".join(addresses), json.dumps(case)]
     return subprocess.check_output(command, text=True, timeout=PATIENCE).split()
 
 
 @pytest.mark.parametrize("run", [blocking, aio, cpp])
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_client_sends_what_the_table_says(build, run, case):
-    with StandIn(case.get("answers", ()), limit_falls_to=case.get("limit_falls_to")) as server:
-        outcomes = run(build, server.address, case)
+    server = StandIn(case.get("answers", ()), limit_falls_to=case.get("limit_falls_to"))
+    servers = [server, *(server.replica(n + 1) for n in range(case.get("replicas", 0)))]
+    with contextlib.ExitStack() as stack:
+        outcomes = run(build, [stack.enter_context(one).address for one in servers], case)
     expected = case["outcome"] if "batch" in case else [case["outcome"]]
     assert (server.received, outcomes) == (case["received"], expected)
