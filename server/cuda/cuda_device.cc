@@ -71,9 +71,8 @@ class CudaDevice : public Device {
     // The GPU has passed the probe, so the fault is the handle's.
     return absl::FailedPreconditionError(
         absl::StrCat("cannot map that memory on ", info().name,
-                     "; its owner must be alive, must not have freed it, and must share the "
-                     "server's IPC and PID "
-                     "namespaces: ",
+                     "; its owner must be alive and must not have freed it, and containers need "
+                     "--ipc=host and --pid=host: ",
                      imported.status().message()));
   }
 

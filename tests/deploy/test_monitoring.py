@@ -16,6 +16,7 @@ from programs import FREE_PORT, daemon, fetch, run, wait_until
 DEPLOY = ROOT / "deploy"
 CONFIG = DEPLOY / "prometheus/prometheus.yml"
 RULE_TESTS = ROOT / "tests/deploy/alerts_test.yml"
+NAMESPACE_LABEL = "warpfold_namespace"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 TARGETS = [(panel["title"], t) for panel in DASHBOARD["panels"] for t in panel["targets"]]
 
@@ -47,8 +48,11 @@ class Prometheus:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    (folder / "tokens").write_text("s3cret namespace=search resident=1GiB")
     flags = ["--device=cpu", f"--listen={FREE_PORT}", f"--metrics-listen={FREE_PORT}"]
-    with daemon(["warpfold-server", *flags], tmp_path_factory.mktemp("server")) as server:
+    flags += [f"--token-file={folder}/tokens", f"--state-dir={folder}/state"]
+    with daemon(["warpfold-server", *flags], folder) as server:
         server.address("listening on ")
         yield server
 
@@ -77,9 +81,10 @@ def prometheus(server, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def loaded(server, prometheus):
-    """Prometheus, once it has seen calls succeed, fail, compile and hit the cache."""
+    """Prometheus, once it has seen calls succeed, fail, save, compile and hit the cache."""
     client = ["warpfold", "--server", server.address("listening on ")]
-    run(*client, "put", "[1,2,3]", "kept")
+    client += ["--token-file", server.log.parent / "tokens"]
+    run(*client, "put", "[1,2,3]", "kept", "--persist")
     run(*client, "bench", "min,var", "f32[512,512]", "--axes=1", "--calls=200", "--concurrency=4")
     run(*client, "reduce", "sum", "@absent", status=1)
     run(*client, "rm", "kept")
@@ -171,7 +176,7 @@ def test_the_manual_has_every_series_and_alert_and_no_other(server):
     metrics = fetch(f"http://{server.address('metrics on http://')}/metrics")
     series = set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
     manual = (ROOT / "docs/operations.md").read_text()
-    listed = set(re.findall(r"`((?:warpfold|process)_\w+)`", manual))
+    listed = set(re.findall(r"`((?:warpfold|process)_\w+)`", manual)) - {NAMESPACE_LABEL}
     # prometheus-cpp's own, about the scrapes.
     assert listed == {name for name in series if not name.startswith("exposer_")}
     assert set(re.findall(r"^\| `(Warpfold\w+)`", manual, re.MULTILINE)) == ALERTS.keys()

@@ -25,7 +25,9 @@ class CredentialFilesTest : public testing::Test, protected CertificateFolder {
   }
 
   absl::StatusOr<Access> AccessOf(const std::string& token) const {
-    return reader.in_force().tokens.value().Check("Bearer " + token);
+    WF_ASSIGN_OR_RETURN(const Grant* grant,
+                        reader.in_force().tokens.value().Check("Bearer " + token));
+    return grant->access;
   }
 
   TlsKeys Keys() const { return reader.in_force().tls.value(); }

@@ -34,6 +34,8 @@ absl::StatusOr<ManagedDevice*> ChooseDevice(const ReduceRequest& request, const 
   return chosen;
 }
 
+// Memory that the device's kernels cannot read in place counts as another device's, so it is
+// copied.
 Location LocationOf(const Memory& memory, const ManagedDevice& device) {
   if (memory.on_host) return Location::kHost;
   return IsInPlace(memory, device) ? Location::kDevice : Location::kOtherDevice;

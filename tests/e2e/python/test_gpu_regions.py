@@ -54,7 +54,7 @@ def floats(mapped):
 
 
 def stall_a_reader(caller, region):
-    """Starts a dot product of the region and a stream. The result finishes it, and gives its value."""
+    """Starts a dot product of the region and a stream. Gives a function that finishes it."""
     x, y = in_region(region, np.float32, FLOATS.size), streamed(np.float32, FLOATS.size)
     stream = caller.open("ReduceStream", request={"x": x, "y": y, "spec": spec("dot")})
     assert stream.receive().HasField("accepted")
