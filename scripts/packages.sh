@@ -4,7 +4,7 @@ readonly BUILD_PACKAGES=(
   cmake g++ ninja-build pkgconf python3
   libabsl-dev libcli11-dev libssl-dev libtbb-dev nlohmann-json3-dev prometheus-cpp-dev
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
-  libisal-dev libjemalloc-dev libzip-dev
+  libisal-dev libjemalloc-dev libsqlite3-dev libzip-dev
   # LLVM's CMake package names zlib and zstd, but its Debian package does not depend on them.
   llvm-19-dev libzstd-dev zlib1g-dev
   libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev

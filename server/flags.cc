@@ -145,6 +145,23 @@ void DeclareState(const Declarer& flag, Flags& flags) {
             "The folder for persistent tensors; without it nothing is written to disk");
 }
 
+// Both take the server's own --state-dir, so in its container they need only the other folder.
+void DeclareCopies(CLI::App& app, Flags& flags, std::string& backup) {
+  const auto declare = [&](const char* name, const char* help, const char* folder_help) {
+    CLI::App* command = app.add_subcommand(name, help)->fallthrough();
+    command->add_option("FOLDER", backup, folder_help)->required();
+    return command->callback([&, name] {
+      if (flags.engine.state_dir.empty()) throw CLI::ValidationError(name, "it needs --state-dir");
+      if (backup.empty()) throw CLI::ValidationError("FOLDER", "it must not be empty");
+      flags.copy = {flags.engine.state_dir, backup};
+    });
+  };
+  declare("backup", "Copies --state-dir as it is at one moment, even while a server runs",
+          "A new folder for the copy");
+  declare("restore", "Checks a backup, and copies it into a new --state-dir", "The backup");
+  app.require_subcommand(0, 1);
+}
+
 void DeclareLog(const Declarer& flag, Flags& flags) {
   flag.Choice("log-level", flags.log_level,
               {{"info", LogLevel::kInfo},
@@ -203,9 +220,12 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   DeclareLimits({app, "Limits"}, flags);
   DeclareState({app, "State"}, flags);
   DeclareLog({app, "Log"}, flags);
+  std::string backup;
+  DeclareCopies(app, flags, backup);
   try {
     app.parse(argc, argv);
     CheckUnreadVariables(app);
+    if (app.got_subcommand("restore")) std::swap(flags.copy->from, flags.copy->to);
     SettleMessageLimits(app.count("--max-message-bytes") > 0, flags);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -15,7 +16,14 @@ namespace warpfold {
 
 inline constexpr const char* kOff = "off";
 
+// The subcommands `backup` and `restore`, which copy a state folder and serve nothing.
+struct CopyFlags {
+  std::string from;
+  std::string to;
+};
+
 struct Flags {
+  std::optional<CopyFlags> copy;
   RpcOptions rpc;
   CredentialFiles credentials;
   EngineOptions engine;

@@ -12,6 +12,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "server/devices.h"
+#include "server/engine/disk/backup.h"
 #include "server/engine/engine.h"
 #include "server/flags.h"
 #include "server/log/log.h"
@@ -113,6 +114,10 @@ absl::Status Serve(Flags flags, Metrics& metrics, Shutdown& shutdown) {
   Engine engine(std::move(devices), metrics, flags.engine);
   LogSettings(flags, engine);
   WF_RETURN_IF_ERROR(Within("--metrics-listen", ServeMetrics(flags.metrics_listen, metrics)));
+  if (const absl::Status loaded = engine.LoadPersistent(shutdown.begun());
+      !absl::IsCancelled(loaded)) {
+    WF_RETURN_IF_ERROR(Within("--state-dir " + Quoted(flags.engine.state_dir), loaded));
+  }
   if (!flags.precompile.empty()) {
     WF_RETURN_IF_ERROR(Within("--precompile " + Quoted(flags.precompile),
                               Precompile(flags.precompile, engine, shutdown.begun())));
@@ -129,14 +134,28 @@ absl::Status Serve(Flags flags, Metrics& metrics, Shutdown& shutdown) {
   return shutdown.failure();
 }
 
+int CopyState(const CopyFlags& copy) {
+  const absl::StatusOr<disk::Copied> copied = disk::CopyStateFolder(copy.from, copy.to);
+  if (!copied.ok()) {
+    Log(LogLevel::kError, copied.status().message());
+    return kExitFailure;
+  }
+  for (const std::string& damage : copied->left_out) Log(LogLevel::kError, "left out " + damage);
+  Log(LogLevel::kInfo, "copied the state",
+      {{"tensors", copied->tensors}, {"bytes", copied->bytes}, {"to", copy.to}});
+  return copied->left_out.empty() ? 0 : kExitFailure;
+}
+
 int Main(int argc, char** argv) {
   const std::variant<Flags, int> parsed = ParseFlags(argc, argv);
   if (const int* exit_code = std::get_if<int>(&parsed)) return *exit_code;
   const auto& flags = std::get<Flags>(parsed);
 
   std::signal(SIGPIPE, SIG_IGN);  // Losing the log's reader must not end the server.
+  std::signal(SIGXFSZ, SIG_IGN);  // Nor must a limit on the size of files.
   CredentialReloader::BlockSignal();
   ConfigureLog(flags.log_level, flags.log_format);
+  if (flags.copy) return CopyState(*flags.copy);
   Inform("warpfold-server ", flags.rpc.version);
 
   // Both last as long as the process. The metrics' HTTP server would take 2 s to stop.

@@ -20,8 +20,9 @@ LICENSES = PREFIX / "package-licenses"  # A folder for each package.
 
 WANTED = """
     cmake gxx_linux-64=14 ninja patchelf pkg-config sysroot_linux-64=2.28
-    cli11 isa-l jemalloc libabseil libgrpc>=1.83 libprotobuf libzip llvmdev=22 nlohmann_json
-    openssl prometheus-cpp tbb-devel zlib zstd cuda-cudart-dev=13.0 cuda-nvrtc-dev=13.0
+    cli11 isa-l jemalloc libabseil libgrpc>=1.83 libprotobuf libsqlite libzip llvmdev=22
+    nlohmann_json openssl prometheus-cpp tbb-devel zlib zstd cuda-cudart-dev=13.0
+    cuda-nvrtc-dev=13.0
     cuda-nvcc-impl=13.0 gmock gtest libboost-devel rapidcheck
 """  # The tools; the product's libraries; on the last line, what only the tests need.
 
@@ -75,6 +76,10 @@ def keep_licenses(package: Package) -> None:
     for file in package.files:
         if file.startswith("share/licenses/"):
             shutil.copy(PREFIX / file, folder)
+    # SQLite is in the public domain, and says so only in the comment that opens its header.
+    if package.name == "libsqlite":
+        notice, end, _ = (PREFIX / "include/sqlite3.h").read_text().partition("*/\n")
+        (folder / "NOTICE").write_text(notice + end)
 
 
 def install(specs: list[str]) -> list[Package]:

@@ -1,8 +1,12 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3>=3.37)
 
 add_library(
   warpfold_engine SHARED
+  disk/backup.cc disk/catalogue.cc disk/database.cc disk/file.cc disk/state_folder.cc
+  disk/tensor_files.cc disk/tensor_writer.cc persistence/change_writer.cc persistence/compaction.cc
+  persistence/entries.cc persistence/loader.cc persistence/persister.cc
   engine.cc execution/batch.cc execution/operands.cc execution/reducer.cc execution/results.cc
   execution/section_runner.cc execution/tile_runner.cc planning/block_cut.cc planning/explain.cc
   planning/merged_axes.cc planning/nesting.cc planning/request_plan.cc planning/sketch_steps.cc
@@ -17,4 +21,5 @@ add_library(
   store/operand.cc
   store/store.cc store/tensor_calls.cc store/transaction.cc
   store/view_reader.cc streaming/receiver.cc streaming/stream_splitter.cc)
-target_link_libraries(warpfold_engine PUBLIC warpfold_device PRIVATE PkgConfig::ISAL)
+target_link_libraries(warpfold_engine PUBLIC warpfold_device
+                      PRIVATE warpfold_log warpfold_proto PkgConfig::ISAL PkgConfig::SQLITE)

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "server/engine/execution/batch.h"
 #include "server/engine/execution/reducer.h"
+#include "server/engine/persistence/persister.h"
 #include "server/engine/planning/explain.h"
 #include "server/engine/planning/validation.h"
 #include "server/engine/store/namespaces.h"
@@ -18,8 +19,11 @@ namespace warpfold {
 
 // Kernels and tensors come after the devices, since they must be destroyed first.
 struct Engine::Components {
-  // A compilation may outlast the call that started it, and ends in the cache.
-  ~Components() { compilers.Close(); }
+  ~Components() {
+    namespaces.StopReaping();
+    // A compilation may outlast the call that started it, and ends in the cache.
+    compilers.Close();
+  }
 
   Store& StoreOf(const Namespace& space) { return namespaces.StoreOf(space.name); }
   Reducer ReducerFor(Store& store) { return {devices, store, regions, folds, options, metrics}; }
@@ -38,6 +42,7 @@ struct Engine::Components {
   fold::FusionCache folds;
   Namespaces namespaces{devices, metrics};
   Regions regions{options, host, devices, metrics};
+  std::optional<Persister> persister;
 };
 
 namespace {
@@ -78,6 +83,16 @@ Engine::Engine(std::vector<std::unique_ptr<Device>> devices, Metrics& metrics,
 }
 
 Engine::~Engine() = default;
+
+absl::Status Engine::LoadPersistent(std::stop_token stop) {
+  if (options().state_dir.empty()) return absl::OkStatus();
+  std::vector<disk::Entry> entries;
+  WF_ASSIGN_OR_RETURN(std::unique_ptr<disk::StateFolder> folder,
+                      disk::StateFolder::Open(options().state_dir, entries));
+  Persister& persister = components_->persister.emplace(std::move(folder), components_->metrics);
+  components_->namespaces.Attach(persister);
+  return persister.Load(std::move(entries), components_->namespaces, components_->devices, stop);
+}
 
 void Engine::SetQuotas(const std::map<std::string, int64_t>& bytes_by_namespace) {
   components_->namespaces.SetQuotas(bytes_by_namespace);

@@ -24,7 +24,10 @@
 namespace warpfold {
 
 class Persistence;
+
+namespace disk {
 struct TensorFiles;
+}
 
 // One version of a resident tensor.
 struct ResidentTensor {
@@ -38,8 +41,9 @@ struct ResidentTensor {
   Clock::time_point expiry = Clock::time_point::max();
   std::shared_ptr<const RunningSpec> running_spec;  // Null unless it is a running state.
   bool persistent = false;
-  std::shared_ptr<const TensorFiles> files;  // What holds this version on disk, once it is saved.
-  uint64_t server = 0;                       // As in TensorInfo.
+  std::shared_ptr<const disk::TensorFiles>
+      files;            // What holds this version on disk, once it is saved.
+  uint64_t server = 0;  // As in TensorInfo.
 
   // Without the running spec.
   TensorInfo Describe() const;
