@@ -10,6 +10,7 @@ USABLE = [
     b"\xef\xbb\xbf# Caf\xe9 staff\r\n\r\n  " + _RAW + b" \t\r\nsecond\r\n",
     _RAW + b"\tfull  # Made in May.\n",
     _RAW + b" read-only",
+    _RAW + b" name=ci read-only namespace=search resident=10GiB",
 ]
 
 # Each with some words of its error.

@@ -72,8 +72,8 @@ TEST_F(Bearers, ThatAreReadOnlyCanReadEverythingAndChangeNothing) {
   const std::string before = Call(&Stub::List, "{}").value().SerializeAsString();
 
   Present("s3cret-reader");
-  const std::set<std::string> changers = {"Put", "Drop", "Reshape", "RegisterRegion",
-                                          "UnregisterRegion"};
+  const std::set<std::string> changers = {
+      "Put", "Drop", "Reshape", "RegisterRegion", "UnregisterRegion", "MapGpuMemory"};
   const std::set<std::string> readers = {"Reduce", "ReduceStream", "Batch", "Explain",    "GetInfo",
                                          "Get",    "Stat",         "List",  "ListRegions"};
   for (const auto* method : EveryMethod()) {
@@ -94,6 +94,7 @@ TEST_F(Bearers, ThatAreReadOnlyCanReadEverythingAndChangeNothing) {
            "{" + kSum + R"(, "running": {"name": "r"}})",
            state + R"(, "reset": true}})",
            state + R"(, "ttl_seconds": 1}})",
+           state + R"(, "persist": true}})",
        }) {
     SCOPED_TRACE(request);
     EXPECT_TRUE(Fails(Call(&Stub::Reduce, request), StatusCode::kPermissionDenied, "read-only"));

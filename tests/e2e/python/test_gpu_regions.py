@@ -22,6 +22,8 @@ from gpu_owner import Allocation
 from harness import PATIENCE, Relay, wait_until
 from raw_calls import BUILD, Caller, fails, in_region, inline, result_of, spec, streamed
 
+pytest_plugins = ["server_fixture"]
+
 FLOATS = np.arange(1024, dtype=np.float32)
 MOST_MAPPINGS = 1024
 

@@ -9,6 +9,8 @@ import pytest
 
 from raw_calls import Caller, fails, in_region, inline, resident, spec, store, streamed
 
+pytest_plugins = ["server_fixture"]
+
 TOKENS = """
 s3cret-a name=indexer namespace=search resident=64KiB
 s3cret-r read-only namespace=search name=dashboard

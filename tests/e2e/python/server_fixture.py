@@ -1,3 +1,5 @@
+"""What the tests here load through `pytest_plugins`."""
+
 import contextlib
 
 import pytest
