@@ -234,6 +234,7 @@ CLI::App* AddDiff(CLI::App& parent, DiffFlags& flags) {
   CLI::App* app = parent.add_subcommand("diff", "Compare two models, tensor by tensor");
   app->add_option("FIRST", flags.first, kModelHelp)->type_name("")->required();
   app->add_option("SECOND", flags.second, "Another")->type_name("")->required();
+  app->add_option("--prefix", flags.prefix, "Ignore this at the start of names, as in 'module.'");
   AddReportFlags(*app, flags.report,
                  "name, size, changed, max_difference, relative_error or cosine",
                  "Exit with 1 if they differ");

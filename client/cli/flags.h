@@ -143,6 +143,7 @@ struct InspectFlags {
 struct DiffFlags {
   std::string first;
   std::string second;
+  std::string prefix;
   ReportFlags report;
 };
 

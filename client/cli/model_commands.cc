@@ -73,9 +73,11 @@ absl::StatusOr<Output> Commands::Run(const InspectFlags& flags) const {
 absl::StatusOr<Output> Commands::Run(const DiffFlags& flags) const {
   WF_ASSIGN_OR_RETURN(const auto column,
                       Usage("--sort", FindColumn(ComparisonColumns(), flags.report.sort)));
-  WF_ASSIGN_OR_RETURN(const Model first, LoadModel(flags.first, flags.report.only));
-  WF_ASSIGN_OR_RETURN(const Model second, LoadModel(flags.second, flags.report.only));
+  WF_ASSIGN_OR_RETURN(Model first, LoadModel(flags.first, flags.report.only));
+  WF_ASSIGN_OR_RETURN(Model second, LoadModel(flags.second, flags.report.only));
   if (first.tensors.empty() && second.tensors.empty()) return NothingMatches(flags.report.only);
+  StripPrefix(flags.prefix, first);
+  StripPrefix(flags.prefix, second);
   WF_ASSIGN_OR_RETURN(Comparison comparison, Compare(client_, first, second, call_));
   SortByColumn(column, comparison.tensors);
   const bool failed = flags.report.check && !comparison.Equal();

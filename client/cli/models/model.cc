@@ -186,6 +186,16 @@ absl::StatusOr<Model> OpenModel(const TensorLocation& location,
   return Within(QuotedPath(root.path.native()), ListModel(root, location, globs));
 }
 
+void StripPrefix(const std::string& prefix, Model& model) {
+  std::set<std::string> taken;
+  for (const StoredTensor& tensor : model.tensors) taken.insert(tensor.key);
+  for (StoredTensor& tensor : model.tensors) {
+    if (tensor.key.starts_with(prefix) && !taken.contains(tensor.key.substr(prefix.size()))) {
+      tensor.key.erase(0, prefix.size());
+    }
+  }
+}
+
 absl::StatusOr<Array> ReadTensorFile(const TensorLocation& location) {
   WF_ASSIGN_OR_RETURN(const Root root, OpenRoot(location.path));
   return Within(QuotedPath(root.path.native()), LooksLikeShardIndex(root.file.data)

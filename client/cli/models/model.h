@@ -30,6 +30,9 @@ struct Skipped {
 absl::StatusOr<Model> OpenModel(const TensorLocation& location,
                                 const std::vector<std::string>& globs);
 
+// Takes `prefix` off each key that starts with it, unless another tensor has the shorter key.
+void StripPrefix(const std::string& prefix, Model& model);
+
 // The tensor that has the location's key, or the only one.
 absl::StatusOr<Array> ReadTensorFile(const TensorLocation& location);
 

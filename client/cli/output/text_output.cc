@@ -249,11 +249,11 @@ std::string DetailsToText(const TensorInfo& tensor) {
 std::string ToText(const std::vector<TensorInfo>& tensors) {
   if (tensors.empty()) return "";
   Table table;
-  table.Add({"NAME", "TYPE", "DEVICE", "SIZE", "CAPACITY", "TTL", "VERSION", "PERSISTENT"});
+  table.Add({"NAME", "TYPE", "DEVICE", "SIZE", "CAPACITY", "TTL", "VERSION", ""});
   for (const TensorInfo& tensor : tensors) {
     table.Add({tensor.name, FormatType(tensor.dtype, tensor.shape), tensor.device,
                FormatBytes(tensor.bytes), DescribeCapacity(tensor), DescribeLife(tensor),
-               absl::StrCat(tensor.version), tensor.persistent ? "yes" : "no"});
+               absl::StrCat(tensor.version), tensor.persistent ? "persistent" : ""});
   }
   return table.ToString();
 }

@@ -1,6 +1,6 @@
 // The little of cuda.h that the client needs, so that it builds without the toolkit. These are
-// fixed by the driver's binary interface, and tests/client/cpp/gpu_owner.cc checks them against
-// cuda.h.
+// fixed by the driver's binary interface, and tests/client/cpp/gpu_memory_test.cc checks them
+// against cuda.h.
 #pragma once
 
 #include <array>

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "client/cpp/internal/gather.h"
+#include "client/cpp/running.h"
 #include "proto/status_codec.h"
 #include "tests/rpc/json.h"
 #include "tests/rpc/local_server.h"
@@ -47,9 +48,11 @@ class EchoService : public v1::WarpfoldService::Service {
   grpc::Status GetInfo(grpc::ServerContext*, const v1::GetInfoRequest*,
                        v1::GetInfoResponse* response) override {
     response->set_max_message_bytes(kLimit);
+    response->add_operations()->add_options(newest_option);
     return grpc::Status::OK;
   }
 
+  std::string newest_option = "ddof";  // It tells a client how old the server is.
   v1::ReduceRequest last_request;
 };
 
@@ -105,6 +108,39 @@ TEST_F(ClientTest, ABrokenReplyIsAnInternalError) {
 
 TEST_F(ClientTest, AServerWithoutListRegionsIsCalledTooOld) {
   EXPECT_TRUE(Fails(client.ListRegions(), StatusCode::kUnimplemented, "too old"));
+}
+
+TEST_F(ClientTest, NothingIsSentThatAnOlderServerWouldIgnore) {
+  const auto too_old = [](const auto& outcome, const char* words) {
+    return Fails(outcome, StatusCode::kFailedPrecondition, absl::StrCat("too old for ", words));
+  };
+  const ReduceRequest sum = {{View(numbers)}, {.reductions = {{.op = "sum"}}}};
+  std::vector<ReduceRequest> newer(7, sum);
+  newer[0].spec.reductions[0].weights = "x";
+  newer[1].spec.reductions[0].if_empty = 0.0;
+  newer[2].then = Then{sum.spec};
+  newer[3].spec.reductions[0].fast = true;
+  newer[4].destinations = {{.kind = Destination::kStore, .persist = true}};
+  newer[5].running = {.name = "r", .persist = true};
+  newer[6].running = {.name = "r", .id = 7};
+  const std::array words = {"weights", "weights", "then", "then", "persist", "persist", "persist"};
+  for (size_t k = 0; k < newer.size(); ++k) {
+    EXPECT_TRUE(too_old(client.Reduce(newer[k]), words[k])) << k;
+    EXPECT_TRUE(too_old(client.BatchAsync({sum, newer[k]}).get(), words[k])) << k;
+  }
+  EXPECT_TRUE(too_old(client.Put(View(numbers), newer[4].destinations[0]), "persist"));
+  EXPECT_TRUE(too_old(client.Explain({.reduce = newer[0].spec}), "weights"));
+  EXPECT_TRUE(too_old(client.Explain({.reduce = sum.spec, .then = newer[2].then}), "then"));
+  EXPECT_TRUE(too_old(Running::Open(client, "r", {sum.spec}), "persist, and for handles"));
+  EXPECT_FALSE(service.last_request.has_x());
+
+  // An upgrade is noticed at once, and allows no more than it brings.
+  service.newest_option = "weights";
+  EXPECT_OK(client.Reduce(newer[0]));
+  EXPECT_TRUE(too_old(client.Reduce(newer[2]), "then"));
+  service.newest_option = "fast";
+  EXPECT_OK(client.Reduce(newer[2]));
+  EXPECT_TRUE(too_old(client.Reduce(newer[4]), "persist"));
 }
 
 TEST_F(ClientTest, ATimeoutMayBeSpentOrEndless) {

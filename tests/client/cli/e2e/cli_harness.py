@@ -8,6 +8,7 @@ The programs come from $WARPFOLD_TEST_BIN, by default build/bin. To run some of 
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 import unittest
@@ -74,6 +75,21 @@ class CliTest(unittest.TestCase):
         done = warpfold(*arguments, **options)
         self.assertEqual((done.returncode, done.stderr), (0, ""))
         return done.stdout
+
+    def output_within(self, memory_bytes, *arguments):
+        """Also checks the program's peak memory."""
+        # A child's peak starts from its parent's, so a small process stands between.
+        measure = (
+            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        command = [sys.executable, "-c", measure, BIN / "warpfold", "--server", SERVER, *arguments]
+        *lines, kibibytes = subprocess.check_output(
+            command, env=ENVIRONMENT, text=True
+        ).splitlines()
+        if not os.environ.get("WARPFOLD_TEST_SANITIZER"):  # ASan holds 256 MiB of freed memory.
+            self.assertLess(int(kibibytes) * 1024, memory_bytes)
+        return "\n".join(lines)
 
     def json(self, *arguments, **options):
         return json.loads(self.output(*arguments, "--json", **options), parse_constant=self.fail)

@@ -3,8 +3,6 @@
 import json
 import os
 import pickle
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -12,10 +10,7 @@ from unittest import mock
 import numpy as np
 
 from cli_harness import (
-    BIN,
     CUBE,
-    ENVIRONMENT,
-    SERVER,
     SQUARE,
     CliTest,
     set_up_module,
@@ -148,18 +143,7 @@ class LargeFileTest(CliTest):
 
     def lean_output(self, *arguments):
         """Also checks that the program never holds half of the file."""
-        # A child's peak starts from its parent's, so a small process stands between.
-        measure = (
-            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        )
-        command = [sys.executable, "-c", measure, BIN / "warpfold", "--server", SERVER, *arguments]
-        *lines, kibibytes = subprocess.check_output(
-            command, env=ENVIRONMENT, text=True
-        ).splitlines()
-        if not os.environ.get("WARPFOLD_TEST_SANITIZER"):  # ASan holds 256 MiB of freed memory.
-            self.assertLess(int(kibibytes) * 1024, self.array.nbytes / 2)
-        return "\n".join(lines)
+        return self.output_within(self.array.nbytes / 2, *arguments)
 
     def test_reduce_holds_little_of_a_file(self):
         self.assertEqual(

@@ -24,6 +24,24 @@ class OptionTest(CliTest):
         self.assertEqual(self.values("max,argmax", "[3,8,8,1]", "--ties", "last"), [8, 2])
         self.assertEqual(self.values("all_close", "[1.0]", "[1.05]", "--eps", "0.1"), [True])
 
+    def test_each_operation_may_have_its_own_map_filter_and_type(self):
+        command = ["count,count,sum,max", "[1,-2,3]", "--label=all,big,total,top"]
+        flags = ["--where=x > 0", "--where=count:", "--where", "big: x > 2", "--out-dtype=sum:f32"]
+        flags += ["--map=top:x > 2 ? 0 : -x", "--map", "x > 2 ? 10 : x"]
+        results = self.json("reduce", *command, *flags)["results"]
+        self.assertEqual(
+            [(result["values"], result["dtype"]) for result in results],
+            [(3, "i64"), (1, "i64"), (11, "f32"), (0, "i64")],
+        )
+        self.assertEqual(self.values("sum", "[2]", variables={"WARPFOLD_MAP": "pow(x, 3)"}), [8])
+        for words, wrong in {
+            "--map: 'mean' is neither an operation nor a label": ["--map=mean:x"],
+            "--where: it is given twice for 'big'": ["--where=big:x", "--where=big:x"],
+            "--where: it is given twice;": ["--where=x", "--where=x"],
+            "--out-dtype": ["--out-dtype=max:f3"],
+        }.items():
+            self.assert_fails(2, words, "reduce", *command, *wrong)
+
     def test_expressions_and_filters(self):
         flags = ["--map", "-x * k", "--where", "x > t", "--param", "t=0.5", "--param", "k=3"]
         assert_allclose(self.values("sum", *flags, "cube.npy"), [-3 * CUBE[CUBE > 0.5].sum()])
