@@ -50,9 +50,11 @@ absl::StatusOr<Reply> Running::Reset(CallOptions call) const {
 
 absl::StatusOr<Reply> Running::Reduce(ReduceRequest request, const std::vector<Source>& sources,
                                       CallOptions call) const {
-  request.spec = spec_.spec;
-  request.then = spec_.then;
-  request.num_groups = request.groups ? spec_.num_groups : 0;
+  // A state is that of the last reduction, which is all that a request without inputs may give.
+  const bool skip_first = spec_.then && request.inputs.empty();
+  request.spec = skip_first ? spec_.then->spec : spec_.spec;
+  request.then = skip_first ? std::nullopt : spec_.then;
+  if (request.groups && request.num_groups == 0) request.num_groups = spec_.num_groups;
 
   RunningState& running = request.running ? *request.running : request.running.emplace();
   running.name = name_;

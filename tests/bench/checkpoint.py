@@ -69,7 +69,7 @@ def serving(programs: Path, folder: Path) -> Iterator[list[str | Path]]:
     """Gives the start of a command for a new server, which has compiled nothing."""
     address = f"unix:{folder}/server.sock"
     flags = ["--listen", address, "--device=cpu", "--metrics-listen=off"]
-    command = [programs / "warpfold", "--server", address]
+    command: list[str | Path] = [programs / "warpfold", "--server", address]
     log = folder / "server.log"
     with (
         log.open("w") as output,
@@ -87,7 +87,7 @@ def serving(programs: Path, folder: Path) -> Iterator[list[str | Path]]:
 def save_shards(folder: Path, shards: list[dict[str, torch.Tensor]]) -> list[Path]:
     folder.mkdir()
     paths = [folder / f"model-{k + 1}-of-{len(shards)}.safetensors" for k in range(len(shards))]
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for path, shard in zip(paths, shards, strict=True):
         save_file(shard, path)
         weight_map |= dict.fromkeys(shard, path.name)

@@ -53,6 +53,10 @@ absl::StatusOr<std::set<std::string>> CandidatesIn(const fs::path& folder) {
 
   for (const std::string& name : indexes) {
     WF_ASSIGN_OR_RETURN(const SharedBytes file, Within(Quoted(name), MapFile(folder / name)));
+    // Reading it as tensors tells what it is instead, such as a Git LFS pointer.
+    if (!LooksLikeShardIndex(file.data)) {
+      WF_RETURN_IF_ERROR(Within(Quoted(name), ListTensors(file).status()));
+    }
     WF_ASSIGN_OR_RETURN(const ShardIndex index, Within(Quoted(name), ParseShardIndex(file.data)));
     for (const auto& [key, shard] : index) safetensors.erase(fs::path(shard).lexically_normal());
   }

@@ -232,8 +232,10 @@ class ShardsTest(CliTest):
             '{"weight_map": {}}': "no tensors",
             "version https://git-lfs.github.com/spec/v1\n": "git lfs pull",
         }.items():
-            Path("odd").write_text(text)
-            self.assert_fails(1, words, "inspect", "odd")
+            index = Path(save_index("wrong", {}))
+            index.write_text(text)
+            self.assert_fails(1, words, "inspect", index)
+            self.assert_fails(1, words, "inspect", "wrong")
         self.assert_fails(1, "no tensors", "inspect", save("none.safetensors", {}))
         self.assert_fails(1, "'nowhere': no such file", "inspect", "nowhere")
         short = save("short.safetensors", {"a": ("F32", (2,), b"abcd")})
