@@ -346,6 +346,25 @@ class PutTest(CliTest):
             assert_array_equal(np.load("got.npy"), array, strict=True)
         self.assertRegex(self.output("put", "up", "--only=@*"), r"\A@@at: i64\[\] on cpu[^\n]*\n\Z")
 
+    def test_small_tensors_keep_their_types_and_every_bit(self):
+        sizes = {"BOOL": 1, "F8_E4M3": 1, "F8_E5M2": 1, "BF16": 2, "F32": 4, "U64": 8, "C64": 8}
+        # Among the floats are NaNs with a sign and a payload.
+        raw = b"\xff" * 8 + b"\x80" + RANDOM.bytes(39)
+        tensors = {name: (name, (2, 3), raw[: 6 * size]) for name, size in sizes.items()}
+        self.output("put", save("bits", tensors))
+        for name, (_, _, data) in tensors.items():
+            self.output("get", name, "-o", "got.safetensors")
+            got = Path("got.safetensors").read_bytes()
+            self.assertTrue(got.endswith(data) and f'"dtype":"{name}"'.encode() in got, name)
+
+        columns, deep = np.asfortranarray(SMALL["h.4.weight"]), np.ones((1,) * 32)
+        np.savez("layouts.npz", columns=columns, deep=deep)
+        self.output("put", "layouts.npz", "--if-version=0")
+        self.output("put", "layouts.npz", "--add")
+        self.assertEqual(self.json("get", "columns")["values"], (2 * columns).tolist())
+        self.assertEqual(self.json("get", "deep")["values"], (2 * deep).tolist())
+        self.assert_fails(1, "tensor 'columns'", "put", "layouts.npz", "--if-version=0")
+
     def test_one_tensor_is_put_as_before_unless_a_flag_asks_for_a_model(self):
         one, two = save("one", {"w": floats(1)}), save("two.st", {"v": floats(1), "w": floats(2)})
         self.assertNotEqual(self.json("put", one)["name"], "w")
