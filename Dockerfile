@@ -1,4 +1,5 @@
 # Two targets: `cuda` (the default) and `cpu`. See docs/deployment.md.
+# In both, /var/lib/warpfold is there so that a new volume takes its owner.
 
 FROM mambaorg/micromamba:2.9.0 AS micromamba
 
@@ -23,7 +24,8 @@ RUN --mount=type=bind,from=build,source=/src/build,target=/build \
  && tar --extract --file /build/warpfold-*.tar.gz --directory /opt/warpfold --strip-components=1 \
       --exclude='*nvrtc*' \
  && ln --symbolic /opt/warpfold/bin/* /usr/bin \
- && ln --symbolic /opt/warpfold/include/* /usr/include
+ && ln --symbolic /opt/warpfold/include/* /usr/include \
+ && install --directory --owner=10001 --group=10001 --mode=700 /var/lib/warpfold
 ENV WARPFOLD_DEVICE=cpu \
     WARPFOLD_LISTEN=0.0.0.0:50051 \
     WARPFOLD_HEALTH_LISTEN=127.0.0.1:50052 \
@@ -40,7 +42,8 @@ RUN --mount=type=bind,from=build,source=/src/build,target=/build \
     mkdir /opt/warpfold \
  && tar --extract --file /build/warpfold-*.tar.gz --directory /opt/warpfold --strip-components=1 \
  && ln --symbolic /opt/warpfold/bin/* /usr/bin \
- && ln --symbolic /opt/warpfold/include/* /usr/include
+ && ln --symbolic /opt/warpfold/include/* /usr/include \
+ && install --directory --owner=10001 --group=10001 --mode=700 /var/lib/warpfold
 # Not `auto`: a container that was given no GPU should fail, and say so.
 ENV WARPFOLD_DEVICE=cuda \
     WARPFOLD_LISTEN=0.0.0.0:50051 \

@@ -24,6 +24,8 @@ services:
       # The port is published on the host's loopback alone.
       WARPFOLD_ALLOW_UNAUTHENTICATED: "true"
       WARPFOLD_SHUTDOWN_GRACE: "20"
+      WARPFOLD_STATE_DIR: /var/lib/warpfold/state
+    volumes: ["warpfold:/var/lib/warpfold"]
     ports: ["127.0.0.1:50051:50051"]
     stop_grace_period: 30s
     mem_limit: ${MEMORY_LIMIT:-16g}
@@ -69,5 +71,6 @@ services:
       - grafana:/var/lib/grafana
 
 volumes:
+  warpfold:
   prometheus:
   grafana:

@@ -44,6 +44,14 @@ spec:
   serviceName: warpfold
   replicas: 1
   podManagementPolicy: Parallel
+  # Each pod has a volume of its own, and has ended before its replacement starts.
+  updateStrategy: {type: RollingUpdate}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 256Gi}
   selector:
     matchLabels: {app.kubernetes.io/name: warpfold}
   template:
@@ -61,6 +69,7 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: warpfold
@@ -73,16 +82,18 @@ spec:
             - {name: WARPFOLD_TLS_KEY, value: /run/secrets/warpfold/tls.key}
             - {name: WARPFOLD_SHUTDOWN_GRACE, value: "20"}
             - {name: WARPFOLD_LOG_FORMAT, value: json}
+            - {name: WARPFOLD_STATE_DIR, value: /var/lib/warpfold/state}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
-          # Liveness holds during --precompile, so this has only to outlast opening the GPU.
+          # Liveness holds while tensors load and kernels compile, so this has only to outlast
+          # opening the GPU.
           startupProbe:
             grpc: {port: 50052, service: liveness}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 60
-          # Patient, because a restart loses the resident tensors.
+          # Patient, because a restart loses the tensors that are not persistent.
           livenessProbe:
             grpc: {port: 50052, service: liveness}
             periodSeconds: 10
@@ -102,6 +113,7 @@ spec:
           volumeMounts:
             # The whole folder: with a subPath, renewed secrets would never arrive.
             - {name: secrets, mountPath: /run/secrets/warpfold, readOnly: true}
+            - {name: data, mountPath: /var/lib/warpfold}
       volumes:
         - name: secrets
           projected:

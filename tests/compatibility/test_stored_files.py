@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import state_folders
 import stored_states
 import warpfold
 from programs import fetch, run
@@ -113,6 +114,14 @@ def test_a_token_file_gives_the_same_access(release):
         run("warpfold", "--server", server.address, "--token-file", release.tokens, "put", "7", "t")
         with warpfold.Client(server.address, token_file=release.tokens) as client:
             assert client.tensor("t").numpy() == 7
+
+
+@pytest.mark.parametrize("kept", sorted(state_folders.KEPT.iterdir()), ids=lambda file: file.name)
+def test_a_state_folder_of_each_format_opens_and_takes_changes(kept, tmp_path):
+    run("tar", "--extract", "--no-same-owner", "--file", kept, "--directory", tmp_path)
+    state_folders.check(tmp_path / "state")
+    todays = state_folders.KEPT / f"{state_folders.format_of(tmp_path / 'state')}.tar.gz"
+    assert todays.exists(), "the format is new, so add a folder with state_folders.py"
 
 
 @for_each_release

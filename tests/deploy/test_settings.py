@@ -34,6 +34,7 @@ IMAGE = STAGES["cuda"]
 SERVICE, NETWORK_POLICY, STATEFUL_SET = read("deploy/kubernetes/warpfold.yaml")
 POD = STATEFUL_SET["spec"]["template"]["spec"]
 [CONTAINER] = POD["containers"]
+MOUNTS = {mount["name"]: mount for mount in CONTAINER["volumeMounts"]}
 
 IN_COMPOSE = IMAGE.environment() | COMPOSE["services"]["warpfold"]["environment"]
 IN_REMOTE = IN_COMPOSE | REMOTE["services"]["warpfold"]["environment"]
@@ -74,6 +75,7 @@ def serve(variables, folder, files):
     variables = {name: str(files.get(value, value)) for name, value in variables.items()}
     variables |= {name: FREE_PORT for name in variables if name.endswith("_LISTEN")}
     variables |= {"WARPFOLD_DEVICE": "cpu"}
+    variables["WARPFOLD_STATE_DIR"] = f"{folder}{variables['WARPFOLD_STATE_DIR']}"
     with daemon(IMAGE.entry_point(), folder, variables) as server:
         address = server.address("listening on ")
         listen, check = IMAGE.environment()["WARPFOLD_HEALTH_LISTEN"], IMAGE.health_check()
@@ -132,7 +134,7 @@ def test_the_remote_variant_requires_tls_and_a_token_which_can_be_overwritten(
 
 
 def test_the_pod_takes_up_renewed_secrets(tmp_path, secrets, renewed):
-    [mount] = CONTAINER["volumeMounts"]
+    mount = MOUNTS["secrets"]
     assert not {"subPath", "subPathExpr"} & mount.keys()
     # As the kubelet lays out a volume: each file is a link through `..data`, which it replaces.
     volume = tmp_path / "volume"
@@ -165,7 +167,7 @@ def test_the_network_policy_opens_to_all_only_the_port_that_asks_for_credentials
 
 
 def test_the_pod_requires_tls_and_a_token_but_not_of_its_probes(tmp_path, secrets):
-    [mount] = CONTAINER["volumeMounts"]
+    mount = MOUNTS["secrets"]
     files = {f"{mount['mountPath']}/{file.name}": file for file in secrets.iterdir()}
     with serve(IN_POD, tmp_path, files) as (server, reduce):
         expect_tls_and_tokens(reduce, secrets)
@@ -190,6 +192,20 @@ def test_the_two_images_differ_only_in_the_device():
         return json.dumps(steps).replace(f"WARPFOLD_DEVICE={target}", "")
 
     assert settings("cpu") == settings("cuda")
+
+
+def test_the_state_folder_is_on_a_lasting_volume_that_the_servers_user_owns():
+    [in_compose] = COMPOSE["services"]["warpfold"]["volumes"]
+    volume, path = in_compose.split(":")
+    [claim] = STATEFUL_SET["spec"]["volumeClaimTemplates"]
+    assert volume in COMPOSE["volumes"]
+    assert MOUNTS[claim["metadata"]["name"]]["mountPath"] == path
+    for variables in (IN_COMPOSE, IN_POD):
+        assert PurePosixPath(variables["WARPFOLD_STATE_DIR"]).parent == PurePosixPath(path)
+    user, group = IMAGE.only("USER").split(":")
+    assert POD["securityContext"]["fsGroup"] == int(group)
+    for target in ("cpu", "cuda"):
+        assert f"--owner={user} --group={group} --mode=700 {path}" in STAGES[target].only("RUN")
 
 
 def test_the_image_runs_as_the_pods_user_who_is_not_root():

@@ -221,6 +221,8 @@ def try_image(root: Root, target: str) -> None:
             expect("cannot use NVRTC" in explained.stderr, "it has no NVRTC")
         paths = ["/usr/bin/warpfold-server", "/usr/include/warpfold/v1/service.proto"]
         expect(run("ls", "-L", *paths).returncode == 0, "its files are also under /usr")
+        owner = run("stat", "--format=%u:%g", "/var/lib/warpfold").stdout.strip()
+        expect(owner == root.user, "its user owns the place for a volume")
         loaded = re.findall(r"\S+/libgrpc\S+", run("cat", "/proc/1/maps").stdout)
         folders = {os.path.dirname(path) for path in loaded}
         expect(folders == {"/opt/warpfold/lib"}, "it uses the release's gRPC")

@@ -100,10 +100,11 @@ class TurnQueueTest : public testing::Test {
  protected:
   using Outcome = absl::StatusOr<TurnQueue::Turn>;
 
-  std::future<Outcome> Join(double seconds, const std::stop_token& stop = {}) {
+  std::future<Outcome> Join(double seconds, const std::stop_token& stop = {},
+                            const char* space = "a") {
     const int64_t before = queue.waiting();
     auto outcome =
-        std::async(std::launch::async, [=, this] { return queue.Wait("a", seconds, stop); });
+        std::async(std::launch::async, [=, this] { return queue.Wait(space, seconds, stop); });
     while (queue.waiting() == before) std::this_thread::yield();
     return outcome;
   }
@@ -142,6 +143,37 @@ TEST_F(TurnQueueTest, ABacklogPastTheLimitIsRefusedUntilAWaiterLeaves) {
   std::future<Outcome> next = Join(700);
   running[0] = nullptr;
   EXPECT_OK(next.get());
+}
+
+TEST_F(TurnQueueTest, ANamespaceWithFewerTurnsGoesFirstAndHasABacklogOfItsOwn) {
+  std::future<Outcome> earlier = Join(700);
+  std::future<Outcome> other = Join(900, {}, "b");
+  running[0] = nullptr;
+  ASSERT_OK_AND_ASSIGN(running[0], other.get());
+
+  std::future<Outcome> others_second = Join(1, {}, "b");
+  running[0] = nullptr;
+  ASSERT_OK_AND_ASSIGN(running[0], others_second.get());
+  EXPECT_EQ(queue.waiting(), 1);
+  running[1] = nullptr;
+  EXPECT_OK(earlier.get());
+}
+
+TEST(TurnQueueShareTest, WithOneStreamTheNamespaceThatHasHeldItLessGoesFirst) {
+  TurnQueue queue("gpu", 1, 1000);
+  TurnQueue::Turn turn = queue.Wait("a", 0, {}).value();
+  std::string order;
+  std::vector<std::jthread> callers;
+  for (const char* space : {"a", "a", "b"}) {
+    callers.emplace_back([&, space] {
+      const TurnQueue::Turn own = queue.Wait(space, 0, {}).value();
+      order += space;
+    });
+    while (queue.waiting() < std::ssize(callers)) std::this_thread::yield();
+  }
+  turn = nullptr;
+  callers.clear();
+  EXPECT_EQ(order, "baa");
 }
 
 TEST(TurnQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {

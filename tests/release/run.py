@@ -27,10 +27,12 @@ PROGRAMS = ["warpfold", "warpfold-server"]
 SERVED_TESTS = [
     "cli_e2e_test",
     "client_test",
+    "crashes_test",
     "cuda_start_test",
     "deploy_test",
     "e2e_test",
     "overload_test",
+    "persistence_test",
     "python_cuda_sim_test",
     "python_test",
     "soak_test",
