@@ -44,12 +44,13 @@ TEST(Addresses, AreLoopbackOnlyWhenThatIsCertain) {
 }
 
 TEST(Peers, AreLocalOnlyOverAUnixSocketOrLoopback) {
-  for (const char* peer : {"unix:", "unix:/run/w.sock", "unix-abstract:w", "ipv4:127.0.0.1:1", "ipv4:127.1.2.3:1",
-                           "ipv6:[::1]:1", "ipv6:%5B::1%5D:1", "ipv6:%5B::ffff:127.0.0.1%5D:1"}) {
+  for (const char* peer :
+       {"unix:", "unix:/run/w.sock", "unix-abstract:w", "ipv4:127.0.0.1:1", "ipv4:127.1.2.3:1",
+        "ipv6:[::1]:1", "ipv6:%5B::1%5D:1", "ipv6:%5B::ffff:127.0.0.1%5D:1"}) {
     EXPECT_TRUE(IsLocalPeer(peer)) << peer;
   }
-  for (const char* peer : {"", "unknown", "fd:7", "127.0.0.1:1", "ipv4:10.0.0.127:1", "ipv4:0.0.0.0:1",
-                           "ipv6:%5B::%5D:1", "ipv6:%5B::ffff:10.0.0.127%5D:1",
+  for (const char* peer : {"", "unknown", "fd:7", "127.0.0.1:1", "ipv4:10.0.0.127:1",
+                           "ipv4:0.0.0.0:1", "ipv6:%5B::%5D:1", "ipv6:%5B::ffff:10.0.0.127%5D:1",
                            "ipv6:%5B::127.0.0.1%5D:1", "ipv6:%5Bfe80::1%25eth0%5D:1"}) {
     EXPECT_FALSE(IsLocalPeer(peer)) << peer;
   }
@@ -201,6 +202,7 @@ TEST(Shares, AlwaysHaveEachNamespacesShareAndRefuseNothingElseThatFits) {
     shares.DivideAmong(namespaces);
     const int64_t share = kLimit / 2 / namespaces;
     std::vector<Shares::Holding> holdings;
+    holdings.reserve(namespaces);
     std::vector<int64_t> held(namespaces);
     for (int k = 0; k < namespaces; ++k) holdings.emplace_back(shares, std::to_string(k));
     for (int step = 0; step < 2000; ++step) {

@@ -35,7 +35,7 @@ absl::StatusOr<std::string> NameFrom(absl::string_view text, absl::string_view s
 
 // As the server's flags read a size.
 absl::StatusOr<int64_t> SizeFrom(absl::string_view text) {
-  const absl::Status wrong = Invalid("it must be a whole number of bytes or of a unit, as in 10GiB");
+  absl::Status wrong = Invalid("it must be a whole number of bytes or of a unit, as in 10GiB");
   std::string digits(text);
   try {
     CLI::AsSizeValue(/*kb_is_1000=*/true)(digits);
@@ -57,9 +57,11 @@ absl::Status SetOnce(const char* what, std::optional<T>& field, absl::StatusOr<T
 // Gives nothing if the word is no setting.
 std::optional<absl::Status> AddSetting(absl::string_view word, TokenLine& line) {
   if (word == "full" || word == "read-only") {
-    return SetOnce<Access>("access", line.access, word == "full" ? Access::kFull : Access::kReadOnly);
+    return SetOnce<Access>("access", line.access,
+                           word == "full" ? Access::kFull : Access::kReadOnly);
   }
-  if (absl::ConsumePrefix(&word, "name=")) return SetOnce("name", line.name, NameFrom(word, "-_.@"));
+  if (absl::ConsumePrefix(&word, "name="))
+    return SetOnce("name", line.name, NameFrom(word, "-_.@"));
   // It becomes part of the names of shared memory, where a dot ends it.
   if (absl::ConsumePrefix(&word, "namespace=")) {
     return SetOnce("namespace", line.space, NameFrom(word, "-_"));
