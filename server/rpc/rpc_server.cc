@@ -84,7 +84,8 @@ const std::string& RpcServer::address() const { return parts_->listener->address
 absl::Status RpcServer::ReplaceCredentials(const Credentials& credentials) {
   if (credentials.tls) WF_RETURN_IF_ERROR(parts_->listener->ReplaceKeys(*credentials.tls));
   if (credentials.tokens) {
-    SetNamespaces(*credentials.tokens, parts_->engine);  // First, so that no token escapes its quota.
+    SetNamespaces(*credentials.tokens,
+                  parts_->engine);  // First, so that no token escapes its quota.
     parts_->gate.ReplaceTokens(*credentials.tokens);
   }
   return absl::OkStatus();

@@ -85,7 +85,8 @@ TEST_F(IpcTest, MemoryStaysMappedUntilItIsClosedAsOftenAsItWasOpened) {
   EXPECT_CUDA_OK(cuIpcCloseMemHandle(address));
   EXPECT_THAT(rig.Download(address, 2), ElementsAre(7, 8));
   EXPECT_CUDA_OK(cuIpcCloseMemHandle(address));
-  EXPECT_TRUE(Fails([&] { return cuIpcCloseMemHandle(address); }, CUDA_ERROR_INVALID_VALUE, "no open"));
+  EXPECT_TRUE(
+      Fails([&] { return cuIpcCloseMemHandle(address); }, CUDA_ERROR_INVALID_VALUE, "no open"));
   EXPECT_CUDA_OK(owner.Free());
   EXPECT_TRUE(Fails([&] { return Open(owner.handle); }, CUDA_ERROR_INVALID_HANDLE, "has freed"));
 }
@@ -109,7 +110,8 @@ TEST_F(IpcTest, WhatIsOpenOutlivesItsOwnerButTheHandleDoesNot) {
 TEST_F(IpcTest, OnlyAWholePlainAllocationIsExportedAndOnlyToOtherProcesses) {
   CUipcMemHandle handle = {};
   const auto refused = [&](CUdeviceptr pointer, const char* words) {
-    return Fails([&] { return cuIpcGetMemHandle(&handle, pointer); }, CUDA_ERROR_INVALID_VALUE, words);
+    return Fails([&] { return cuIpcGetMemHandle(&handle, pointer); }, CUDA_ERROR_INVALID_VALUE,
+                 words);
   };
   EXPECT_TRUE(refused(rig.Allocate(2), "only memory from cuMemAlloc"));
   EXPECT_CUDA_OK(Open(owner.handle));

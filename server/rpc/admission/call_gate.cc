@@ -11,7 +11,9 @@
 
 namespace warpfold {
 
-absl::Status ShuttingDown() { return Failure(Reason::kShuttingDown, "the server is shutting down"); }
+absl::Status ShuttingDown() {
+  return Failure(Reason::kShuttingDown, "the server is shutting down");
+}
 
 CallGate::CallGate(Metrics& metrics, const RpcOptions& options, std::optional<Tokens> tokens)
     : metrics_(metrics),

@@ -36,7 +36,8 @@ absl::Status ShuttingDown();
 // Lets calls in until it is closed. Each namespace has a share of the threads and of the memory.
 //
 // A call may *stand*: it has been answered, holds no thread, and stays open only to keep something
-// for its caller. It has no idle limit, and is not cancelled but dismissed, so that it ends in order.
+// for its caller. It has no idle limit, and is not cancelled but dismissed, so that it ends in
+// order.
 //
 // Safe to share between threads; must outlive its calls.
 class CallGate {
@@ -80,7 +81,7 @@ class CallGate {
     const Identity identity;
     std::atomic<Clock::time_point> idle_since = kNotIdle;  // While it waits for its caller.
     absl::Status cut_short;                                // Guarded by mutex_.
-    bool standing = false;  // Likewise.
+    bool standing = false;                                 // Likewise.
   };
   using Ticket = std::list<OpenCall>::iterator;
 
@@ -97,7 +98,7 @@ class CallGate {
   Metrics& metrics_;
   const bool needs_tokens_;
   mutable std::mutex tokens_mutex_;
-  std::shared_ptr<const Tokens> tokens_;  // Guarded by tokens_mutex_.
+  std::shared_ptr<const Tokens> tokens_;              // Guarded by tokens_mutex_.
   std::map<std::string, NamespaceUsage> namespaces_;  // Likewise.
   const std::chrono::duration<double> idle_timeout_;
   std::atomic<bool> closed_ = false;
@@ -107,7 +108,7 @@ class CallGate {
 
   std::mutex mutex_;
   std::list<OpenCall> open_;  // Guarded by mutex_.
-  size_t standing_ = 0;  // Of those. Guarded by mutex_.
+  size_t standing_ = 0;       // Of those. Guarded by mutex_.
   std::condition_variable only_standing_;
 
   ThreadPool threads_;

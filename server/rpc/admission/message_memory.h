@@ -37,7 +37,8 @@ class MessageCharge {
     absl::Status grown = charge_.Grow(more);
     if (!grown.ok() || share_.Grow(more)) return grown;
     charge_.Set(before);
-    return Failure(Reason::kOverloaded, more, " more bytes are needed for calls' messages, which may hold ",
+    return Failure(Reason::kOverloaded, more,
+                   " more bytes are needed for calls' messages, which may hold ",
                    memory_.budget.limit(), " in all (--message-memory)", memory_.shares.Remark());
   }
 

@@ -26,7 +26,7 @@ struct Ending {
   Method method;
   double seconds;  // That it took to answer.
   absl::Status status;
-  const Grant* grant;  // Null if the caller had no valid token.
+  const Grant* grant;                  // Null if the caller had no valid token.
   const Identity* identity = nullptr;  // If null, it is looked up only when it is needed.
 };
 

@@ -80,7 +80,8 @@ absl::Status Tokens::AddLine(absl::string_view text, const std::string& place) {
     entries_.push_back({digest, std::move(grant)});
   } else if (same->grant.access != grant.access || same->grant.space.name != grant.space.name ||
              (line.name && same->grant.name != grant.name)) {
-    return Invalid("an earlier line gives the same token other access, or another name or namespace");
+    return Invalid(
+        "an earlier line gives the same token other access, or another name or namespace");
   }
   return absl::OkStatus();
 }

@@ -85,8 +85,9 @@ absl::Status Handlers::FinishReduce(Progress& progress, v1::ReduceResponse& resp
   const codec::ReduceCall& call = progress.call;
   const ReserveReply reserve = ReserveFrom(caller);
   const std::shared_ptr<PlannedRequest> planned = std::move(progress.planned);
-  WF_ASSIGN_OR_RETURN(Reply reply, planned ? engine_.Reduce(*planned, caller.stop, reserve)
-                                           : engine_.Reduce(call.request, caller.stop, reserve, caller.space));
+  WF_ASSIGN_OR_RETURN(Reply reply,
+                      planned ? engine_.Reduce(*planned, caller.stop, reserve)
+                              : engine_.Reduce(call.request, caller.stop, reserve, caller.space));
   const absl::Status room = ReserveLists(caller, reply, call.result_form);
   if (Writes(call.request)) {
     const bool fits = room.ok() && MostBytes(reply, call.result_form) <= max_message_bytes_;
@@ -99,8 +100,8 @@ absl::Status Handlers::FinishReduce(Progress& progress, v1::ReduceResponse& resp
 }
 
 std::optional<absl::Status> Handlers::ReduceIfBrief(const v1::ReduceRequest& request,
-                                                    v1::ReduceResponse& response, const Grant& grant,
-                                                    Progress& progress) const {
+                                                    v1::ReduceResponse& response,
+                                                    const Grant& grant, Progress& progress) const {
   WF_ASSIGN_OR_RETURN(progress.call, codec::Decode(request));
   const codec::ReduceCall& call = progress.call;
   WF_RETURN_IF_ERROR(Permit(grant.access, call.request));
@@ -125,7 +126,8 @@ absl::Status Handlers::Batch(const v1::BatchRequest& request, v1::BatchResponse&
     if (!step.ok()) continue;
     if (absl::Status denial = Permit(caller.access, *step); !denial.ok()) step = std::move(denial);
   }
-  WF_ASSIGN_OR_RETURN(auto steps, engine_.Batch(call.steps, caller.stop, ReserveFrom(caller), caller.space));
+  WF_ASSIGN_OR_RETURN(auto steps,
+                      engine_.Batch(call.steps, caller.stop, ReserveFrom(caller), caller.space));
   int64_t bytes = 0;
   bool fits = true;
   for (size_t k = 0; k < steps.size() && fits; ++k) {
@@ -158,8 +160,8 @@ absl::Status Handlers::Reshape(const v1::ReshapeRequest& request, v1::ReshapeRes
   WF_ASSIGN_OR_RETURN(const ResidentView tensor, TensorOf(request));
   WF_RETURN_IF_ERROR(codec::CheckCount("shape", request.shape_size(), kMaxRank));
   const Shape shape(request.shape().begin(), request.shape().end());
-  WF_ASSIGN_OR_RETURN(const TensorInfo info,
-                      engine_.Reshape(tensor, shape, IfVersion(request), caller.stop, caller.space));
+  WF_ASSIGN_OR_RETURN(const TensorInfo info, engine_.Reshape(tensor, shape, IfVersion(request),
+                                                             caller.stop, caller.space));
   codec::Encode(info, *response.mutable_info());
   return absl::OkStatus();
 }
@@ -167,7 +169,8 @@ absl::Status Handlers::Reshape(const v1::ReshapeRequest& request, v1::ReshapeRes
 absl::Status Handlers::RegisterRegion(const v1::RegisterRegionRequest& request,
                                       v1::RegisterRegionResponse& response,
                                       const Caller& caller) const {
-  WF_ASSIGN_OR_RETURN(const int64_t bytes, engine_.RegisterRegion(request.name(), request.owned(), caller.space));
+  WF_ASSIGN_OR_RETURN(const int64_t bytes,
+                      engine_.RegisterRegion(request.name(), request.owned(), caller.space));
   response.set_bytes(bytes);
   return absl::OkStatus();
 }
@@ -240,23 +243,24 @@ absl::Status Handlers::Get(const v1::GetRequest& request, DownloadCall& call,
 }
 
 // This reply is not held to the limit on a message, since it is how a client learns that limit.
-absl::Status Handlers::GetInfo(const v1::GetInfoRequest& /*request*/,
-                               v1::GetInfoResponse& response, const Caller& caller) const {
+absl::Status Handlers::GetInfo(const v1::GetInfoRequest& /*request*/, v1::GetInfoResponse& response,
+                               const Caller& caller) const {
   const EngineOptions& options = engine_.options();
-  response = codec::Encode(ServerInfo{
-      .version = version_,
-      .devices = engine_.Devices(caller.space),
-      .operations = Engine::Operations(),
-      .max_message_bytes = max_message_bytes_,
-      .shared_memory_prefix = engine_.SharedMemoryPrefix(caller.space),
-      .persistence = !options.state_dir.empty(),
-      .cuda_ipc = options.allow_cuda_ipc && IsLocalPeer(caller.peer) &&
-                  Permit(caller.access, Method::kMapGpuMemory).ok(),
-      .caller_namespace = engine_.DescribeNamespace(caller.space)});
+  response =
+      codec::Encode(ServerInfo{.version = version_,
+                               .devices = engine_.Devices(caller.space),
+                               .operations = Engine::Operations(),
+                               .max_message_bytes = max_message_bytes_,
+                               .shared_memory_prefix = engine_.SharedMemoryPrefix(caller.space),
+                               .persistence = !options.state_dir.empty(),
+                               .cuda_ipc = options.allow_cuda_ipc && IsLocalPeer(caller.peer) &&
+                                           Permit(caller.access, Method::kMapGpuMemory).ok(),
+                               .caller_namespace = engine_.DescribeNamespace(caller.space)});
   return absl::OkStatus();
 }
 
-absl::Status Handlers::Stat(const v1::StatRequest& request, v1::StatResponse& response, const Caller& caller) const {
+absl::Status Handlers::Stat(const v1::StatRequest& request, v1::StatResponse& response,
+                            const Caller& caller) const {
   WF_ASSIGN_OR_RETURN(const TensorInfo info, engine_.Stat(request.name(), caller.space));
   codec::Encode(info, *response.mutable_info());
   return absl::OkStatus();
@@ -270,10 +274,12 @@ absl::Status Handlers::ListRegions(const v1::ListRegionsRequest& /*request*/,
   return absl::OkStatus();
 }
 
-absl::Status Handlers::List(const v1::ListRequest& request, v1::ListResponse& response, const Caller& caller) const {
+absl::Status Handlers::List(const v1::ListRequest& request, v1::ListResponse& response,
+                            const Caller& caller) const {
   const size_t page =
       std::clamp(max_message_bytes_, kTensorInfoBytes, kStubMessageBytes) / kTensorInfoBytes;
-  std::vector<TensorInfo> tensors = engine_.List(request.prefix(), request.after(), page + 1, caller.space);
+  std::vector<TensorInfo> tensors =
+      engine_.List(request.prefix(), request.after(), page + 1, caller.space);
   response.set_more(tensors.size() > page);
   if (response.more()) tensors.pop_back();
   for (const TensorInfo& info : tensors) codec::Encode(info, *response.add_tensors());

@@ -48,14 +48,15 @@ class Handlers {
     codec::ReduceCall call;
     std::shared_ptr<PlannedRequest> planned;  // May be null.
   };
-  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&, const Grant&,
-                                            Progress& progress) const;
+  std::optional<absl::Status> ReduceIfBrief(const v1::ReduceRequest&, v1::ReduceResponse&,
+                                            const Grant&, Progress& progress) const;
   absl::Status FinishReduce(Progress& progress, v1::ReduceResponse&, const Caller&) const;
 
   // These are quick.
   absl::Status GetInfo(const v1::GetInfoRequest&, v1::GetInfoResponse&, const Caller&) const;
   absl::Status Stat(const v1::StatRequest&, v1::StatResponse&, const Caller&) const;
-  absl::Status ListRegions(const v1::ListRegionsRequest&, v1::ListRegionsResponse&, const Caller&) const;
+  absl::Status ListRegions(const v1::ListRegionsRequest&, v1::ListRegionsResponse&,
+                           const Caller&) const;
   absl::Status List(const v1::ListRequest&, v1::ListResponse&, const Caller&) const;
 
   // The message memory that Put and ReduceStream need before their first read.

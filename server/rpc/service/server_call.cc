@@ -50,7 +50,8 @@ void ServerCall::RunOnThread(Handler handler, std::function<void(const absl::Sta
 
 absl::Status ServerCall::Run(const Handler& handler) {
   return Contained([&] {
-    return handler({grant()->access, grant()->space, ticket_->identity.peer, stop_.get_token(), memory_});
+    return handler(
+        {grant()->access, grant()->space, ticket_->identity.peer, stop_.get_token(), memory_});
   });
 }
 

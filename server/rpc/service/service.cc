@@ -140,8 +140,7 @@ class Service final : public RawService {
     call->Start(kBlocking, SizeOf(*in), [=, this](const Caller& caller) {
       Exchange<Request, Response> exchange;
       WF_RETURN_IF_ERROR(wire::Parse(*in, exchange.request, &caller.memory));
-      WF_RETURN_IF_ERROR((handlers_.*handler)(exchange.request, exchange.response,
-                                              caller));
+      WF_RETURN_IF_ERROR((handlers_.*handler)(exchange.request, exchange.response, caller));
       if (kBlocking == Blocking::kNever) {  // It changed nothing, so it may still fail.
         WF_RETURN_IF_ERROR(caller.memory.Grow(exchange.response.ByteSizeLong()));
       }
