@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -56,7 +57,7 @@ while True:
     print("called", flush=True)
 """
 
-CHECKS = []
+CHECKS: list[Callable[[SimpleNamespace], str | None]] = []
 
 
 def check(function):

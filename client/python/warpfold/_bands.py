@@ -66,6 +66,11 @@ def renumbered(ids: Elements, rows: slice, groups: range) -> NDArray[Any]:
     return np.where(inside if ids.mask is None else inside & ~ids.mask[rows], shifted, -1)
 
 
+def without_mask(ids: Elements) -> NDArray[Any]:
+    """Masked ids become -1."""
+    return ids.data if ids.mask is None else np.where(ids.mask, -1, ids.data.astype(np.int64))
+
+
 def _check(ids: NDArray[Any], count: int) -> None:
     """No server would see an id that lies in no band."""
     if ids.min() >= -1 and ids.max() < count:
@@ -80,7 +85,7 @@ def _check(ids: NDArray[Any], count: int) -> None:
 
 def _cut(ids: Elements, sizes: Sequence[_Index]) -> dict[_Index, NDArray[Any]]:
     """The chunks that have elements. Masked ids become -1."""
-    plain = ids.data if ids.mask is None else np.where(ids.mask, -1, ids.data.astype(np.int64))
+    plain = without_mask(ids)
     starts = [np.cumsum([0, *along]) for along in sizes]
     chunks = {
         index: plain[tuple(slice(at[k], at[k + 1]) for at, k in zip(starts, index, strict=True))]

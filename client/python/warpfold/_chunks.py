@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -10,7 +10,7 @@ import numpy as np
 from dask.base import is_dask_collection
 from numpy.typing import NDArray
 
-from warpfold import _foreign, _lost_masks
+from warpfold import _bands, _foreign, _lost_masks
 from warpfold._arrays import as_ids
 from warpfold._foreign import Elements
 from warpfold._grid import Index
@@ -76,6 +76,28 @@ def aligned_ids(ids: da.Array, sizes: Sequence[Index]) -> da.Array:
 def key_of(array: da.Array, index: Index) -> tuple[Any, ...]:
     """Along an axis that is broadcast, the one chunk serves every index."""
     return array.name, *(k if n > 1 else 0 for k, n in zip(index, array.numblocks, strict=True))
+
+
+def bytes_of(array: da.Array, index: Index) -> int:
+    """The size of the chunk that `key_of` names."""
+    extents = (sizes[k] for sizes, k in zip(array.chunks, key_of(array, index)[1:], strict=True))
+    return int(math.prod(extents) * array.itemsize)
+
+
+class Blocks:
+    """Parts of chunks, as a stream that can be read again if its server fails. None is copied."""
+
+    def __init__(self, parts: Sequence[NDArray[Any]]) -> None:
+        self._parts = parts
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return iter(self._parts)
+
+
+def joined_ids(chunks: Sequence[Any]) -> NDArray[Any]:
+    ids = [_bands.without_mask(as_ids(chunk)) for chunk in chunks]
+    # Masks make some of them signed, and NumPy would join those with uint64 as floats.
+    return np.concatenate(ids, dtype=np.int64 if len({one.dtype for one in ids}) > 1 else None)
 
 
 def parts_of(chunks: Sequence[Elements], part: tuple[slice, ...]) -> list[NDArray[Any]]:

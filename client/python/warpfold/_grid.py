@@ -30,6 +30,14 @@ class Piece:
     rows: slice  # Of the chunk of their ids.
     outputs: int  # The most that its state holds. It has seen no more groups than it has ids.
 
+    def is_followed_by(self, other: "Piece") -> bool:
+        """Whether the other's rows come next in the whole, so that one stream can have both."""
+        if self.shard is None or other.shard is None or self.segments is not None:
+            return False
+        start, *rest = self.shard.origin
+        end = start + self.part[0].stop - self.part[0].start
+        return self.index[1:] == other.index[1:] and list(other.shard.origin) == [end, *rest]
+
 
 @dataclass(frozen=True)
 class _Span:

@@ -1,7 +1,8 @@
 """Reduces Dask arrays on Warpfold servers.
 
-Each chunk becomes a partial state on some server, and the states are merged in a tree. The states
-travel through Dask and the servers keep nothing, so any task can run on any of them.
+Each chunk, or each few whose states would be large, becomes a partial state on some server, and the
+states are merged in a tree. They travel through Dask and the servers keep nothing, so any task can
+run on any of them.
 """
 
 import functools
@@ -45,6 +46,11 @@ _STATE_BYTES_PER_NUMBER = 16
 _SKETCH_SPREAD = 16
 # Groups whose states are smaller than this together are not worth a chunk of the results.
 _LEAST_BAND_BYTES = 1 << 20
+# A state crosses the network twice. So a task whose state is at least this large takes more chunks,
+# until it has so many times the state's size in data, or reaches `task_bytes`.
+_LARGE_STATE_BYTES = 1 << 20
+_DATA_PER_STATE = 16
+_TASK_BYTES = 256 << 20
 
 # A host that has vanished can take 20 s to fail each task. So this process tries an unavailable
 # server last, for ten times as long as it took to fail, and at most a minute.
@@ -62,6 +68,7 @@ def reduce(
     *,
     servers: Sequence[str],
     split_every: int = 16,
+    task_bytes: int = _TASK_BYTES,
     timeout: float | None = None,
     token: str | None = None,
     token_file: File | None = None,
@@ -77,6 +84,7 @@ def reduce(
     *,
     servers: Sequence[str],
     split_every: int = 16,
+    task_bytes: int = _TASK_BYTES,
     timeout: float | None = None,
     token: str | None = None,
     token_file: File | None = None,
@@ -91,6 +99,7 @@ def reduce(
     *,
     servers: Sequence[str],
     split_every: int = 16,
+    task_bytes: int = _TASK_BYTES,
     timeout: float | None = None,
     token: str | None = None,
     token_file: File | None = None,
@@ -108,6 +117,7 @@ def reduce(
         servers: Addresses that this process and the workers can reach. Tasks are spread over them,
             and a task whose server is unavailable or overloaded tries each of the others.
         split_every: The most states that one task merges. It takes fewer if they are large.
+        task_bytes: The most data for which one task takes several chunks, to save on large states.
         timeout: Seconds after which a task gives up on a server and tries the next.
         token: As for `Client`. It travels to the workers with the tasks.
         token_file: As for `Client`. Only the path travels: each worker reads the file for itself.
@@ -139,9 +149,17 @@ def reduce(
     masked = asked or (z is None and any(map(_lost_masks.is_masked, (*unaligned, groups))))
     credentials = Credentials.of(token, token_file, tls)
     shared = {**spec.options, "masked": masked}
-    dtypes = [one.dtype for one in inputs]
+    dtypes, has_rows = [one.dtype for one in inputs], [one.shape[:1] != (1,) for one in inputs]
     job = _Job(
-        tuple(servers), credentials, timeout, spec.reductions, shared, num_groups, dtypes, asked
+        tuple(servers),
+        credentials,
+        timeout,
+        spec.reductions,
+        shared,
+        num_groups,
+        dtypes,
+        has_rows,
+        asked,
     )
     types = job.result_types(inputs, given)
     output_bytes = _state_bytes(spec, types)
@@ -152,16 +170,25 @@ def reduce(
         grid.segment(segments)
     if groups is not None:
         groups = _chunks.aligned_ids(groups, grid.on_reduced_axes(sizes))
-        narrowest = _LEAST_BAND_BYTES // max(output_bytes * grid.outputs_per_group, 1)
-        grid.group(_bands.choose(given["num_groups"], known_ids, groups.chunks, narrowest))
+        count, group_bytes = given["num_groups"], max(output_bytes * grid.outputs_per_group, 1)
+        narrowest = _LEAST_BAND_BYTES // group_bytes
+        # Bands part neighbouring chunks. They are needless if a task's data dwarfs even all groups.
+        data = min(sum(one.nbytes for one in inputs) // len(grid.results()), task_bytes)
+        if grid.reduced[:1] == [0] and _DATA_PER_STATE * count * group_bytes <= data:
+            narrowest = count
+        grid.group(_bands.choose(count, known_ids, groups.chunks, narrowest))
     pieces = {result: grid.pieces_of(result) for result in grid.results()}
     merges = any(len(some) > 1 for some in pieces.values())
     if merges or (groups is not None and groups.ndim > 1):
         job.check_cuts(given, sizes, partial=merges)
 
-    name = "warpfold-" + tokenize(job, split_every, segments, groups, *inputs)
+    folds = {
+        result: _folds(some, inputs, grid.outputs_of(result), output_bytes, task_bytes)
+        for result, some in pieces.items()
+    }
+    name = "warpfold-" + tokenize(job, split_every, task_bytes, segments, groups, *inputs)
     tasks = _tasks(
-        name, job, grid, pieces, inputs, groups, split_every, _MERGE_BYTES // output_bytes
+        name, job, grid, folds, inputs, groups, split_every, _MERGE_BYTES // output_bytes
     )
     arrays: Sequence[Any] = inputs if groups is None else [*inputs, groups]
     graph = HighLevelGraph.from_collections(name, tasks, arrays)
@@ -200,6 +227,7 @@ class _Job:
     options: dict[str, Any]
     num_groups: int | None
     dtypes: list[np.dtype[Any]]
+    has_rows: list[bool]  # False for an input that is broadcast along the first axis.
     mask_nulls: bool
 
     def __dask_tokenize__(self) -> str:
@@ -256,7 +284,32 @@ class _Job:
         count = self.num_groups and min(self.num_groups, 1)
         return self._reduce(0, *samples, num_groups=count, **request)
 
-    def fold(self, turn: int, piece: Piece, partial: bool, groups: Any, *chunks: Any) -> Any:
+    def fold(self, turn: int, pieces: Sequence[Piece], partial: bool, *chunks: Any) -> Any:
+        """`chunks` has, for each piece in turn, the chunk of the ids and that of each input."""
+        step = 1 + len(self.dtypes)
+        parts = [
+            self._parts(one, *chunks[k * step : (k + 1) * step]) for k, one in enumerate(pieces)
+        ]
+        (groups, *inputs), first = parts[0], pieces[0]
+        if len(pieces) > 1:
+            ids, *blocks = zip(*parts, strict=True)
+            groups = None if groups is None else _chunks.joined_ids(ids)
+            inputs = [
+                _chunks.Blocks(own) if has_rows else own[0]
+                for own, has_rows in zip(blocks, self.has_rows, strict=True)
+            ]
+        return self._run_task(
+            turn,
+            *inputs,
+            shard=first.shard,
+            partial=partial,
+            segments=first.segments,
+            groups=groups,
+            num_groups=self.num_groups if first.groups is None else len(first.groups),
+        )
+
+    def _parts(self, piece: Piece, groups: Any, *chunks: Any) -> list[Any]:
+        """What the piece takes of the ids, and then of each input."""
         inputs = [as_elements(chunk, mask_nulls=self.mask_nulls) for chunk in chunks]
         # A chunk that comes from np.ma.masked does not have its array's type.
         inputs = [
@@ -270,19 +323,9 @@ class _Job:
                 "a chunk has masked or null elements, but its Dask array does not say that it is "
                 "masked; give masked=True"
             )
-        num_groups = self.num_groups
-        if piece.groups is not None and len(piece.groups) != num_groups:
+        if piece.groups is not None and len(piece.groups) != self.num_groups:
             groups = _bands.renumbered(ids[0], piece.rows, piece.groups)
-            num_groups = len(piece.groups)
-        return self._run_task(
-            turn,
-            *_chunks.parts_of(inputs, piece.part),
-            shard=piece.shard,
-            partial=partial,
-            segments=piece.segments,
-            groups=groups,
-            num_groups=num_groups,
-        )
+        return [groups, *_chunks.parts_of(inputs, piece.part)]
 
     def merge(self, turn: int, partial: bool, *states: bytes) -> Any:
         return self._run_task(turn, states=states, partial=partial)
@@ -325,11 +368,33 @@ class _State:
     outputs: int
 
 
+def _folds(
+    pieces: Sequence[Piece],
+    inputs: Sequence[da.Array],
+    most_outputs: int,
+    output_bytes: int,
+    task_bytes: int,
+) -> list[list[Piece]]:
+    """Cuts the pieces of one chunk of the results into those that each task folds."""
+    folds: list[list[Piece]] = []
+    held = outputs = 0
+    for piece in pieces:
+        size = sum(_chunks.bytes_of(one, piece.index) for one in inputs)
+        state = min(outputs, most_outputs) * output_bytes
+        wants_more = state >= _LARGE_STATE_BYTES and 0 < held < _DATA_PER_STATE * state
+        if not (wants_more and held + size <= task_bytes and folds[-1][-1].is_followed_by(piece)):
+            folds.append([])
+            held = outputs = 0
+        folds[-1].append(piece)
+        held, outputs = held + size, outputs + piece.outputs
+    return folds
+
+
 def _tasks(
     name: str,
     job: _Job,
     grid: Grid,
-    pieces_by_result: Mapping[Index, Sequence[Piece]],
+    folds_by_result: Mapping[Index, Sequence[Sequence[Piece]]],
     inputs: Sequence[da.Array],
     groups: da.Array | None,
     split_every: int,
@@ -343,15 +408,19 @@ def _tasks(
         tasks[key] = (call, *keys)
         return key
 
-    for result, pieces in pieces_by_result.items():
-        partial = len(pieces) > 1
+    def keys_of(piece: Piece) -> list[Any]:
+        ids = None if groups is None else (groups.name, *grid.on_reduced_axes(piece.index))
+        return [ids, *(_chunks.key_of(one, piece.index) for one in inputs)]
+
+    for result, folds in folds_by_result.items():
+        partial = len(folds) > 1
         level = []
-        for piece in pieces:
-            fold = functools.partial(job.fold, len(tasks), piece, partial)
-            ids = None if groups is None else (groups.name, *grid.on_reduced_axes(piece.index))
-            chunks = [_chunks.key_of(one, piece.index) for one in inputs]
-            key = add("fold", None if partial else result, fold, [ids, *chunks])
-            level.append(_State(key, piece.outputs))
+        for pieces in folds:
+            fold = functools.partial(job.fold, len(tasks), pieces, partial)
+            chunks = [key for piece in pieces for key in keys_of(piece)]
+            key = add("fold", None if partial else result, fold, chunks)
+            outputs = min(sum(piece.outputs for piece in pieces), grid.outputs_of(result))
+            level.append(_State(key, outputs))
         while partial:
             runs = _runs(level, split_every, most_outputs)
             partial, level = len(runs) > 1, []

@@ -219,6 +219,39 @@ def test_groups_that_interleave_stay_together_so_that_no_chunk_is_sent_twice(ser
     assert (lazy.chunks, len(tasks_named("fold", lazy))) == (((100,),), 4)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_tasks_of_several_chunks_give_the_results_of_one_call(client, servers, monkeypatch, seed):
+    for name in ("_LARGE_STATE_BYTES", "_LEAST_BAND_BYTES"):
+        monkeypatch.setattr(warpfold.dask, name, 1)
+    rng = np.random.default_rng(seed)
+    x, y = (
+        rng.integers(-99, 99, size=(40, 3, 4)),
+        rng.integers(9, size=(40 if seed % 2 else 1, 1, 4)),
+    )
+    ids = np.sort(rng.integers(-1, 9, size=40)) if seed < 4 else rng.integers(9, size=40)
+    if seed % 4 > 1:
+        x = np.ma.masked_greater(x, 50)
+        ids = np.ma.masked_equal(abs(ids).astype(np.uint64), 3)
+    chunks = da.from_array(x, ((7, 0, 3, 10, 1, 9, 10), -1, 2), asarray=False)
+    ops = ["dot", "argmax", "count"]
+    for options in (
+        {"axes": 0},
+        {"axes": (0, 1), "keepdims": True},
+        {"axes": 0, "groups": ids, "num_groups": 9},
+        {"axes": (0, 1), "groups": np.ma.repeat(ids[:, None], 3, axis=1), "num_groups": 9},
+    ):
+        options |= {"if_empty": 0}
+        folds = []
+        for task_bytes in (0, 1000, 1 << 20):
+            lazy = warpfold.dask.reduce(
+                ops, chunks, y, servers=servers, task_bytes=task_bytes, **options
+            )
+            results = dask.compute(*lazy, scheduler="sync")
+            np.testing.assert_equal(results, client.reduce(ops, x, y, **options))
+            folds.append(len(tasks_named("fold", lazy[0])))
+        assert folds[0] > folds[1] >= folds[2]
+
+
 def test_large_states_are_merged_a_few_at_a_time(servers, rng, monkeypatch):
     x, options, expected = days_of_two_years(rng)
 

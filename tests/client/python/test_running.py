@@ -182,7 +182,7 @@ def test_only_what_is_persistent_survives_a_restart(start_server, tmp_path):
         start_server(*flags, address=server.address)
         kept.feed(5)
         assert kept.read() == client.running("kept").read() == 1000
-        assert feed(client, "bare kept") == X.size + 1
+        assert feed(client, "bare kept", X) == 2 * X.size
         assert_array_equal(put.numpy(), X)
         assert_array_equal(stored.numpy(), X.sum(0))
         for call in (plain.numpy, lambda: lost.feed(5)):
