@@ -40,6 +40,8 @@ class Activations:
             name: The states are called "NAME/LAYER", and stay on the server after `close`.
             persist: Keeps them on the server's disk too. It needs a name.
         """
+        if not isinstance(client, Client):
+            raise TypeError("a hook cannot await, so Activations needs the blocking client")
         if persist and name is None:
             raise TypeError("persist needs a name, since close drops states that have none")
         given = checked(options, ReductionOptions)

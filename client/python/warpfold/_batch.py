@@ -176,8 +176,8 @@ class Batch:
             else:
                 arrays = _reduce.returned_arrays(ended.response)
                 values = step._values(ended.response, arrays, self._handle)
-                self._outcomes[step] = step._answer(values, ended.response)
                 self._warnings[step] = step._observe(ended.response, self._session, sent)
+                self._outcomes[step] = step._answer(values, ended.response)
         await self._rerun_refused(chains)
 
     async def _send(

@@ -240,6 +240,8 @@ class LastingCall(Generic[Reply]):
                         self.reply.set_result(reply)
             except Error as error:
                 failure = error.with_traceback(None)
+            except Exception as error:  # Its waiters would otherwise never hear.
+                failure = Error(f"the call failed in the client: {error!r}")
             if self.reply.done() or not isinstance(failure, UnavailableError):
                 break
         self.finish()

@@ -18,6 +18,7 @@ from warpfold._last_uses import LastUses
 from warpfold._regions import Regions
 from warpfold._replica import Replica
 from warpfold.v1 import service_pb2 as pb
+from warpfold.v1 import store_pb2
 
 T = TypeVar("T")
 
@@ -36,6 +37,14 @@ class Effect(enum.IntEnum):
     @staticmethod
     def of_write(*, guarded: bool) -> "Effect":
         return Effect.GUARDED_WRITE if guarded else Effect.WRITE
+
+
+def check_not_ignored(feature: str, info: store_pb2.TensorInfo) -> None:
+    """Catches in its reply an older server that has taken the place of the one that was asked."""
+    if info.name and not info.server:
+        raise FailedPreconditionError(
+            f"this server is too old for {feature}, and has run the call as if without"
+        )
 
 
 class Session:

@@ -28,7 +28,7 @@ from warpfold._gpu.mappings import RegionNames, fill_in_regions
 from warpfold._gpu.tensor import GpuTensor
 from warpfold._packing import Operand, Packer, as_operand, in_place
 from warpfold._resident import Resident
-from warpfold._session import Effect, Session
+from warpfold._session import Effect, Session, check_not_ignored
 from warpfold._spec import Op, Spec, SpecOptions, checked
 from warpfold._torch import to_torch
 from warpfold._upload import Rows, Source
@@ -305,9 +305,13 @@ class Step:
 
     def _observe(self, response: pb.ReduceResponse, session: Session, sent: float) -> list[str]:
         """Tells the session what the reply says of running states. Gives all of the warnings."""
+        if self._persists:
+            for info in (response.running, *(result.resident for result in response.results)):
+                check_not_ignored("persist", info)
         warnings = list(response.warnings)
         restarted = self._running and session.last_uses.record(response.running, sent)
         if isinstance(self._running, KnownRunning):
+            check_not_ignored("handles of running states", response.running)
             self._running.identity.id = self._running.identity.id or response.running.id
         elif self._running and restarted:
             warnings.append(

@@ -15,7 +15,7 @@ from warpfold._gpu.tensor import GpuTensor
 from warpfold._packing import Operand, Packer, as_operand
 from warpfold._replica import Replica
 from warpfold._resident import Resident
-from warpfold._session import Effect, Session
+from warpfold._session import Effect, Session, check_not_ignored
 from warpfold._upload import Rows, upload
 from warpfold.v1 import store_pb2 as pb
 
@@ -67,6 +67,8 @@ async def put(
     )
     if isinstance(destination, Store):
         session.last_uses.forget(info.name)
+        if destination.persist:
+            check_not_ignored("persist", info)
     return info
 
 

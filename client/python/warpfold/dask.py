@@ -10,7 +10,6 @@ import hmac
 import math
 import operator
 import os
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, overload
@@ -51,12 +50,6 @@ _LEAST_BAND_BYTES = 1 << 20
 _LARGE_STATE_BYTES = 1 << 20
 _DATA_PER_STATE = 16
 _TASK_BYTES = 256 << 20
-
-# A host that has vanished can take 20 s to fail each task. So this process tries an unavailable
-# server last, for ten times as long as it took to fail, and at most a minute.
-_SHUN_FACTOR = 10
-_LONGEST_SHUN_SECONDS = 60.0
-_shunned_until: dict[str, float] = {}
 
 
 @overload
@@ -340,19 +333,15 @@ class _Job:
 
     def _on_any_server(self, turn: int, call: Callable[[Client], _T]) -> _T:
         failures: list[tuple[str, Error]] = []
-        first, now = turn % len(self.servers), time.monotonic()
+        first = turn % len(self.servers)
         in_turn = self.servers[first:] + self.servers[:first]
-        for address in sorted(in_turn, key=lambda one: _shunned_until.get(one, now) > now):
-            start = time.monotonic()
+        clients = {address: _client(address, self.credentials) for address in in_turn}
+        for address in sorted(in_turn, key=lambda one: clients[one]._session.first.is_avoided()):
             try:
-                return call(_client(address, self.credentials))
+                return call(clients[address])
             except Error as error:
                 if not isinstance(error, UNANSWERED) and error.reason != _reasons.OVERLOADED:
                     raise
-                if isinstance(error, UnavailableError):
-                    end = time.monotonic()
-                    pause = min(_SHUN_FACTOR * (end - start), _LONGEST_SHUN_SECONDS)
-                    _shunned_until[address] = end + pause
                 failures.append((address, error))
         message = "no server could run the task:" + "".join(f"\n  {a}: {e}" for a, e in failures)
         if any(error.reason == _reasons.OVERLOADED for _, error in failures):

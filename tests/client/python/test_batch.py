@@ -131,3 +131,20 @@ def test_a_mistake_is_raised_before_any_step_runs(tight):
         with pytest.raises((TypeError, ValueError), match=words):
             tight.batch([first, last])
     assert tight.list() == []
+
+
+def test_a_take_finds_its_indices_wherever_its_steps_lie_in_the_message(client):
+    x = np.array([5, 9, 7])
+    steps = [Step("argmin", x), best := Step("argmax", x), warpfold.Take(x, best)]
+    assert client.batch(steps) == [0, 1, 9]
+
+
+def test_a_report_says_how_a_request_ran(client, tight):
+    x = np.ones((50, 100))
+    for one in (client, tight):  # The second streams its input, and runs a step at a time.
+        step = Step(["sum", "count"], x, report=True)
+        answers = one.reduce(["sum", "count"], x, report=True), *one.batch([step])
+        for results, report in answers:
+            assert results == (x.size, x.size)
+            assert (report.device, report.seconds.kernel > 0) == ("cpu", True)
+    assert client.reduce("sum", x, report=True)[1].strategy == client.explain("sum", x).strategy

@@ -211,6 +211,16 @@ def test_persist_is_never_ignored(client, call):
         assert older.received == []
 
 
+@pytest.mark.parametrize("call", [PERSISTENT_CALLS[k] for k in (0, 1, 3)])
+def test_persist_is_not_ignored_after_a_rollback(server, call):
+    with StandIn() as older, contextlib.closing(Relay(server, 1 << 30)) as relay:
+        with warpfold.Client(relay.address) as client:
+            client.reduce("sum", X)
+            relay.move_to(older)
+            with pytest.raises(warpfold.FailedPreconditionError, match="too old for persist"):
+                call(client)
+
+
 def test_handles_with_asyncio(server, client):
     async def main():
         async with warpfold.aio.Client(server.address) as client:
