@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -364,6 +365,17 @@ class PutTest(CliTest):
         self.assertEqual(self.json("get", "columns")["values"], (2 * columns).tolist())
         self.assertEqual(self.json("get", "deep")["values"], (2 * deep).tolist())
         self.assert_fails(1, "tensor 'columns'", "put", "layouts.npz", "--if-version=0")
+
+    def test_small_tensors_share_one_call(self):
+        server = "unix:logged.sock"
+        start_server(server, "--log-level=debug")
+        model = save("small", SMALL)
+        for command in (["put", model], ["inspect", model], ["diff", model, model], ["ls"]):
+            self.output(*command, server=server)
+        log, give_up = Path(f"{server}.log"), time.monotonic() + 60
+        while "method=List" not in log.read_text() and time.monotonic() < give_up:
+            time.sleep(0.01)
+        self.assertEqual(re.findall(r"method=(Batch|Put|Reduce)", log.read_text()), ["Batch"] * 3)
 
     def test_one_tensor_is_put_as_before_unless_a_flag_asks_for_a_model(self):
         one, two = save("one", {"w": floats(1)}), save("two.st", {"v": floats(1), "w": floats(2)})
