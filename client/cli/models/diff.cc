@@ -150,7 +150,6 @@ absl::StatusOr<Comparison> Compare(const Client& client, const Model& first, con
   WF_RETURN_IF_ERROR(Sweep(pairs, call, handle));
 
   for (Outcome& outcome : outcomes) std::visit(Collect{comparison}, outcome);
-  SortByName(comparison.tensors);
   SortByName(comparison.reshaped);
   SortByName(comparison.skipped);
   return comparison;

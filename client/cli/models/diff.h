@@ -34,7 +34,7 @@ struct Reshaped {
   std::array<Shape, 2> shapes;
 };
 
-// Each list is in the order of its names.
+// `tensors` is in the order that the first model stores them, and the other lists go by name.
 struct Comparison {
   // Whether the two have the same names, shapes and values. Their types may differ.
   bool Equal() const;

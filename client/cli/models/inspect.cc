@@ -116,7 +116,6 @@ absl::StatusOr<Inspection> Inspect(const Client& client, const Model& model,
       inspection.skipped.push_back({model.tensors[k].key, std::string(unreadable[k].message())});
     }
   }
-  SortByName(inspection.tensors);
   SortByName(inspection.skipped);
   return inspection;
 }

@@ -50,7 +50,7 @@ struct Inspection {
 // What --sort takes.
 std::vector<SortColumn<TensorSummary>> InspectionColumns();
 
-// Both lists are in the order of their names.
+// The tensors are in the order that they are stored, and those skipped in the order of their names.
 absl::StatusOr<Inspection> Inspect(const Client& client, const Model& model,
                                    const CallOptions& call);
 

@@ -116,7 +116,7 @@ std::vector<std::string> KeysOf(const ShardIndex& index) {
 // Moves the tensors that have one of `keys` to the model, and takes those keys out.
 void AddTensors(std::vector<StoredTensor> tensors, const std::string& file,
                 std::set<std::string>& keys, Model& model) {
-  std::ranges::stable_sort(tensors, {}, &StoredTensor::position);
+  std::ranges::sort(tensors, {}, &StoredTensor::position);
   for (StoredTensor& tensor : tensors) {
     if (keys.erase(tensor.key) == 0) continue;
     tensor.read = [read = std::move(tensor.read),

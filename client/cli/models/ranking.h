@@ -59,10 +59,14 @@ absl::StatusOr<SortColumn<Row>> FindColumn(std::vector<SortColumn<Row>> columns,
   return Invalid(Quoted(name), " is not one of ", names);
 }
 
-// Rows of equal score keep their order.
+// Rows of equal score go by name.
 template <typename Row>
 void SortByColumn(const SortColumn<Row>& column, std::vector<Row>& rows) {
-  std::ranges::stable_sort(rows, std::greater(), column.score);
+  std::ranges::sort(rows, [&](const Row& a, const Row& b) {
+    const double of_a = column.score(a);
+    const double of_b = column.score(b);
+    return of_a == of_b ? ComesBefore(a.name, b.name) : of_a > of_b;
+  });
 }
 
 }  // namespace warpfold::cli

@@ -107,7 +107,7 @@ absl::StatusOr<Upload> PutModel(const Client& client, const Model& model,
     }
     return sent;
   };
-  const absl::Status status = Sweep(ItemsOf(model.tensors), call, handle);
+  absl::Status status = Sweep(ItemsOf(model.tensors), call, handle);
   if (!status.ok() && upload.tensors.empty()) return status;
   WF_RETURN_IF_ERROR(Within(absl::StrCat("stopped after ", upload.tensors.size(), " of ",
                                          model.tensors.size(), " tensors, which stay"),

@@ -25,7 +25,7 @@ TaskOr<std::unique_ptr<GpuMapping>> GpuMapping::Open(Call& opening, Server& serv
   if (absl::IsUnimplemented(status)) {
     co_return absl::UnimplementedError("this server is too old to map GPU memory");
   }
-  WF_CO_RETURN_IF_ERROR(status);
+  if (!status.ok()) co_return status;
   regions.Add(mapping->region_, allocation.synchronize);
   co_return std::move(mapping);
 }

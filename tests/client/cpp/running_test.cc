@@ -102,10 +102,10 @@ TEST_F(RunningTest, AHandleKnowsAStatesGroupsAndItsSecondReduction) {
 
 TEST_F(RunningTest, AHandleNoticesALostStateEvenIfAnotherHasItsName) {
   ASSERT_OK_AND_ASSIGN(const Running seen, Running::Open(client, "seen", sum));
-  const Running copy = seen;
+  const std::vector copies = {seen};
   ASSERT_OK(seen.Feed(View(kBatch)));
   Restart();
-  EXPECT_TRUE(Fails(copy.Feed(View(kBatch)), StatusCode::kNotFound, "'seen'"));
+  EXPECT_TRUE(Fails(copies[0].Feed(View(kBatch)), StatusCode::kNotFound, "'seen'"));
   EXPECT_THAT(client.List().value(), IsEmpty());
 
   ASSERT_OK(client.Reduce(by_name));
