@@ -67,6 +67,8 @@ class Session:
 
         Asking for it is retried, even if the call cannot be.
         """
+        if len(self.replicas) == 1 and self.first.description:
+            return self.first.description
         choices = self.replicas if effect is Effect.NONE else self.replicas[:1]
         if known := [replica.description for replica in choices if replica.description]:
             return min(known, key=lambda server: server.max_message_bytes)

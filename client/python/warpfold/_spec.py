@@ -103,6 +103,8 @@ Op = str | Fold | Reduction
 
 def checked(options: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
     """Refuses options that the TypedDict `allowed` lacks, and leaves out those that are None."""
+    if not options:
+        return {}
     for name in options:
         if name not in allowed.__optional_keys__:
             known = ", ".join(sorted(allowed.__optional_keys__))
@@ -113,7 +115,7 @@ def checked(options: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
     for name, value in options.items():
         if name != "groups" and np.ma.isMaskedArray(value) and np.ma.is_masked(value):
             raise TypeError(f"{name} cannot have masked or null elements; fill them first")
-    if np.ndim(options.get("bins", 0)):
+    if "bins" in options and np.ndim(options["bins"]):
         raise TypeError("bins is a number of even bins; give a list as edges")
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() & {"edges", "range"}:

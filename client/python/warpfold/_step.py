@@ -182,7 +182,8 @@ class Step:
 
     @property
     def _operands(self) -> list[object]:
-        return list(map(_masks.without_mask, (*self._inputs, *self._states, *self._keys.values())))
+        given = (*self._inputs, *self._states, *self._keys.values())
+        return [_masks.without_mask(one) for one in given if one is not None]
 
     @property
     def _references(self) -> list[StepResult]:
@@ -194,13 +195,13 @@ class Step:
 
     @property
     def _persists(self) -> bool:
-        targets = (*self._destinations, self._running)
+        targets = filter(None, (*self._destinations, self._running))
         return any(isinstance(one, Store | Running) and one.persist for one in targets)
 
     @property
     def _writes(self) -> list[Store | Update | Running]:
         writes: list[Store | Update | Running]
-        writes = [one for one in self._destinations if isinstance(one, Store | Update)]
+        writes = [one for one in self._destinations if one and isinstance(one, Store | Update)]
         has_data = self._inputs[0] is not None or self._states
         if running := self._running:
             changed = has_data or running.reset or running.persist or running.ttl is not None

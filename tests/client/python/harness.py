@@ -78,6 +78,7 @@ class Relay:
         while self._callers:
             with contextlib.suppress(OSError):
                 self._callers.pop().shutdown(socket.SHUT_RDWR)
+        time.sleep(0.02)  # A client trusts a connection that has answered in the last 10 ms.
 
     def _accept(self):
         with contextlib.suppress(OSError):
