@@ -41,6 +41,7 @@ Regions::Regions(const EngineOptions& options, HostBudgets& host, ManagedDevices
 }
 
 void Regions::DivideAmong(int64_t namespaces) {
+  has_several_namespaces_ = namespaces > 1;
   slots_.DivideAmong(namespaces);
   on_gpus_.DivideAmong(namespaces);
 }
@@ -53,8 +54,8 @@ std::string Regions::PrefixOf(const std::string& space) const {
 // A namespace's name has no dot, so only the default prefix is the start of any other.
 bool Regions::IsOpenTo(const std::string& space, const std::string& name) const {
   const std::string prefix = PrefixOf(space);
-  return name.starts_with(prefix) &&
-         !(space == kDefaultNamespace && name.starts_with(prefix + kNamespaceMark));
+  const bool overlaps = space == kDefaultNamespace && has_several_namespaces_;
+  return name.starts_with(prefix) && !(overlaps && name.starts_with(prefix + kNamespaceMark));
 }
 
 absl::StatusOr<std::string> Regions::Admit(const std::string& space,
@@ -71,7 +72,8 @@ absl::StatusOr<std::string> Regions::Admit(const std::string& space,
   if (!IsOpenTo(space, bare) || bare.find('/') != std::string::npos) {
     return absl::PermissionDeniedError(absl::StrCat(
         "the region's name is ", Quoted(name), "; it must start with ", Quoted(PrefixOf(space)),
-        " (--shared-memory-prefix)", space == kDefaultNamespace ? ", not go on with '@'," : "",
+        " (--shared-memory-prefix)",
+        space == kDefaultNamespace && has_several_namespaces_ ? ", not go on with '@'," : "",
         " and hold no slash"));
   }
   return bare;

@@ -1,6 +1,7 @@
 // The memory that callers on this host have asked the server to map, by namespace and name.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -65,6 +66,7 @@ class Regions {
   Metrics& metrics_;
   GpuRegions on_gpus_;
   Shares slots_{kMostRegions};
+  std::atomic<bool> has_several_namespaces_ = false;
   RegisteredPages::Pool pool_;
   mutable std::mutex mutex_;
   std::map<std::string, Entry> regions_;  // Guarded by mutex_.

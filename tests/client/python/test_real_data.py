@@ -1,6 +1,7 @@
 """Runs the examples on real data, in the environment that ./dev test makes for them."""
 
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -42,6 +43,13 @@ def run(python, server):
 def test_the_tests_that_need_pytorch_pass(python, build):
     tests = ROOT / "tests/client/python/test_torch.py"
     assert "skipped" not in python("-m", "pytest", f"--build={build}", tests)
+
+
+def test_the_python_in_the_readme_runs(python, start_server, tmp_path):
+    address = start_server("--state-dir", tmp_path / "state").address
+    page = (ROOT / "README.md").read_text()
+    snippets = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert "{'0': " in python("-c", "\n".join(snippets).replace("127.0.0.1:50051", address))
 
 
 def first_columns(table, count):

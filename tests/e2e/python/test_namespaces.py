@@ -162,6 +162,13 @@ def test_shared_memory_is_open_only_to_the_namespace_of_its_prefix(server, make_
     assert [len(caller.ask("ListRegions").regions) for caller in teams] == [1, 1, 1]
 
 
+def test_a_server_without_namespaces_takes_any_name_after_its_prefix(start_server, make_object):
+    caller = Caller(start_server("--allow-shared-memory", tokens="s3cret-d").address, "s3cret-d")
+    name = make_object("warpfold-@search.")
+    caller.ask("RegisterRegion", name=name)
+    assert caller.reduce("sum", in_region(name, np.int64, 4)) == 4
+
+
 def take_all(take_one, words):
     """Gives the results of `take_one`, until the server refuses it with those words."""
     taken = []
