@@ -310,11 +310,10 @@ class Step:
             for info in (response.running, *(result.resident for result in response.results)):
                 check_not_ignored("persist", info)
         warnings = list(response.warnings)
-        restarted = self._running and session.last_uses.record(response.running, sent)
         if isinstance(self._running, KnownRunning):
             check_not_ignored("handles of running states", response.running)
             self._running.identity.id = self._running.identity.id or response.running.id
-        elif self._running and restarted:
+        if self._running and session.last_uses.record(response.running, sent):
             warnings.append(
                 f"running state {self._running.name!r} was lost since this client last used it, "
                 "and has started again from nothing"

@@ -120,6 +120,18 @@ def test_a_bare_name_warns_once_that_its_state_was_lost(server, client, in_batch
     assert feed(client, "seen") == 2
 
 
+@pytest.mark.parametrize("made_again", [False, True])
+def test_a_new_handle_warns_that_its_clients_state_was_lost(server, client, made_again):
+    client.running("peak", "max").feed(1000)
+    with warpfold.Client(server.address) as other:
+        other.tensor("peak").drop()
+        if made_again:
+            other.running("peak", "max").feed(1)
+    with pytest.warns(warpfold.WarpfoldWarning, match="'peak' was lost"):
+        client.running("peak", "max").feed(5)
+    assert client.running("peak", "max").read() == 5
+
+
 def test_a_clients_own_changes_give_no_warning(client):
     state = client.reduce("count", 1, partial=True)
     for change in (
