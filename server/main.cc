@@ -114,10 +114,9 @@ absl::Status Serve(Flags flags, Metrics& metrics, Shutdown& shutdown) {
   Engine engine(std::move(devices), metrics, flags.engine);
   LogSettings(flags, engine);
   WF_RETURN_IF_ERROR(Within("--metrics-listen", ServeMetrics(flags.metrics_listen, metrics)));
-  if (const absl::Status loaded = engine.LoadPersistent(shutdown.begun());
-      !absl::IsCancelled(loaded)) {
-    WF_RETURN_IF_ERROR(Within("--state-dir " + Quoted(flags.engine.state_dir), loaded));
-  }
+  const absl::Status loaded = engine.LoadPersistent(shutdown.begun());
+  if (shutdown.begun().stop_requested()) return shutdown.failure();
+  WF_RETURN_IF_ERROR(Within("--state-dir " + Quoted(flags.engine.state_dir), loaded));
   if (!flags.precompile.empty()) {
     WF_RETURN_IF_ERROR(Within("--precompile " + Quoted(flags.precompile),
                               Precompile(flags.precompile, engine, shutdown.begun())));

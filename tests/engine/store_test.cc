@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "common/reason.h"
 #include "server/cpu/cpu_device.h"
@@ -20,6 +21,7 @@ using testing::IsEmpty;
 constexpr auto kExhausted = absl::StatusCode::kResourceExhausted;
 constexpr auto kNotFound = absl::StatusCode::kNotFound;
 constexpr int64_t kKiB = 1024;
+constexpr int64_t kMiB = 1024 * kKiB;
 constexpr std::array<uint8_t, 1> kSeven = {7};
 const Namespace kRed = {"red"};
 const Namespace kBlue = {"blue"};
@@ -29,8 +31,10 @@ TensorView Sevens(int64_t count) {
 }
 
 struct NoChunks : ChunkSource {
-  absl::Status Accept(std::span<const int>) override { return absl::OkStatus(); }
+  absl::Status Accept(std::span<const int>) override { return when_accepted(); }
   absl::StatusOr<std::optional<Chunk>> Next() override { return std::nullopt; }
+
+  std::function<absl::Status()> when_accepted = absl::OkStatus;
 };
 
 class StoreTest : public testing::Test {
@@ -61,7 +65,7 @@ class StoreTest : public testing::Test {
   }
 
   Metrics metrics;
-  Engine engine{TwoDevices(), metrics, {.resident_bytes = 10 * kKiB}};
+  Engine engine{TwoDevices(), metrics, {.resident_bytes = 10 * kKiB, .working_bytes = 256 * kMiB}};
 };
 
 TEST_F(StoreTest, ANamespaceSeesNothingOfAnothersTensors) {
@@ -117,6 +121,27 @@ TEST_F(StoreTest, ARefusalDoesNotSayWhatOthersHold) {
   EXPECT_TRUE(Fails(when_empty, kExhausted, "--resident-bytes"));
   EXPECT_EQ(Put(kBlue, "x", 11 * kKiB).status(), when_empty);
   EXPECT_EQ(engine.DescribeNamespace(kBlue).resident_bytes, 0);
+}
+
+TEST_F(StoreTest, LargeCallsLeaveWorkingMemoryForSmallOnes) {
+  // These are gathered whole, in the working memory of the device that has their other input.
+  const auto stream = [&](const Namespace& space, int64_t bytes, NoChunks source) {
+    const ReduceRequest request = {.inputs = {ResidentView{"x"}},
+                                   .spec = {{{.op = "count"}}},
+                                   .states = {Streamed{DType::kU8, {bytes}}}};
+    return engine.ReduceStream(request, source, {}, space).status();
+  };
+  ASSERT_OK(Put(kRed, "x", 1));
+  NoChunks accepted;
+  accepted.when_accepted = [] { return absl::AbortedError("accepted"); };
+  EXPECT_TRUE(Fails(stream(kRed, 253 * kMiB, accepted), kExhausted, "--working-bytes"));
+
+  NoChunks meanwhile;
+  meanwhile.when_accepted = [&] {
+    EXPECT_TRUE(Fails(stream(kRed, kMiB, accepted), kExhausted, "--working-bytes"));
+    return stream(kRed, 100 * kKiB, accepted);
+  };
+  EXPECT_EQ(stream(kRed, 252 * kMiB - 64 * kKiB, meanwhile), absl::AbortedError("accepted"));
 }
 
 TEST_F(StoreTest, ARunningStateKeepsItsIdAndSpecUntilItIsLost) {

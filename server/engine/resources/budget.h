@@ -32,7 +32,7 @@ class Budget {
 
   int64_t limit() const { return limit_; }
   int64_t used() const { return used_; }
-  int64_t room() const { return limit_ - used_; }
+  int64_t room() const { return limit_ - reserve_ - used_; }  // For a charge of any size.
 
   // Charges that are past the new limit stay.
   void SetLimit(int64_t limit) { limit_ = limit; }

@@ -20,6 +20,13 @@ constexpr std::chrono::seconds kStackPause(1);
 
 int64_t GivenOr(int64_t given, int64_t usual) { return given > 0 ? given : usual; }
 
+// The part of a working budget that is kept for small calls, so that one namespace's large calls
+// cannot fail another's small ones. A budget of under 256 MiB has none to spare.
+int64_t WorkingReserve(int64_t budget) {
+  constexpr int64_t kStep = 4 << 20;
+  return std::min<int64_t>(budget / (64 * kStep), 16) * kStep;
+}
+
 int64_t DefaultShare(const UsableMemory& usable, const HostBudgets& host) {
   return usable.own_bytes + host.DeviceShare(usable.host_bytes);
 }
@@ -42,7 +49,8 @@ ManagedDevice::ManagedDevice(std::unique_ptr<Device> device, HostBudgets& host,
       resident_(GivenOr(options.resident_bytes, share_ / 4 * 3),
                 {name(), "resident tensors", "--resident-bytes"}),
       working_(GivenOr(options.working_bytes, share_ / 4),
-               {name(), "states, results and copies", "--working-bytes"}),
+               {name(), "states, results and copies", "--working-bytes"},
+               WorkingReserve(GivenOr(options.working_bytes, share_ / 4))),
       turns_(name(), device_->usage().streams, options.max_compute_seconds) {
   metrics_handle_ = metrics.WatchDevice(Describe(), [this] {
     DeviceUsage usage = device_->usage();
