@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import warpfold
-from programs import FREE_PORT, daemon, wait_until
+from programs import FREE_PORT, PATIENCE, daemon, wait_until
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 MIB = np.zeros(1 << 20, np.uint8)
@@ -118,6 +118,18 @@ def test_what_is_dropped_replaced_or_expired_leaves_the_disk(folder):
         (lasting,) = served.client.list()
         assert lasting.name == "lasting" and 800 < lasting.ttl < 999.5
         assert len(folder.files()) == 1
+
+
+def test_a_clean_stop_keeps_the_room_that_a_start_on_a_full_disk_needs(folder):
+    with folder.serve() as served:
+        served.client.put(X, "x", persist=True)
+        running = {file.name: file.stat().st_size for file in folder.path.glob("catalogue.*-*")}
+        served.server.process.terminate()
+        assert served.server.process.wait(PATIENCE) == 0
+    assert len(running) == 2
+    assert {name: (folder.path / name).stat().st_size for name in running} == running
+    with folder.serve() as served:
+        assert_array_equal(served.client.tensor("x").numpy(), X)
 
 
 def test_a_smaller_budget_stops_the_start_and_loses_nothing(folder):

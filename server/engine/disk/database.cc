@@ -53,6 +53,9 @@ absl::StatusOr<Database> Database::Open(const Path& path, bool writable) {
   database.connection_.reset(connection);
   if (result != SQLITE_OK) return database.LastError();
   sqlite3_busy_timeout(connection, kBusyMilliseconds);
+  // The write-ahead log keeps its room after a stop, so that the next start works on a full disk.
+  int keep = 1;
+  sqlite3_file_control(connection, "main", SQLITE_FCNTL_PERSIST_WAL, &keep);
   return database;
 }
 
