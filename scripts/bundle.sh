@@ -15,14 +15,17 @@ readonly BUNDLE_COMPILED_IN=(cuda-cccl_linux-64 cuda-cudart-static_linux-64)
 task_bundle() {
   local stage=$BUILD/$BUNDLE_NAME archive=$BUILD/$BUNDLE_NAME.tar.xz bytes
   install_packages "${RELEASE_PACKAGES[@]}" "${BUNDLE_PACKAGES[@]}"
+  prepare_python # It generates the Python client's messages.
   build_pinned ON "${BUNDLE_TARGETS[@]}"
 
   say "Packing $archive"
   rm -rf "$stage" "$archive"
-  mkdir -p "$stage/bin"
+  mkdir -p "$stage/bin" "$stage/python"
   cp "${BUNDLE_PROGRAMS[@]/#/$RELEASE_BUILD/bin/}" "$stage/bin"
   python3 -B "$ROOT/scripts/release/relocate.py" "$stage" "${BUNDLE_COMPILED_IN[@]}"
   cp "$ROOT/scripts/gpu-check" "$ROOT/scripts/server.sh" "$stage"
+  tar --create --exclude=__pycache__ --directory "$ROOT/client/python" warpfold \
+    --directory "$ROOT/tests/cuda" gpu_tensors_check.py | tar --extract --directory "$stage/python"
   git -C "$ROOT" describe --always --dirty >"$stage/REVISION" 2>/dev/null ||
     echo unknown >"$stage/REVISION"
 

@@ -30,6 +30,13 @@ SANITIZER = """
 "${@:5}" && [[ $2 != "${FINDS:-}" ]]
 """
 
+# Asked first to import the packages, and then to run the check.
+PYTHON = """
+if [[ $1 == -c ]]; then exit "${IMPORT_STATUS:-0}"; fi
+echo "checking $2 with $PYTHONPATH"
+exit "${CHECK_STATUS:-0}"
+"""
+
 BENCHMARK = 'echo "device: cuda:0 Stand-in"'
 
 
@@ -45,6 +52,7 @@ class GpuCheck(unittest.TestCase):
         for name, body in {
             "device_test": DEVICE_TEST,
             "compute-sanitizer": SANITIZER,
+            "python": PYTHON,
             "warpfold-bench": BENCHMARK,
             "warpfold-bench-transfer": BENCHMARK,
         }.items():
@@ -102,6 +110,14 @@ class GpuCheck(unittest.TestCase):
     def test_a_host_that_refuses_the_sanitizer_skips_it(self) -> None:
         printed = self.check("sanitizer transfers", REFUSED="yes")
         self.assertIn("1 passed, 0 failed, 1 skipped", printed)
+
+    def test_the_ipc_stage_has_the_verdict_of_its_check_and_is_skipped_without_pytorch(
+        self,
+    ) -> None:
+        printed = self.check("ipc", PYTHON="python")
+        self.assertIn(f"bin/warpfold-server with {self.bundle}/python\n", printed)
+        self.assertIn("FAILED   ipc", self.check("ipc", 1, PYTHON="python", CHECK_STATUS="1"))
+        self.assertIn("skipped  ipc", self.check("ipc", 1, PYTHON="python", IMPORT_STATUS="1"))
 
     def test_stages_that_run_one_by_one_share_a_report(self) -> None:
         printed = self.check("workloads") + self.check("bench --seconds 100")
