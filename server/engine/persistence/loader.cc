@@ -1,7 +1,6 @@
 #include "server/engine/persistence/loader.h"
 
 #include <algorithm>
-#include <functional>
 #include <limits>
 #include <map>
 #include <utility>
@@ -36,7 +35,10 @@ absl::Status ChooseDevices(std::vector<Load>& loads, ManagedDevices& devices) {
     return true;
   };
 
-  std::ranges::stable_sort(loads, std::greater(), &Load::charge);
+  // Those of one size are then read in the order in which they were written.
+  std::ranges::sort(loads, {}, [](const Load& load) {
+    return std::pair(-load.charge(), load.entry.files.number);
+  });
   int64_t needed = 0;
   for (Load& load : loads) {
     needed += load.charge();
