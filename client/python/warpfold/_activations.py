@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index
 from typing_extensions import Self, Unpack
 
 from warpfold._blocking import Client, RunningState
 from warpfold._errors import NotFoundError
 from warpfold._foreign import is_a
 from warpfold._spec import Op, ReductionOptions, checked
+
+# A running state has fixed axes, so a tensor whose channels are kept is fed as a view of this rank.
+_RANK = 8
 
 
 class Activations:
@@ -45,24 +47,33 @@ class Activations:
         if persist and name is None:
             raise TypeError("persist needs a name, since close drops states that have none")
         given = checked(options, ReductionOptions)
-        self._open = functools.partial(client.running, op=op, persist=persist, **given)
+        axes = None if channel_axis is None else list(range(_RANK - 1))
+        self._open = functools.partial(client.running, op=op, axes=axes, persist=persist, **given)
         self._channel_axis = channel_axis
         self._temporary = name is None
         self._prefix = f"activations-{uuid.uuid4().hex}" if name is None else name
         self._states: dict[str, RunningState] = {}
+        self._channels: dict[str, int | None] = {}  # Of each layer whose state has been fed.
         self._hooks = [
             self._watch(layer, module, inputs=inputs)
             for layer, module in _chosen(model, layers).items()
         ]
 
     def read(self, *, as_torch: bool = False) -> dict[str, Any]:
-        """The results so far for each layer that has run, in the order in which they first did."""
-        return {layer: state.read(as_torch=as_torch) for layer, state in self._states.items()}
+        """The results so far for each layer that has had values, in the order of their first."""
+        results = {}
+        for layer in self._channels:
+            with _naming(layer):
+                results[layer] = self._states[layer].read(as_torch=as_torch)
+        return results
 
     def close(self) -> None:
         for hook in self._hooks:
             hook.remove()
-        while self._temporary and self._states:
+        if not self._temporary:
+            return
+        self._channels.clear()
+        while self._states:
             with contextlib.suppress(NotFoundError):
                 self._states.popitem()[1].drop()
 
@@ -84,12 +95,46 @@ class Activations:
         x = _first_tensor(values)
         if x is None:
             return
+        with _naming(layer):
+            for piece in _pieces(x, self._channel_axis):
+                self._feed_piece(layer, piece)
+
+    def _feed_piece(self, layer: str, x: Any) -> None:
+        channels = None if self._channel_axis is None else x.shape[-1]
+        if (earlier := self._channels.get(layer, channels)) != channels:
+            raise ValueError(
+                f"it had {earlier} channels and now has {channels}; "
+                "leave it out of layers, or watch it without channel_axis"
+            )
         if layer not in self._states:
-            axes = list(range(x.ndim))
-            if self._channel_axis is not None:
-                del axes[normalize_axis_index(self._channel_axis, ndim=x.ndim)]
-            self._states[layer] = self._open(name=f"{self._prefix}/{layer}", axes=axes)
+            self._states[layer] = self._open(name=f"{self._prefix}/{layer}")
         self._states[layer].feed(x)
+        self._channels[layer] = channels
+
+
+@contextlib.contextmanager
+def _naming(layer: str) -> Iterator[None]:
+    """Puts the layer's name in the message of any error, which keeps its type."""
+    try:
+        yield
+    except Exception as error:
+        error.args = (f"layer {layer!r}: {error}",)
+        raise
+
+
+def _pieces(x: Any, channel_axis: int | None) -> list[Any]:
+    """Views of its values, none empty. With a channel axis, they have that last, of _RANK axes."""
+    pieces = [item[None] for item in x.unbind()] if x.is_nested else [x]
+    pieces = [piece for piece in pieces if piece.numel() > 0]
+    if channel_axis is None:
+        return pieces
+    if x.ndim == 0 or not pieces:
+        return []
+    if not -x.ndim <= channel_axis < x.ndim:
+        raise ValueError(f"channel_axis is {channel_axis}, but its tensor has rank {x.ndim}")
+    if x.is_nested and channel_axis % x.ndim == 0:
+        raise ValueError("channel_axis cannot be the first axis of a nested tensor")
+    return [piece.movedim(channel_axis, -1)[(None,) * _RANK].flatten(0, -_RANK) for piece in pieces]
 
 
 def _chosen(model: Any, layers: Any) -> dict[str, Any]:
