@@ -42,6 +42,19 @@ absl::Status NothingMatches(const std::vector<std::string>& only) {
                                           "; a * stands for any text"));
 }
 
+// Two tensors that were picked out are compared whatever their keys, under one name.
+void PairChosenTensors(const DiffFlags& flags, Model& first, Model& second) {
+  const auto has_key = [](const std::string& argument) {
+    return LocateTensor(argument).value_or(TensorLocation()).key.has_value();
+  };
+  if (first.tensors.size() != 1 || second.tensors.size() != 1) return;
+  std::string& a = first.tensors.front().key;
+  std::string& b = second.tensors.front().key;
+  if (a == b || !(has_key(flags.first) || has_key(flags.second))) return;
+  absl::StrAppend(&a, " vs ", b);
+  b = a;
+}
+
 // The model that `put` is to upload, or nothing if it is to upload one input.
 absl::StatusOr<std::optional<Model>> ModelToPut(const PutFlags& flags) {
   const std::string& argument = *flags.input.tensors[0];
@@ -78,6 +91,7 @@ absl::StatusOr<Output> Commands::Run(const DiffFlags& flags) const {
   if (first.tensors.empty() && second.tensors.empty()) return NothingMatches(flags.report.only);
   StripPrefix(flags.prefix, first);
   StripPrefix(flags.prefix, second);
+  PairChosenTensors(flags, first, second);
   WF_ASSIGN_OR_RETURN(Comparison comparison, Compare(client_, first, second, call_));
   SortByColumn(column, comparison.tensors);
   const bool failed = flags.report.check && !comparison.Equal();
@@ -90,6 +104,11 @@ absl::StatusOr<std::string> Commands::Run(const PutFlags& flags) const {
   if (model) {
     WF_ASSIGN_OR_RETURN(const Destination destination, BuildModelDestination(flags));
     WF_ASSIGN_OR_RETURN(const Upload upload, PutModel(client_, *model, destination, call_));
+    if (upload.tensors.empty()) {
+      const auto& [name, reason] = upload.skipped.front();
+      return Invalid("nothing was stored, since every tensor was skipped, such as ", Quoted(name),
+                     ": ", reason);
+    }
     return flags.json ? ToJson(upload) : ToText(upload);
   }
   WF_ASSIGN_OR_RETURN(const Destination destination,

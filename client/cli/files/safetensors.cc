@@ -87,7 +87,7 @@ absl::StatusOr<Contents> ContentsOf(const Entry& entry, const SharedBytes& data)
   const SharedBytes bytes = data.Slice(entry.begin, entry.end - entry.begin);
   const auto* type = std::ranges::find(kTypeNames, entry.dtype, &TypeName::first);
   if (type == kTypeNames.end()) {
-    return Contents{{.bytes = bytes},
+    return Contents{{.layout = {entry.shape}, .bytes = bytes},
                     Invalid("dtype ", Quoted(entry.dtype),
                             " is not supported; convert the tensor to a type that "
                             "holds all its values, such as F32 for a small float")};

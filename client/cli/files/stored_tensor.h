@@ -11,7 +11,7 @@
 namespace warpfold::cli {
 
 struct Contents {
-  Array array;  // If it is unreadable, only `bytes` is set, to the bytes as they are stored.
+  Array array;  // If unreadable: the stored bytes, and the shape unless those bytes declare it.
   absl::Status unreadable;  // Not OK if the tensor is sound, but of a type that Warpfold lacks.
 };
 

@@ -14,19 +14,50 @@ namespace warpfold::cli {
 namespace {
 
 // The order of DifferenceSpec's reductions.
-enum Position : size_t { kChanged, kChangedFinite, kMaxDifference, kDistance, kNorm, kCosine };
+enum Position : size_t {
+  kChanged,
+  kChangedFinite,
+  kMaxDifference,
+  kCosine,
+  kDistance,
+  kNorm,
+  kScaledDistance,  // These two are there only if an input is f64.
+  kScaledNorm,
+};
+
+// An expression for x - y in f64, which is 0 only if they are equal. A 64-bit integer may not fit
+// f64, but its low 11 bits do, and so does the rest.
+std::string Subtraction(DType x, DType y) {
+  const auto split = [](const char* name, DType dtype) -> std::array<std::string, 2> {
+    if (!IsInteger(dtype) || SizeOf(dtype) < 8) return {absl::StrCat("f64(", name, ")"), ""};
+    return {absl::StrCat("f64(", name, " - ", name, " % 2048)"),
+            absl::StrCat("f64(", name, " % 2048)")};
+  };
+  const auto [x_high, x_low] = split("x", x);
+  const auto [y_high, y_low] = split("y", y);
+  return absl::StrCat(x_high, " - ", y_high, x_low.empty() ? "" : " + ", x_low,
+                      y_low.empty() ? "" : " - ", y_low);
+}
 
 // A map that widens x makes an operation on both inputs widen y too.
-ReduceSpec DifferenceSpec() {
+ReduceSpec DifferenceSpec(DType x, DType y) {
   const std::string finite = "isfinite(x) && isfinite(y)";
-  return {.reductions = {
-              {.op = "count", .where = "x != y && !(isnan(x) && isnan(y))"},
-              {.op = "count", .where = finite + " && x != y"},
-              {.op = "max_abs", .map = "f64(x) - f64(y)", .where = finite, .initial = 0.0},
-              {.op = "euclidean", .map = "f64(x)", .where = finite},
-              {.op = "norm2", .map = "f64(x)", .where = finite},
-              {.op = "cosine_similarity", .map = "f64(x)", .where = finite},
-          }};
+  const std::string difference = Subtraction(x, y);
+  ReduceSpec spec = {.reductions = {
+                         {.op = "count", .where = "x != y && !(isnan(x) && isnan(y))"},
+                         {.op = "count", .where = finite + " && x != y"},
+                         {.op = "max_abs", .map = difference, .where = finite, .initial = 0.0},
+                         {.op = "cosine_similarity", .map = "f64(x)", .where = finite},
+                         {.op = "norm2", .map = difference, .where = finite},
+                         {.op = "norm2", .map = "f64(x)", .where = finite},
+                     }};
+  if (x == DType::kF64 || y == DType::kF64) {
+    // Either norm can overflow where their ratio does not.
+    for (const char* scaled : {"f64(x) * 0x1p-64 - f64(y) * 0x1p-64", "f64(x) * 0x1p-64"}) {
+      spec.reductions.push_back({.op = "norm2", .map = scaled, .where = finite});
+    }
+  }
+  return spec;
 }
 
 void Fill(const Reply& reply, TensorDifference& difference) {
@@ -36,8 +67,11 @@ void Fill(const Reply& reply, TensorDifference& difference) {
   difference.max_difference = ToDouble(at(kMaxDifference));
   const double distance = ToDouble(at(kDistance));
   const double norm = ToDouble(at(kNorm));
-  // Neither 0 / 0 nor, where both norms overflow, inf / inf.
-  difference.relative_error = distance == 0 || std::isinf(distance) ? distance : distance / norm;
+  if (std::isinf(distance) || std::isinf(norm)) {
+    difference.relative_error = ToDouble(at(kScaledDistance)) / ToDouble(at(kScaledNorm));
+  } else if (distance != 0) {
+    difference.relative_error = distance / norm;
+  }
   const double cosine = ToDouble(at(kCosine));
   if (!std::isnan(cosine)) difference.cosine = std::clamp(cosine, -1.0, 1.0);
 }
@@ -61,14 +95,18 @@ using Outcome = std::variant<TensorDifference, Reshaped, Unread>;
 
 // All that can be said of a pair without the server.
 Outcome Classify(const std::string& name, const Contents& a, const Contents& b) {
-  if (!a.unreadable.ok() || !b.unreadable.ok()) {
-    const bool same = a.unreadable == b.unreadable && SameBytes(a.array.bytes, b.array.bytes);
-    const absl::Status& why = a.unreadable.ok() ? b.unreadable : a.unreadable;
-    return Unread{
-        {name, absl::StrCat(same ? "the same bytes; " : "different bytes; ", why.message())}, same};
+  const absl::Status& why = a.unreadable.ok() ? b.unreadable : a.unreadable;
+  // The status of an unreadable tensor has its type's name.
+  if (a.unreadable != b.unreadable) {
+    return Unread{{name, absl::StrCat("different types; ", why.message())}};
   }
   const Shape& shape = a.array.layout.shape;
   if (shape != b.array.layout.shape) return Reshaped{name, {shape, b.array.layout.shape}};
+  if (!why.ok()) {
+    const bool same = SameBytes(a.array.bytes, b.array.bytes);
+    return Unread{
+        {name, absl::StrCat(same ? "the same bytes; " : "different bytes; ", why.message())}, same};
+  }
   if (IsComplex(a.array.dtype) != IsComplex(b.array.dtype)) {
     return Unread{{name, "one is complex, and the other is real"}};
   }
@@ -139,7 +177,8 @@ absl::StatusOr<Comparison> Compare(const Client& client, const Model& first, con
       WF_ASSIGN_OR_RETURN(const Contents b, pairs[k][1]->read());
       outcomes[k] = Classify(name, a, b);
       if (!std::holds_alternative<TensorDifference>(outcomes[k])) continue;
-      jobs.push_back({k, name, InputsOf(a.array, b.array), DifferenceSpec()});
+      jobs.push_back({k, name, InputsOf(a.array, b.array),
+                      DifferenceSpec(PartOf(a.array.dtype), PartOf(b.array.dtype))});
     }
     WF_ASSIGN_OR_RETURN(const std::vector<Reply> replies, RunJobs(client, jobs, watched));
     for (size_t k = 0; k < jobs.size(); ++k) {

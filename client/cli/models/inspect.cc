@@ -121,6 +121,9 @@ absl::StatusOr<Inspection> Inspect(const Client& client, const Model& model,
 }
 
 absl::Status CheckFinite(const Inspection& inspection) {
+  if (inspection.tensors.empty()) {
+    return absl::FailedPreconditionError("nothing was checked, since every tensor was skipped");
+  }
   const auto bad = [](const TensorSummary& tensor) { return tensor.nan + tensor.inf > 0; };
   const auto first = std::ranges::find_if(inspection.tensors, bad);
   if (first == inspection.tensors.end()) return absl::OkStatus();

@@ -54,7 +54,7 @@ std::vector<SortColumn<TensorSummary>> InspectionColumns();
 absl::StatusOr<Inspection> Inspect(const Client& client, const Model& model,
                                    const CallOptions& call);
 
-// Fails, and names the first such tensor, if any value is not finite.
+// Fails, and names the first such tensor, if any value is not finite. Fails too if none was read.
 absl::Status CheckFinite(const Inspection& inspection);
 
 }  // namespace warpfold::cli

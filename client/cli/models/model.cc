@@ -9,6 +9,8 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/files/file_system.h"
 #include "client/cli/files/keys.h"
@@ -64,14 +66,49 @@ absl::StatusOr<std::set<std::string>> CandidatesIn(const fs::path& folder) {
   return indexes.empty() ? archives : indexes;
 }
 
+// For a name like model-00001-of-00002.safetensors, those of all the shards. Otherwise none.
+std::set<std::string> ShardsNamedLike(const std::string& name) {
+  constexpr std::string_view kOf = "-of-";
+  constexpr const char* kDigits = "0123456789";
+  constexpr int kMostShards = 99'999;
+  const size_t of = name.rfind(kOf);
+  if (of == std::string::npos) return {};
+  const std::string stem = name.substr(0, name.substr(0, of).find_last_not_of(kDigits) + 1);
+  const std::string rest = name.substr(of + kOf.size());
+  const auto width = static_cast<int>(of - stem.size());
+  int count = 0;
+  if (width == 0 || !absl::SimpleAtoi(rest.substr(0, rest.find_first_not_of(kDigits)), &count) ||
+      count > kMostShards) {
+    return {};
+  }
+  std::set<std::string> shards;
+  for (int number = 1; number <= count; ++number) {
+    shards.insert(absl::StrFormat("%s%0*d%s", stem, width, number, name.substr(of)));
+  }
+  return shards;
+}
+
+// Fails if `names` are shards that have lost their index, as after a download that was cut short.
+absl::Status CheckNotLooseShards(const std::set<std::string>& names) {
+  std::set<std::string> missing = ShardsNamedLike(*names.begin());
+  if (missing.size() <= 1 || (names.size() > 1 && !std::ranges::includes(missing, names))) {
+    return absl::OkStatus();
+  }
+  for (const std::string& name : names) missing.erase(name);
+  return Invalid("this directory holds ", ListSome(names), " but lacks the shards' index",
+                 missing.empty() ? "" : " and ", ListSome(missing),
+                 "; download the rest of the model, or name a shard to read it alone");
+}
+
 absl::StatusOr<fs::path> ModelFileIn(const fs::path& folder) {
   WF_ASSIGN_OR_RETURN(const std::set<std::string> names, CandidatesIn(folder));
-  if (names.size() == 1) return folder / *names.begin();
   if (names.empty()) {
     return Invalid(
         "this directory has no .safetensors, .safetensors.index.json or .npz file of its own; "
         "name the one that does, or convert a .bin or .pt with safetensors.torch.save_file");
   }
+  WF_RETURN_IF_ERROR(CheckNotLooseShards(names));
+  if (names.size() == 1) return folder / *names.begin();
   return Invalid("this directory holds ", ListSome(names),
                  "; name one of them, or the index if they are shards");
 }

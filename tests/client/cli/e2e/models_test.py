@@ -93,6 +93,10 @@ class InspectTest(CliTest):
         self.assertRegex(lines[-2], "^skipped q: dtype 'F4' is not supported")
         self.assertEqual(lines[-1], "1 tensor, 1 value: 0 NaN, 0 inf, 1 skipped")
         self.assertEqual(self.json("inspect", model, "--only=q")["tensors"], [])
+        done = warpfold("inspect", model, "--only=q", "--check")
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("nothing was checked", done.stderr)
+        self.assert_fails(1, "nothing was stored", "put", model, "--only=q")
 
     def test_the_table_marks_the_worst_and_a_check_fails(self):
         spike = np.concatenate([np.tile(floats(-1, 1), 5000), floats(64)])
@@ -220,6 +224,21 @@ class ShardsTest(CliTest):
         self.assertEqual(len(self.json("inspect", index, "--only=a")["tensors"]), 1)
         self.assertEqual(self.values("sum", f"{index}:a"), [1])
 
+    def test_a_folder_of_shards_without_their_index_is_refused(self):
+        os.remove(save_shards("part", SMALL, 2))
+        self.assert_fails(1, "lacks the shards' index;", "inspect", "part")
+        os.remove("part/model-00002-of-00002.safetensors")
+        missing = "lacks the shards' index and 'model-00002-of-00002.safetensors'"
+        for command in (["inspect", "--check"], ["put"], ["diff", "part"], ["reduce", "sum"]):
+            self.assert_fails(1, missing, *command, "part")
+        alone = self.json("inspect", "part/model-00001-of-00002.safetensors")
+        self.assertEqual(len(alone["tensors"]), len(SMALL) // 2)
+        save("variant/unet-2-of-2.fp16.safetensors", SMALL)
+        self.assert_fails(1, "and 'unet-1-of-2.fp16.safetensors'", "inspect", "variant")
+        for k, name in enumerate(["model-00001-of-00001", "best-of-3", "v2-of-mine"]):
+            save(f"lone{k}/{name}.safetensors", SMALL)
+            self.assertEqual(len(self.json("inspect", f"lone{k}")["tensors"]), len(SMALL))
+
     def test_a_tensor_that_the_index_leaves_out_gets_a_warning(self):
         save("stale/s", {"a": floats(1), "b": floats(np.nan)})
         done = warpfold("inspect", save_index("stale", {"a": "s"}))
@@ -292,6 +311,35 @@ class DiffTest(CliTest):
             {name: case[2] for name, case in cases.items()},
         )
 
+    def test_values_at_the_limits_of_their_types(self):
+        huge, top = np.array([1.7e308, 1.6e308]), np.array([2**64 - 1], "u8")
+        cases = {  # The greatest difference, and the relative error.
+            "one norm overflows": (huge, huge * 0.99, [1.7e306, 0.01]),
+            "both overflow": (huge, -huge, [np.inf, 2]),
+            "the distance overflows": (huge[:1], -huge[:1], [np.inf, 2]),
+            "i64": (np.array([2**53, 5]), np.array([2**53 + 1, 5]), [1, 2.0**-53]),
+            "ends": (np.array([-(2**63)]), np.array([2**63 - 1]), [2.0**64, 2]),
+            "u64 and i64": (np.array([2**63], "u8"), np.array([2**63 - 1]), [1, 2.0**-63]),
+            "f64 and u64": (np.array([2.0**64]), top, [1, 2.0**-64]),
+            "i64 and f64": (np.array([-1]), np.array([-1 - 2.0**-52]), [2.0**-52] * 2),
+        }
+        a, b = (save(f"edge{k}", {name: case[k] for name, case in cases.items()}) for k in (0, 1))
+        rows = {row["name"]: row for row in self.json("diff", a, b)["tensors"]}
+        for name, (_, _, expected) in cases.items():
+            found = [float(rows[name][key]) for key in ("max_difference", "relative_error")]
+            assert_allclose(found, expected, rtol=1e-12, err_msg=name)
+
+    def test_tensors_that_are_picked_out_are_paired_whatever_their_keys(self):
+        model = save("tied", {"embed": floats(1, 2), "head": floats(1, 2), "other": floats(1, 5)})
+        np.save("embed.npy", floats(1, 2))
+        for same in (f"{model}:head", "embed.npy"):
+            text = self.output("diff", f"{model}:embed", same, "--check")
+            self.assertEqual(text, "1 tensor equal\n")
+        [row] = self.json("diff", f"{model}:embed", f"{model}:other")["tensors"]
+        self.assertEqual((row["name"], row["max_difference"]), ("embed vs other", 3))
+        renamed = self.json("diff", save("v", {"v": floats(1)}), save("w", {"w": floats(1)}))
+        self.assertEqual(renamed["only_in_first"], ["v"])
+
     def test_each_kind_of_difference_fails_a_check_and_a_type_alone_does_not(self):
         base = {"w": floats(1, 2), "id": np.array([2**60]), "q": PACKED}
         first = save("base", base)
@@ -310,6 +358,8 @@ class DiffTest(CliTest):
             "reshaped w: (2) to (1, 2)": {"w": floats([1, 2])},
             "only in the second: more": {"more": floats(1)},
             "skipped q: different bytes": {"q": ("F4", (4,), b"ac")},
+            "skipped q: different types": {"q": ("F6_E2M3", (4,), b"ab")},
+            "reshaped q: (4) to (2, 2)": {"q": ("F4", (2, 2), b"ab")},
             "skipped w: one is complex": {"w": np.array([1, 2], "c8")},
         }.items():
             second = save("other", base | other)
