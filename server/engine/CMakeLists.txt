@@ -4,9 +4,9 @@ pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3>=3.37)
 
 add_library(
   warpfold_engine SHARED
-  disk/backup.cc disk/catalogue.cc disk/database.cc disk/file.cc disk/state_folder.cc
-  disk/tensor_files.cc disk/tensor_writer.cc persistence/change_writer.cc persistence/compaction.cc
-  persistence/entries.cc persistence/loader.cc persistence/persister.cc
+  disk/backup.cc disk/catalogue.cc disk/database.cc disk/file.cc disk/file_writer.cc
+  disk/state_folder.cc disk/tensor_files.cc disk/tensor_writer.cc persistence/change_writer.cc
+  persistence/compaction.cc persistence/entries.cc persistence/loader.cc persistence/persister.cc
   engine.cc execution/batch.cc execution/operands.cc execution/reducer.cc execution/results.cc
   execution/section_runner.cc execution/tile_runner.cc planning/block_cut.cc planning/explain.cc
   planning/merged_axes.cc planning/nesting.cc planning/request_plan.cc planning/sketch_steps.cc

@@ -1,12 +1,13 @@
 """Times one namespace's small calls while another saturates the device and its own quota.
 
-The greedy namespace is another process. It keeps more long reductions going than the device has
-streams, and keeps trying to pass its quota. A small call that fails, or a wrong result, fails the
-run; a missed target does not.
+The greedy namespace is another process, of the lowest priority. It keeps more reductions going than
+the device has streams, and keeps trying to pass its quota. A small call that fails, or a wrong
+result, fails the run; a missed target does not.
 """
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -31,6 +32,8 @@ def greedy_call(client, x, load):
 
 
 def be_greedy(address, load, callers, loaded, over, answered):
+    # It stands for another machine, so its own threads must not take the cores from the server.
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with warpfold.Client(address, token="greedy", retries=0) as client:
         x = client.tensor("x")
 
@@ -109,7 +112,7 @@ def main():
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--callers", type=int, default=32, help="of the greedy namespace")
-    parser.add_argument("--calls", type=int, default=500, help="of each kind of small call")
+    parser.add_argument("--calls", type=int, default=1000, help="of each kind of small call")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         tokens = Path(folder, "tokens")

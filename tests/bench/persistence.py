@@ -100,7 +100,7 @@ class Bench:
 
         print(f"{x.nbytes / 2**30:.2f} GiB")
         for name, own in times.items():
-            print(f"  {name:18} {statistics.median(own):7.3f} s")
+            print(f"  {name:18} {statistics.median(own):7.3f} s, {min(own):.3f} to {max(own):.3f}")
         for name, copied in (("persistent put", "synced copy"), ("cold load", "cold synced copy")):
             bound = max(copied, "plain upload", key=lambda one: statistics.median(times[one]))
             print(

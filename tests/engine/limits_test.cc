@@ -176,6 +176,21 @@ TEST(TurnQueueShareTest, WithOneStreamTheNamespaceThatHasHeldItLessGoesFirst) {
   EXPECT_EQ(order, "baa");
 }
 
+TEST(TurnQueueShareTest, BesideAnothersShortWorkANamespaceHoldsFewTurns) {
+  TurnQueue queue("gpu", 8, 100.5);
+  // Work that has to wait is refused here, since its backlog would pass the limit.
+  const auto starts = [&](double seconds) { return queue.Wait("a", seconds, {}).ok(); };
+  const TurnQueue::Turn running = queue.Wait("a", 100, {}).value();
+  queue.NoteImmediateWork("a");
+  EXPECT_TRUE(starts(50));
+  queue.NoteImmediateWork("b");
+  EXPECT_FALSE(starts(50));
+  EXPECT_TRUE(starts(1));
+  const TurnQueue::Turn second = queue.Wait("a", 0, {}).value();
+  queue.NoteImmediateWork("b");
+  EXPECT_FALSE(starts(1));
+}
+
 TEST(TurnQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {
   TurnQueue queue("gpu", 1, 0.01);
   const TurnQueue::Turn underestimated = queue.Wait("a", 0, {}).value();

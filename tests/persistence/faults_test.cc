@@ -183,6 +183,8 @@ std::vector<Call> Calls() {
       Put(Numbers({140'000}, 2), {kAppend, {"long"}}),
       Put(Numbers({4}, 3), {kWrite, {"long", column}}),
       Put(Numbers({3}, 4), {kAdd, {"long", row}}),
+      // Two blocks that another thread writes, and a last one that is not whole.
+      Put(Numbers({(1 << 20) + 1}, 5), Stored("large"), /*streamed=*/true),
   };
 }
 

@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "server/engine/disk/file_writer.h"
 #include "server/engine/disk/state_folder.h"
 
 namespace warpfold::disk {

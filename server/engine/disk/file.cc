@@ -16,9 +16,6 @@
 namespace warpfold::disk {
 namespace {
 
-// Left to itself, Linux would keep most of a large file in memory until the sync.
-constexpr int64_t kWritebackBytes = int64_t{8} << 20;
-
 absl::Status DamagedFile(const Path& path, std::string_view how) {
   return absl::DataLossError(absl::StrCat(path.filename().string(), " ", std::string(how)));
 }
@@ -66,11 +63,7 @@ absl::Status File::WriteAt(int64_t offset, std::span<const std::byte> bytes) con
   return absl::OkStatus();
 }
 
-absl::Status File::StartWriteback(int64_t offset, int64_t bytes) const {
-  if (sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE) == 0)
-    return absl::OkStatus();
-  return SystemError(errno, "write", path_);
-}
+void File::BypassCache(bool bypass) const { fcntl(descriptor_, F_SETFL, bypass ? O_DIRECT : 0); }
 
 absl::Status File::Sync() const {
   return fsync(descriptor_) == 0 ? absl::OkStatus() : SystemError(errno, "sync", path_);
@@ -104,22 +97,6 @@ absl::Status CheckRoom(const Path& folder, int64_t bytes) {
   if (error) return SystemError(error.value(), "find the room in", folder);
   if (std::cmp_less_equal(bytes, room)) return absl::OkStatus();
   return Failure(Reason::kDiskFull, "the disk has no room for ", bytes, " more bytes");
-}
-
-absl::StatusOr<FileWriter> FileWriter::Open(Path path, Digest start) {
-  WF_ASSIGN_OR_RETURN(File file,
-                      File::Open(std::move(path), O_WRONLY | (start.bytes == 0 ? O_CREAT : 0)));
-  return FileWriter(std::move(file), start);
-}
-
-absl::Status FileWriter::Write(std::span<const std::byte> bytes) {
-  WF_RETURN_IF_ERROR(file_.WriteAt(digest_.bytes, bytes));
-  digest_ = {digest_.bytes + std::ssize(bytes), Crc32c(bytes, digest_.crc)};
-  // Whole pages only, or the next write would have to wait for the last one.
-  const int64_t end = digest_.bytes / kWritebackBytes * kWritebackBytes;
-  if (end <= written_back_) return absl::OkStatus();
-  const int64_t begin = std::exchange(written_back_, end);
-  return file_.StartWriteback(begin, end - begin);
 }
 
 absl::StatusOr<FileReader> FileReader::Open(Path path, Digest whole, Digest start) {

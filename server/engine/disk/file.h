@@ -41,8 +41,9 @@ class File {
   absl::Status ReadAt(int64_t offset, std::span<std::byte> into) const;
   absl::Status WriteAt(int64_t offset, std::span<const std::byte> bytes) const;
 
-  // Starts to send that range to the disk, and does not wait for it.
-  absl::Status StartWriteback(int64_t offset, int64_t bytes) const;
+  // Has writes go straight to the disk, where the file system allows it. Their memory, offset and
+  // size must then be multiples of a page.
+  void BypassCache(bool bypass) const;
   absl::Status Sync() const;
 
   // As flock(2). Gives false if LOCK_NB was given and the lock is held elsewhere.
@@ -70,25 +71,6 @@ struct Digest {
   uint32_t crc = 0;
 
   bool operator==(const Digest&) const = default;
-};
-
-// Writes a file in order, and keeps its digest.
-class FileWriter {
- public:
-  // Goes on after `start`, over whatever follows it. Makes the file if there is none.
-  static absl::StatusOr<FileWriter> Open(Path path, Digest start = {});
-
-  absl::Status Write(std::span<const std::byte> bytes);
-  absl::Status Sync() const { return file_.Sync(); }
-  const Digest& digest() const { return digest_; }
-
- private:
-  FileWriter(File file, Digest start)
-      : file_(std::move(file)), digest_(start), written_back_(start.bytes) {}
-
-  File file_;
-  Digest digest_;
-  int64_t written_back_;
 };
 
 // Reads a file in order, from the end of `start` to the end of `whole`.

@@ -9,12 +9,14 @@
 namespace warpfold::disk {
 
 absl::StatusOr<std::unique_ptr<TensorWriter>> TensorWriter::Create(StateFolder& folder,
-                                                                   const TensorType& type) {
+                                                                   const TensorType& type,
+                                                                   Budget& buffers) {
   WF_RETURN_IF_ERROR(folder.PrepareToWrite());
   WF_RETURN_IF_ERROR(CheckRoom(folder.root(), BytesOf(type)));
   const int64_t number = folder.NewNumber();
   std::unique_ptr<TensorWriter> writer(new TensorWriter(folder, {number}));
-  WF_ASSIGN_OR_RETURN(writer->elements_, FileWriter::Open(ElementsPath(folder.root(), number)));
+  WF_ASSIGN_OR_RETURN(writer->elements_, FileWriter::Create(ElementsPath(folder.root(), number),
+                                                            BytesOf(type), buffers));
   const std::string header = SafetensorsHeader(type);
   WF_RETURN_IF_ERROR(writer->elements_->Write(std::as_bytes(std::span(header))));
   return writer;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "server/engine/disk/file_writer.h"
 #include "server/engine/disk/state_folder.h"
 
 namespace warpfold::disk {
@@ -13,9 +14,11 @@ namespace warpfold::disk {
 // What it wrote is taken back when it is destroyed, unless it is kept. For one thread at a time.
 class TensorWriter {
  public:
-  // Starts new files for a dense tensor, all of whose elements must follow.
+  // Starts new files for a dense tensor, all of whose elements must follow. `buffers` is as in
+  // FileWriter.
   static absl::StatusOr<std::unique_ptr<TensorWriter>> Create(StateFolder& folder,
-                                                              const TensorType& type);
+                                                              const TensorType& type,
+                                                              Budget& buffers);
 
   // For adding records that take about `bytes` to the log of a tensor that has its files.
   static absl::StatusOr<std::unique_ptr<TensorWriter>> Extend(StateFolder& folder,

@@ -88,7 +88,8 @@ absl::StatusOr<Writer> WriteChange(disk::StateFolder& folder, const Change& chan
       const Memory buffer,
       data.device()->host().Allocate(std::min(whole ? BytesOf(data) : logged, disk::kRecordBytes)));
   if (whole) {
-    WF_ASSIGN_OR_RETURN(Writer writer, disk::TensorWriter::Create(folder, data));
+    WF_ASSIGN_OR_RETURN(Writer writer,
+                        disk::TensorWriter::Create(folder, data, data.device()->host().buffers()));
     WF_RETURN_IF_ERROR(ReadView(dispatcher, data, buffer.As(),
                                 [&](auto bytes) { return writer->AddElements(bytes); }));
     return writer;

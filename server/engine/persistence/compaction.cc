@@ -28,7 +28,7 @@ class Compaction {
   // ABORTED means that it is not needed.
   absl::Status Run() {
     WF_ASSIGN_OR_RETURN(const TensorType type, Begin());
-    WF_ASSIGN_OR_RETURN(writer_, disk::TensorWriter::Create(folder_, type));
+    WF_ASSIGN_OR_RETURN(writer_, disk::TensorWriter::Create(folder_, type, buffers_));
     for (int64_t done = 0; done < BytesOf(type); done += buffer_.bytes) {
       const Memory block = buffer_.Slice(0, std::min(buffer_.bytes, BytesOf(type) - done));
       WF_RETURN_IF_ERROR(ReadBlock(done, block));
@@ -83,6 +83,7 @@ class Compaction {
   disk::StateFolder& folder_;
   Store& store_;
   const std::string& name_;
+  Budget& buffers_ = store_.context().devices.front().host().buffers();
   Memory buffer_;
   Dispatcher dispatcher_;
   std::optional<disk::TensorFiles> start_;

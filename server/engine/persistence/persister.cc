@@ -70,11 +70,11 @@ absl::Status Persister::Erase(const Store& store, const std::string& name) {
   return Report(status, stopwatch.Lap());
 }
 
-absl::StatusOr<std::unique_ptr<SavingSource>> Persister::SaveWhileReceiving(const TensorType& type,
-                                                                            ChunkSource& source) {
+absl::StatusOr<std::unique_ptr<SavingSource>> Persister::SaveWhileReceiving(
+    const DeviceTensor& tensor, ChunkSource& source) {
   const auto report = [this](const absl::Status& failure) { return Report(failure, 0); };
   absl::StatusOr<std::unique_ptr<disk::TensorWriter>> writer =
-      disk::TensorWriter::Create(*folder_, type);
+      disk::TensorWriter::Create(*folder_, tensor, tensor.device()->host().buffers());
   if (!writer.ok()) return report(writer.status());
   return SavingSourceFor(*std::move(writer), source, report);
 }

@@ -29,7 +29,7 @@ class Persister final : public Persistence {
 
   absl::Status Save(Store& store, std::span<const Change> changes, Dispatcher& dispatcher) override;
   absl::Status Erase(const Store& store, const std::string& name) override;
-  absl::StatusOr<std::unique_ptr<SavingSource>> SaveWhileReceiving(const TensorType& type,
+  absl::StatusOr<std::unique_ptr<SavingSource>> SaveWhileReceiving(const DeviceTensor& tensor,
                                                                    ChunkSource& source) override;
   void NoteExpired(Store& store, const std::string& name) override { Schedule(store, name); }
 

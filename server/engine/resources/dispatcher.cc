@@ -68,7 +68,9 @@ absl::Status Dispatcher::Lease(ManagedDevice& device, const Cost& cost) {
   }
   WF_RETURN_IF_ERROR(Wait());
   TurnQueue::Turn turn;
-  if (!cost.immediate) {
+  if (cost.immediate) {
+    device.turns_.NoteImmediateWork(space_);
+  } else {
     Stopwatch stopwatch;
     // Only long work can be refused a turn, so uninterruptible work asks as short work.
     WF_ASSIGN_OR_RETURN(turn, interruptible_ ? device.turns_.Wait(space_, cost.least_seconds, stop_)

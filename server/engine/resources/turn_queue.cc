@@ -17,6 +17,10 @@ using Clock = std::chrono::steady_clock;
 // keep them waiting for as long as it was idle.
 constexpr double kMostCreditSeconds = 0.1;
 
+// A namespace counts as having short work for this long after the last.
+constexpr std::chrono::seconds kShortWorkMemory(1);
+constexpr double kFarShorter = 16;
+
 bool IsLong(double seconds) { return seconds >= TurnQueue::kLongSeconds; }
 
 absl::Status Ended() { return absl::CancelledError("the call ended before it had a stream"); }
@@ -29,8 +33,10 @@ absl::StatusOr<TurnQueue::Turn> TurnQueue::Wait(std::string_view space, double s
   std::unique_lock lock(mutex_);
   Share& share = ShareOf(space);
   share.held_seconds = std::max(share.held_seconds, latest_held_seconds_ - kMostCreditSeconds);
-  // This overtakes nobody unfairly: a waiter that could start would have been let in already.
-  if (CanStart(seconds)) {
+  if (!IsLong(seconds)) share.short_work_until = Clock::now() + kShortWorkMemory;
+  // After this, starting at once overtakes no waiter that could have started.
+  GrantFreeTurns();
+  if (CanStart(share, seconds)) {
     Start(share, seconds);
     return Turn(this, {&share, seconds, Clock::now()});
   }
@@ -58,6 +64,11 @@ absl::StatusOr<TurnQueue::Turn> TurnQueue::Wait(std::string_view space, double s
                                  device_, limit_seconds_));
 }
 
+void TurnQueue::NoteImmediateWork(std::string_view space) {
+  const std::lock_guard lock(mutex_);
+  ShareOf(space).short_work_until = Clock::now() + kShortWorkMemory;
+}
+
 int64_t TurnQueue::waiting() const {
   const std::lock_guard lock(mutex_);
   return std::ssize(waiters_);
@@ -76,15 +87,22 @@ void TurnQueue::Release(const Leave& turn) {
     share.running_seconds = --share.running_long == 0 ? 0 : share.running_seconds - turn.seconds;
   }
 
-  const auto next = std::ranges::min_element(waiters_, {}, [this](const Waiter* waiter) {
-    return std::tuple(!CanStart(waiter->seconds), waiter->share.running,
-                      waiter->share.held_seconds);
-  });
-  if (next == waiters_.end() || !CanStart((*next)->seconds)) return;
-  Start((*next)->share, (*next)->seconds);
-  (*next)->granted = true;
-  (*next)->woken.notify_one();
-  waiters_.erase(next);
+  GrantFreeTurns();
+}
+
+void TurnQueue::GrantFreeTurns() {
+  while (!waiters_.empty()) {
+    const auto next = std::ranges::min_element(waiters_, {}, [this](const Waiter* waiter) {
+      const Share& share = waiter->share;
+      return std::tuple(!CanStart(share, waiter->seconds), share.running, share.held_seconds);
+    });
+    Waiter& waiter = **next;
+    if (!CanStart(waiter.share, waiter.seconds)) return;
+    Start(waiter.share, waiter.seconds);
+    waiter.granted = true;
+    waiter.woken.notify_one();
+    waiters_.erase(next);
+  }
 }
 
 TurnQueue::Share& TurnQueue::ShareOf(std::string_view space) {
@@ -92,9 +110,15 @@ TurnQueue::Share& TurnQueue::ShareOf(std::string_view space) {
   return found != shares_.end() ? found->second : shares_[std::string(space)];
 }
 
-bool TurnQueue::CanStart(double seconds) const {
-  return running_ < streams_ &&
-         (!IsLong(seconds) || running_long_ < std::max<int64_t>(3 * streams_ / 4, 1));
+bool TurnQueue::CanStart(const Share& share, double seconds) const {
+  if (running_ == streams_) return false;
+  if (IsLong(seconds) && running_long_ == std::max<int64_t>(3 * streams_ / 4, 1)) return false;
+  const bool holds_few = share.running < std::max<int64_t>(streams_ / 4, 1) &&
+                         (!IsLong(seconds) || share.running_long == 0 ||
+                          kFarShorter * seconds <= share.running_seconds);
+  return holds_few || std::ranges::none_of(shares_, [&](const auto& other) {
+           return &other.second != &share && other.second.short_work_until > Clock::now();
+         });
 }
 
 void TurnQueue::Start(Share& share, double seconds) {

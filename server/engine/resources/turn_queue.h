@@ -22,6 +22,11 @@ namespace warpfold {
 // them for the least time. Within a namespace, turns go in order of arrival. But long work may hold
 // only three quarters of them, so that short work can overtake it.
 //
+// A turn alone does not make short work quick, since it shares the processors with all that runs.
+// So while one namespace has short work, each other holds few turns: one for long work, which can
+// fill the device by itself, and a quarter of them in all. Only work that is far shorter than the
+// long work that it would wait for may run beside that.
+//
 // Safe to share between threads. It must outlive its turns.
 class TurnQueue {
   struct Share;
@@ -46,6 +51,9 @@ class TurnQueue {
   // would pass the limit, or once it has waited for as long as the limit.
   absl::StatusOr<Turn> Wait(std::string_view space, double seconds, const std::stop_token& stop);
 
+  // For work that is too short to need a turn. It counts as short work of its namespace.
+  void NoteImmediateWork(std::string_view space);
+
   int64_t waiting() const;
 
  private:
@@ -55,6 +63,8 @@ class TurnQueue {
     int64_t running_long = 0;
     double running_seconds = 0;  // The estimates of that long work.
     double held_seconds = 0;     // The time of the turns that have ended.
+    std::chrono::steady_clock::time_point
+        short_work_until;  // When it stops counting as having any.
   };
 
   struct Waiter {
@@ -68,7 +78,8 @@ class TurnQueue {
 
   // These need the mutex.
   Share& ShareOf(std::string_view space);
-  bool CanStart(double seconds) const;
+  bool CanStart(const Share& share, double seconds) const;
+  void GrantFreeTurns();
   void Start(Share& share, double seconds);
   double Backlog(const Share& share) const;
 

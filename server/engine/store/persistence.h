@@ -40,9 +40,9 @@ class Persistence {
                             Dispatcher& dispatcher) = 0;
   virtual absl::Status Erase(const Store& store, const std::string& name) = 0;
 
-  // For a dense tensor of that type, whose chunks `source` will give in order.
-  virtual absl::StatusOr<std::unique_ptr<SavingSource>> SaveWhileReceiving(const TensorType& type,
-                                                                           ChunkSource& source) = 0;
+  // For a new dense tensor, whose chunks `source` will give in order.
+  virtual absl::StatusOr<std::unique_ptr<SavingSource>> SaveWhileReceiving(
+      const DeviceTensor& tensor, ChunkSource& source) = 0;
 
   // Says that a tensor's time to live has ended. It does not wait, and erases the tensor later.
   virtual void NoteExpired(Store& store, const std::string& name) = 0;
