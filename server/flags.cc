@@ -225,7 +225,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     CheckUnreadVariables(app);
-    if (app.got_subcommand("restore")) std::swap(flags.copy->from, flags.copy->to);
+    if (app.got_subcommand("restore"))
+      flags.copy = {backup, flags.engine.state_dir, /*restoring=*/true};
     SettleMessageLimits(app.count("--max-message-bytes") > 0, flags);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;

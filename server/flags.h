@@ -20,6 +20,7 @@ inline constexpr const char* kOff = "off";
 struct CopyFlags {
   std::string from;
   std::string to;
+  bool restoring = false;
 };
 
 struct Flags {

@@ -134,7 +134,8 @@ absl::Status Serve(Flags flags, Metrics& metrics, Shutdown& shutdown) {
 }
 
 int CopyState(const CopyFlags& copy) {
-  const absl::StatusOr<disk::Copied> copied = disk::CopyStateFolder(copy.from, copy.to);
+  const absl::StatusOr<disk::Copied> copied =
+      disk::CopyStateFolder(copy.from, copy.to, copy.restoring);
   if (!copied.ok()) {
     Log(LogLevel::kError, copied.status().message());
     return kExitFailure;

@@ -32,8 +32,10 @@ class Served:
 class Folder:
     path: Path
 
-    def _command(self, flags: tuple[str, ...], device: str = "cpu") -> list[str]:
-        ports = ["--listen", FREE_PORT, "--metrics-listen", FREE_PORT]
+    def _command(
+        self, flags: tuple[str, ...], device: str = "cpu", listen: str = FREE_PORT
+    ) -> list[str]:
+        ports = ["--listen", listen, "--metrics-listen", FREE_PORT]
         return [
             "warpfold-server",
             "--device",
@@ -46,10 +48,14 @@ class Folder:
 
     @contextlib.contextmanager
     def serve(
-        self, *flags: str, device: str = "cpu", variables: Variables | None = None
+        self,
+        *flags: str,
+        device: str = "cpu",
+        listen: str = FREE_PORT,
+        variables: Variables | None = None,
     ) -> Iterator[Served]:
         """The server ends by SIGKILL."""
-        with daemon(self._command(flags, device), self.path.parent, variables) as server:
+        with daemon(self._command(flags, device, listen), self.path.parent, variables) as server:
             address = server.address("listening on ")
             with warpfold.Client(address) as client:
                 yield Served(server, address, client)

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 import warpfold
@@ -46,6 +47,22 @@ def test_a_backup_of_a_busy_server_is_of_one_moment(folder, tmp_path):
             latest = served.client.tensor("latest").numpy()
             assert latest >= least
             assert_array_equal(served.client.tensor("log").numpy(), np.arange(latest + 1))
+
+
+def test_a_handle_does_not_go_on_with_a_state_that_was_restored(folder, tmp_path):
+    with folder.serve() as served:
+        seen = served.client.running("seen", "count", persist=True)
+        seen.feed(X[:10])
+        folder.command("backup", tmp_path / "backup")
+        seen.feed(X)
+        served.server.process.kill()
+        served.server.process.wait()
+        restored = Folder(tmp_path / "restored")
+        restored.command("restore", tmp_path / "backup")
+        with restored.serve(listen=served.address) as again:
+            with pytest.raises(warpfold.NotFoundError):
+                seen.read()
+            assert again.client.running("seen").read() == 10
 
 
 def test_the_server_keeps_files_for_as_long_as_a_backup_holds_them(folder):

@@ -1,5 +1,7 @@
 """Folders and disks that are not as they should be."""
 
+import os
+import re
 import resource
 import shutil
 
@@ -67,6 +69,26 @@ def test_files_that_an_old_catalogue_does_not_name_are_kept(folder):
     shutil.copy(folder.path.with_name("old") / "catalogue.sqlite", folder.path)
     with folder.serve():
         assert (folder.path / "damaged" / newer.name).read_bytes().endswith((X + 1).tobytes())
+
+
+def test_files_outlast_damage_to_sqlites_own_log(folder):
+    with folder.serve() as served:
+        for k in range(3):
+            served.client.put(X + k, f"{k}", persist=True)
+    before = folder.files()
+    flip(folder.path / "catalogue.sqlite-wal", 200)
+    with folder.serve() as served:
+        assert re.search(r" warn .*unclaimed/.*tensors=3", served.server.log.read_text())
+    with folder.serve():
+        kept = {file.name: file.read_bytes() for file in (folder.path / "unclaimed").iterdir()}
+        assert kept == before
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write to any file")
+def test_a_catalogue_that_cannot_be_written_stops_the_start(folder):
+    with folder.serve():
+        (folder.path / "catalogue.sqlite").chmod(0o400)
+    assert "cannot write catalogue.sqlite" in folder.refusal()
 
 
 def test_a_folder_that_cannot_be_trusted_stops_the_start_and_is_left_alone(folder):

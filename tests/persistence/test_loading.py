@@ -63,11 +63,7 @@ def test_handles_go_on_after_a_restart(folder):
         seen.feed(X + 1000)
         first.server.process.kill()
         first.server.process.wait()
-        command = ["warpfold-server", "--device=cpu", f"--state-dir={folder.path}"]
-        with daemon(
-            [*command, "--metrics-listen=off", "--listen", first.address], folder.path
-        ) as again:
-            again.address("listening on ")
+        with folder.serve(listen=first.address):
             assert_array_equal(x.numpy(), X)
             assert x.append(X[0], if_version=x.version) > 0
             with pytest.raises(warpfold.ResourceExhaustedError, match="capacity_rows of 5"):

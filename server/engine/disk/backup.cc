@@ -1,5 +1,6 @@
 #include "server/engine/disk/backup.h"
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -94,9 +95,14 @@ absl::StatusOr<Copied> WriteCopy(const Path& from, const Snapshot& snapshot, con
 
 }  // namespace
 
-absl::StatusOr<Copied> CopyStateFolder(const std::string& from, const std::string& to) {
-  WF_ASSIGN_OR_RETURN(const Snapshot snapshot,
-                      Within("reading " + Quoted(from), TakeSnapshot(from)));
+absl::StatusOr<Copied> CopyStateFolder(const std::string& from, const std::string& to,
+                                       bool restoring) {
+  WF_ASSIGN_OR_RETURN(Snapshot snapshot, Within("reading " + Quoted(from), TakeSnapshot(from)));
+  // Ids are nanoseconds of the wall clock, as versions are.
+  uint64_t id = std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+  for (Entry& entry : snapshot.entries) {
+    if (restoring && entry.running_spec) entry.id = ++id;
+  }
   return Within("writing " + Quoted(to), WriteCopy(from, snapshot, to));
 }
 

@@ -19,6 +19,10 @@ struct Copied {
 // The copy has every tensor as it was at one moment after the start, checked against its checksums.
 // `to` must hold no state. Its catalogue is written last, so no server takes a copy that was cut
 // short for a whole one.
-absl::StatusOr<Copied> CopyStateFolder(const std::string& from, const std::string& to);
+//
+// A copy that is `restoring` gives each running state a new id. Its count has gone back, so a
+// handle from before must not go on with it.
+absl::StatusOr<Copied> CopyStateFolder(const std::string& from, const std::string& to,
+                                       bool restoring = false);
 
 }  // namespace warpfold::disk

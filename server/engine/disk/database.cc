@@ -52,6 +52,9 @@ absl::StatusOr<Database> Database::Open(const Path& path, bool writable) {
                       writable ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY, nullptr);
   database.connection_.reset(connection);
   if (result != SQLITE_OK) return database.LastError();
+  // SQLite opens for reading what it may not write.
+  if (writable && sqlite3_db_readonly(connection, "main") == 1)
+    return SystemError(EACCES, "write", path);
   sqlite3_busy_timeout(connection, kBusyMilliseconds);
   // The write-ahead log keeps its room after a stop, so that the next start works on a full disk.
   int keep = 1;

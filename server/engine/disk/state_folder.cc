@@ -13,6 +13,7 @@
 
 #include "common/reason.h"
 #include "common/status.h"
+#include "server/log/log.h"
 
 namespace warpfold::disk {
 namespace {
@@ -49,6 +50,27 @@ absl::Status WriteFile(const Path& path, const std::string& text) {
   WF_ASSIGN_OR_RETURN(const File file, File::Open(path, O_WRONLY | O_CREAT));
   WF_RETURN_IF_ERROR(file.WriteAt(0, std::as_bytes(std::span(text))));
   return file.Sync();
+}
+
+// Keeps the strays of the last two starts that had any. One that cannot be moved stays where it is.
+void MoveToUnclaimed(const Path& root, std::span<const int64_t> strays) {
+  const Path latest = root / "unclaimed";
+  const Path earlier = root / "unclaimed.old";
+  std::error_code ignored;
+  if (fs::exists(latest, ignored)) {
+    fs::remove_all(earlier, ignored);
+    fs::rename(latest, earlier, ignored);
+  }
+  if (!MakeFolder(latest).ok()) return;
+  for (const int64_t number : strays) {
+    for (const Path& file : {ElementsPath(root, number), LogPath(root, number)}) {
+      fs::rename(file, latest / file.filename(), ignored);
+    }
+  }
+  Log(LogLevel::kWarn,
+      "files that the catalogue does not name are now in unclaimed/. A crash leaves a few; if "
+      "tensors are missing, catalogue.sqlite-wal was damaged, and these are their files",
+      {{"tensors", std::ssize(strays)}});
 }
 
 absl::StatusOr<Catalogue> OpenCatalogue(const Path& root, bool has_files) {
@@ -222,17 +244,22 @@ int64_t StateFolder::CountDamaged() const {
                             &Path::extension);
 }
 
-// If files were missing, the catalogue may be an old copy, and the strays the tensors' real files.
+// Strays are usually what a crash left. But if SQLite's own log was damaged, it has rolled commits
+// back without a word, and they are the tensors' real files. So none is deleted at once.
 absl::Status StateFolder::Sweep() {
-  for (const int64_t number : std::exchange(strays_, {})) {
-    if (found_damage_) {
+  const std::vector<int64_t> strays = std::exchange(strays_, {});
+  if (found_damage_) {
+    for (const int64_t number : strays) {
       WF_RETURN_IF_ERROR(MoveToDamaged(number, "The catalogue did not name these files."));
-    } else {
-      const std::lock_guard lock(mutex_);
-      garbage_.push_back(number);
     }
+  } else if (!strays.empty()) {
+    std::unique_lock lock(mutex_);
+    const bool may_move = Settle().ok() && tensors_.Lock(LOCK_EX | LOCK_NB).value_or(false);
+    tensors_.Lock(LOCK_UN).IgnoreError();
+    lock.unlock();
+    // Otherwise they wait for the next start.
+    if (may_move) MoveToUnclaimed(root_, strays);
   }
-  CollectGarbage();
   PrepareToWrite().IgnoreError();  // A server on a full disk can still read and drop.
   return absl::OkStatus();
 }

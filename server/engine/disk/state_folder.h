@@ -3,13 +3,14 @@
 //   catalogue.sqlite   the tensors, and the length and checksum of each of their files
 //   tensors/           those files
 //   damaged/           files that were set aside, each tensor's with a note that says why
+//   unclaimed/         files that no entry named at a start; unclaimed.old/ has those before
 //   lock               locked by the server
 //   reserve            takes up room that is given back when a drop finds the disk full
 //
 // A change first writes and syncs new files, or new records at the end of logs. Then it commits the
 // catalogue, and only then deletes the files that it replaced. So the catalogue never names a byte
 // that could be lost or rewritten, and a crash can leave only garbage, which the next start
-// deletes.
+// clears.
 #pragma once
 
 #include <atomic>
@@ -64,7 +65,7 @@ class StateFolder {
   // The number of notes in damaged/.
   int64_t CountDamaged() const;
 
-  // Comes once, after the last SetAside. It deletes the files that no entry named at the start.
+  // Comes once, after the last SetAside. It moves away the files that no entry named at the start.
   absl::Status Sweep();
 
   // Deletes garbage, unless a backup is reading. Call it now and then.
