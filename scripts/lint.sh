@@ -99,8 +99,12 @@ lint_tidy() {
   local tidy=clang-tidy-22
   (install_packages "$tidy") || tidy=clang-tidy-19
   install_packages "$tidy"
+  # It cannot read the headers that GCC has precompiled.
+  mkdir -p "$BUILD/tidy"
+  sed -E 's/ -include [^ ]+cmake_pch\.hxx//' "$BUILD/compile_commands.json" \
+    >"$BUILD/tidy/compile_commands.json"
   tidy_sources | xargs --max-procs="$JOBS" --max-args=1 \
-    "$tidy" -p "$BUILD" --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics
+    "$tidy" -p "$BUILD/tidy" --quiet --warnings-as-errors='*' --extra-arg=-fno-caret-diagnostics
 }
 
 # Runs every check asked for, even after one has failed.
