@@ -205,7 +205,15 @@ EventQueue::~EventQueue() {
   while (Advance()) continue;
 }
 
-bool EventQueue::Advance() { return AdvanceBefore(Clock::time_point::max()); }
+bool EventQueue::Advance() {
+  const auto start = std::chrono::steady_clock::now();
+  const auto waited = [&] { return std::chrono::steady_clock::now() - start; };
+  bool advanced = false;
+  while (!advanced && polling_.GoesOn(waited())) advanced = AdvanceBefore(Clock::time_point());
+  if (!advanced) advanced = AdvanceBefore(Clock::time_point::max());
+  polling_.EndWait(waited());
+  return advanced;
+}
 
 bool EventQueue::AdvanceBefore(Clock::time_point time) {
   void* tag = nullptr;

@@ -14,6 +14,7 @@
 
 #include "client/cpp/internal/credentials.h"
 #include "client/cpp/internal/features.h"
+#include "client/cpp/internal/polling.h"
 #include "client/cpp/internal/running_history.h"
 #include "client/cpp/internal/task.h"
 #include "client/cpp/options.h"
@@ -58,6 +59,7 @@ class EventQueue {
 
  private:
   std::unique_ptr<grpc::CompletionQueue> queue_;
+  Polling polling_;
 };
 
 // One server. Safe to share between threads.

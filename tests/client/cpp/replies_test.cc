@@ -1,5 +1,5 @@
-// Reasons, warnings and explanations from a real server. ../retry_cases.yaml has what the client
-// does after each reason.
+// Reasons, warnings and explanations from a real server, and how a reply is waited for.
+// ../retry_cases.yaml has what the client does after each reason.
 
 #include <google/protobuf/descriptor.h>
 
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "client/cpp/internal/polling.h"
 #include "tests/e2e/server_process.h"
 #include "tests/support/status.h"
 
@@ -84,6 +85,21 @@ TEST(Descriptors, GooglesErrorMessagesAreLeftForAProgramToDefine) {
   const auto& pool = *google::protobuf::DescriptorPool::generated_pool();
   ASSERT_NE(pool.FindMessageTypeByName("warpfold.v1.FailureInfo"), nullptr);
   EXPECT_EQ(pool.FindMessageTypeByName("google.rpc.ErrorInfo"), nullptr);
+}
+
+TEST(Polling, IsBriefAndOnlyFollowsManyShortWaitsInARow) {
+  using internal::Polling;
+  Polling polling;
+  for (int round = 0; round < 2; ++round) {
+    for (int wait = 0; wait < Polling::kShortWaitsBeforePolling; ++wait) {
+      EXPECT_FALSE(polling.GoesOn({}));
+      polling.EndWait(Polling::kShortWait / 2);
+    }
+    polling.EndWait(Polling::kShortWait / 2);
+    EXPECT_TRUE(polling.GoesOn(Polling::kShortWait / 2));
+    EXPECT_FALSE(polling.GoesOn(Polling::kShortWait));
+    polling.EndWait(Polling::kShortWait);
+  }
 }
 
 }  // namespace
