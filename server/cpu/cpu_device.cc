@@ -91,14 +91,17 @@ class CpuDevice : public Device {
    public:
     explicit CpuQueue(CpuDevice& device) : device_(device) {}
 
+    // A small call passes through several threads, and on busy cores each would wait its turn.
+    void LeaveRoom() override { arenas_ = &device_.narrow_arenas_; }
+
    private:
     absl::Status Run(const Kernel& kernel, const Task& task, std::span<const Address> inputs,
                      std::span<const Address> outputs, const std::stop_token& stop) override {
       ++device_.streams_in_use_;
       std::list<tbb::task_arena> own;
-      if (!task.brief()) own = device_.arenas_.Take();
+      if (!task.brief()) own = arenas_->Take();
       const absl::Cleanup release = [&] {
-        if (!own.empty()) device_.arenas_.GiveBack(own);
+        if (!own.empty()) arenas_->GiveBack(own);
         --device_.streams_in_use_;
       };
       cpu::Drive(own.empty() ? device_.brief_arena_ : own.front(),
@@ -108,6 +111,7 @@ class CpuDevice : public Device {
     }
 
     CpuDevice& device_;
+    Arenas* arenas_ = &device_.arenas_;
   };
 
   const std::unique_ptr<Compiler> compiler_;
@@ -121,6 +125,7 @@ class CpuDevice : public Device {
 
   std::optional<tbb::global_control> most_threads_;
   Arenas arenas_{static_cast<int>(info_.processors)};
+  Arenas narrow_arenas_{std::max(static_cast<int>(info_.processors) - 1, 1)};
   tbb::task_arena brief_arena_{1};  // Never entered: a brief task stays on the caller's thread.
   std::atomic<int64_t> streams_in_use_ = 0;
   cpu::HostMemory memory_{spare_bytes_};

@@ -105,6 +105,9 @@ class Queue {
                               std::span<const Memory> inputs, std::span<const Memory> outputs,
                               const std::stop_token& stop) = 0;
 
+  // Asks that later launches leave some of the processors free for others' short work.
+  virtual void LeaveRoom() {}
+
   // Whether Wait might have to wait.
   virtual bool busy() const = 0;
 

@@ -183,12 +183,35 @@ TEST(TurnQueueShareTest, BesideAnothersShortWorkANamespaceHoldsFewTurns) {
   const TurnQueue::Turn running = queue.Wait("a", 100, {}).value();
   queue.NoteImmediateWork("a");
   EXPECT_TRUE(starts(50));
+  EXPECT_FALSE(queue.ShouldLeaveRoom("a", 50));
   queue.NoteImmediateWork("b");
+  EXPECT_TRUE(queue.ShouldLeaveRoom("a", 50));
   EXPECT_FALSE(starts(50));
   EXPECT_TRUE(starts(1));
   const TurnQueue::Turn second = queue.Wait("a", 0, {}).value();
   queue.NoteImmediateWork("b");
   EXPECT_FALSE(starts(1));
+}
+
+TEST(TurnQueueShareTest, ShortWorkThatProvesSlowGivesWayAsLongWorkDoes) {
+  TurnQueue queue("cpu", 8, 100);
+  const auto take = [&] { return queue.Wait("a", 0, {}).value(); };
+  TurnQueue::Turn turn = take();
+  queue.NoteImmediateWork("b");
+  EXPECT_FALSE(queue.ShouldLeaveRoom("a", 0));
+  std::this_thread::sleep_for(std::chrono::duration<double>(2 * TurnQueue::kSlowSeconds));
+  turn = nullptr;
+
+  turn = take();
+  queue.NoteImmediateWork("b");
+  EXPECT_TRUE(queue.ShouldLeaveRoom("a", 0));
+  std::future<TurnQueue::Turn> second = std::async(std::launch::async, take);
+  while (queue.waiting() == 0 &&
+         second.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+  }
+  EXPECT_EQ(queue.waiting(), 1);
+  turn = nullptr;
+  EXPECT_NE(second.get(), nullptr);
 }
 
 TEST(TurnQueueLimitTest, LongWorkWaitsNoLongerThanTheLimit) {

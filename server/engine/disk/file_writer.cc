@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <future>
 #include <utility>
 
@@ -29,7 +30,8 @@ class FileWriter::Blocks {
   absl::Status Write(std::span<const std::byte> bytes) {
     while (!bytes.empty()) {
       const int64_t size = std::min(std::ssize(bytes), kBlockBytes - filled_);
-      std::ranges::copy(bytes.first(size), filling().begin() + filled_);
+      // From const bytes, the std::ranges::copy of GCC 12 moves one at a time.
+      std::memcpy(&filling()[filled_], bytes.data(), size);
       bytes = bytes.subspan(size);
       filled_ += size;
       if (filled_ < kBlockBytes) continue;

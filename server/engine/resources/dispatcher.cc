@@ -82,6 +82,9 @@ absl::Status Dispatcher::Lease(ManagedDevice& device, const Cost& cost) {
             .turn = std::move(turn),
             .seconds_left = cost.least_seconds + TurnQueue::kLongSeconds,
             .queue = device.device_->LeaseQueue()};
+  if (!cost.immediate && device.turns_.ShouldLeaveRoom(space_, cost.least_seconds)) {
+    lease_->queue->LeaveRoom();
+  }
   return absl::OkStatus();
 }
 

@@ -33,7 +33,7 @@ absl::StatusOr<TurnQueue::Turn> TurnQueue::Wait(std::string_view space, double s
   std::unique_lock lock(mutex_);
   Share& share = ShareOf(space);
   share.held_seconds = std::max(share.held_seconds, latest_held_seconds_ - kMostCreditSeconds);
-  if (!IsLong(seconds)) share.short_work_until = Clock::now() + kShortWorkMemory;
+  if (!IsLong(seconds) && !share.slow) share.short_work_until = Clock::now() + kShortWorkMemory;
   // After this, starting at once overtakes no waiter that could have started.
   GrantFreeTurns();
   if (CanStart(share, seconds)) {
@@ -69,6 +69,12 @@ void TurnQueue::NoteImmediateWork(std::string_view space) {
   ShareOf(space).short_work_until = Clock::now() + kShortWorkMemory;
 }
 
+bool TurnQueue::ShouldLeaveRoom(std::string_view space, double seconds) {
+  const std::lock_guard lock(mutex_);
+  const Share& share = ShareOf(space);
+  return (IsLong(seconds) || share.slow) && OthersHaveShortWork(share);
+}
+
 int64_t TurnQueue::waiting() const {
   const std::lock_guard lock(mutex_);
   return std::ssize(waiters_);
@@ -85,6 +91,8 @@ void TurnQueue::Release(const Leave& turn) {
     --running_long_;
     // Starting again from 0 keeps rounding errors from adding up.
     share.running_seconds = --share.running_long == 0 ? 0 : share.running_seconds - turn.seconds;
+  } else {
+    share.slow = held.count() >= kSlowSeconds;
   }
 
   GrantFreeTurns();
@@ -110,15 +118,20 @@ TurnQueue::Share& TurnQueue::ShareOf(std::string_view space) {
   return found != shares_.end() ? found->second : shares_[std::string(space)];
 }
 
+bool TurnQueue::OthersHaveShortWork(const Share& share) const {
+  return std::ranges::any_of(shares_, [&](const auto& other) {
+    return &other.second != &share && other.second.short_work_until > Clock::now();
+  });
+}
+
 bool TurnQueue::CanStart(const Share& share, double seconds) const {
   if (running_ == streams_) return false;
   if (IsLong(seconds) && running_long_ == std::max<int64_t>(3 * streams_ / 4, 1)) return false;
-  const bool holds_few = share.running < std::max<int64_t>(streams_ / 4, 1) &&
-                         (!IsLong(seconds) || share.running_long == 0 ||
-                          kFarShorter * seconds <= share.running_seconds);
-  return holds_few || std::ranges::none_of(shares_, [&](const auto& other) {
-           return &other.second != &share && other.second.short_work_until > Clock::now();
-         });
+  const bool none_like_it =
+      IsLong(seconds) ? share.running_long == 0 || kFarShorter * seconds <= share.running_seconds
+                      : !share.slow || share.running == share.running_long;
+  const bool holds_few = none_like_it && share.running < std::max<int64_t>(streams_ / 4, 1);
+  return holds_few || !OthersHaveShortWork(share);
 }
 
 void TurnQueue::Start(Share& share, double seconds) {

@@ -25,7 +25,8 @@ namespace warpfold {
 // A turn alone does not make short work quick, since it shares the processors with all that runs.
 // So while one namespace has short work, each other holds few turns: one for long work, which can
 // fill the device by itself, and a quarter of them in all. Only work that is far shorter than the
-// long work that it would wait for may run beside that.
+// long work that it would wait for may run beside that. Estimates can be far too low, so after
+// short work that proved slow, a namespace holds only one turn for short work too.
 //
 // Safe to share between threads. It must outlive its turns.
 class TurnQueue {
@@ -34,6 +35,9 @@ class TurnQueue {
  public:
   // Work is long if it takes this much at the device's peak rate.
   static constexpr double kLongSeconds = 1e-3;
+
+  // Short work has proved slow if it held its turn for this long.
+  static constexpr double kSlowSeconds = 5e-3;
 
   struct Leave {
     Share* share = nullptr;
@@ -54,6 +58,9 @@ class TurnQueue {
   // For work that is too short to need a turn. It counts as short work of its namespace.
   void NoteImmediateWork(std::string_view space);
 
+  // Whether that work should leave processors free, since it is slow and others' is short.
+  bool ShouldLeaveRoom(std::string_view space, double seconds);
+
   int64_t waiting() const;
 
  private:
@@ -63,8 +70,10 @@ class TurnQueue {
     int64_t running_long = 0;
     double running_seconds = 0;  // The estimates of that long work.
     double held_seconds = 0;     // The time of the turns that have ended.
-    std::chrono::steady_clock::time_point
-        short_work_until;  // When it stops counting as having any.
+    bool slow = false;           // Whether its last short work proved so.
+
+    // When it stops counting as having short work.
+    std::chrono::steady_clock::time_point short_work_until;
   };
 
   struct Waiter {
@@ -78,6 +87,7 @@ class TurnQueue {
 
   // These need the mutex.
   Share& ShareOf(std::string_view space);
+  bool OthersHaveShortWork(const Share& share) const;
   bool CanStart(const Share& share, double seconds) const;
   void GrantFreeTurns();
   void Start(Share& share, double seconds);
