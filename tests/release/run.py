@@ -26,11 +26,14 @@ PROGRAMS = ["warpfold", "warpfold-server"]
 # The default build's tests that start one of the programs.
 SERVED_TESTS = [
     "cli_e2e_test",
+    "client_gpu_test",
     "client_test",
     "crashes_test",
     "cuda_start_test",
     "deploy_test",
     "e2e_test",
+    "gpu_regions_test",
+    "namespaces_test",
     "overload_test",
     "persistence_test",
     "python_cuda_sim_test",
