@@ -97,7 +97,13 @@ class _Current:
 @functools.cache
 def _library() -> ctypes.CDLL:
     """The library that made the tensor has already loaded and initialised it."""
-    return ctypes.CDLL("libcuda.so.1")
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise TypeError(
+            f"the tensor is on a GPU, but the CUDA driver cannot be loaded ({error}); "
+            "copy it to the CPU"
+        ) from None
 
 
 def _call(function: str, *arguments: object) -> None:
