@@ -299,7 +299,7 @@ TEST(DataBudgetTest, AFullBudgetIsRefusedBeforeAnyChunkAndFreedByADrop) {
   Feed feed(page);
   const Streamed incoming = {kU8, {4096}};
   EXPECT_TRUE(Fails(data.engine.Put(incoming, To(kStore, {"0"}), feed),
-                    StatusCode::kResourceExhausted, "4096 of 4096 (--resident-bytes)"));
+                    StatusCode::kResourceExhausted, "hold 4096 in all (--resident-bytes)"));
   EXPECT_TRUE(Fails(data.Put(Vector(kU8, {}).view(), To(kStore)), StatusCode::kResourceExhausted,
                     "--resident-bytes"));
   EXPECT_TRUE(Fails(data.Stream({{Streamed{kF32, {1 << 20, 200}}}, kColumnSums}, feed),

@@ -277,13 +277,14 @@ TEST_F(Faults, ShutdownOutlastsAStalledUploadAWatcherAndALongCompile) {
   EXPECT_EQ(server->WaitForExit(), 0);
 }
 
-// Opening a pipe that nobody writes to stands for any work that never returns.
+// Reading a pipe that nobody writes to stands for any work that never returns.
 TEST_F(Faults, AServerStuckInStartUpIsLiveButNotReadyAndStillStops) {
   const TemporaryFile pipe;
   ASSERT_EQ(mkfifo(pipe.path().c_str(), S_IRWXU), 0);
   ServerProcess stuck({.flags = {"--precompile", pipe.path(), "--health-listen=127.0.0.1:0",
                                  "--shutdown-grace=0"}});
   ASSERT_TRUE(stuck.WaitForLog("health on"));
+  const std::ofstream silent(pipe.path());  // This waits until the server has opened it too.
   const PlainStubs probe(stuck.health_address());
   EXPECT_EQ(HealthOf(probe, ""), kNotServing);
   EXPECT_EQ(HealthOf(probe, "liveness"), kServing);
