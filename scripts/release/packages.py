@@ -18,12 +18,12 @@ PREFIX = ROOT / "build/tools/release"
 BUILD = ROOT / "build/release"
 LICENSES = PREFIX / "package-licenses"  # A folder for each package.
 
-# SQLite's builds from number 100 on do not link ICU, which would make the archive much larger.
+# Later builds of SQLite either link ICU, which is large, or cannot be installed beside it.
 WANTED = """
     cmake gxx_linux-64=14 ninja patchelf pkg-config sysroot_linux-64=2.28
     cli11 isa-l jemalloc libabseil libgrpc>=1.83 libprotobuf libzip llvmdev=22 nlohmann_json
     openssl prometheus-cpp tbb-devel zlib zstd cuda-cudart-dev=13.0 cuda-nvrtc-dev=13.0
-    libsqlite[build_number='>=100']
+    libsqlite=3.53.4=h0737f62_102
     cuda-nvcc-impl=13.0 gmock gtest libboost-devel rapidcheck
 """  # The tools; the product's libraries; on the last line, what only the tests need.
 
