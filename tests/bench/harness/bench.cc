@@ -43,6 +43,7 @@ struct Flags {
   double seconds = HUGE_VAL;
   std::vector<std::string> peers = {"numpy", "torch", "jax", "faiss", "cupy", "cub"};
   std::string python = "python3";
+  std::string baseline;
   std::string out;
 };
 
@@ -69,6 +70,8 @@ void DeclareFlags(CLI::App& app, Flags& flags) {
   app.add_option("--python", flags.python, "The interpreter that has the peers")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
       ->capture_default_str();
+  app.add_option("--baseline", flags.baseline, "Another build's warpfold-server, to race as well")
+      ->check(CLI::ExistingFile);
   app.add_option("--out", flags.out, "A folder for bench.txt, bench.json and bench.svg")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 }
@@ -188,7 +191,11 @@ absl::Status RunHeats(const std::vector<Heat>& heats, const Flags& flags, Buffer
   if (flags.device == "cuda") setup.flags = {"--device=cuda:0"};
   WF_ASSIGN_OR_RETURN(const auto served, Served::Start(setup));
   report.device = served->device();
-  const Field field = heats.empty() ? Field{*served} : Assemble(*served, flags, report);
+  Field field = heats.empty() ? Field{*served} : Assemble(*served, flags, report);
+  if (!flags.baseline.empty()) {
+    setup.program = report.baseline = flags.baseline;
+    WF_ASSIGN_OR_RETURN(field.baseline, Within("baseline", Served::Start(setup)));
+  }
 
   std::cout << TableHead(report) << std::flush;
   std::vector<std::string> left_out;

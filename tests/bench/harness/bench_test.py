@@ -155,6 +155,14 @@ class Cpu(Bench):
         self.bench(*flags, self.script(PEER_THAT_ENDS_THE_RUN), code=-9)
         self.assertEqual([case["name"] for case in self.report()["cases"]], ["sum/whole"])
 
+    def test_a_baseline_is_raced_and_judged(self) -> None:
+        flags = ["sum/whole", "topk/10", "--size=4KiB", "--peers=none"]
+        self.assertIn("x base", self.bench(*flags, f"--baseline={BIN / 'warpfold-server'}"))
+        report = self.report()
+        speedups = [case["baseline"]["speedup"] for case in report["cases"]]
+        self.assertEqual(report["verdicts"][-1]["figure"], min(speedups))
+        self.assertIn("baseline: ", self.bench(*flags, "--baseline=/bin/false", code=1))
+
     def test_bad_arguments_are_refused(self) -> None:
         self.assertIn("nothing matches", self.bench("mode/*", code=2))
         self.assertIn("power of two", self.bench("--size=1MB", code=2))

@@ -33,6 +33,7 @@ Value RowValue(const Report& report, const Row& row) {
           {"bytes", InputBytes(c)},
           {"warpfold", ScoreValue(report, row, row.own)},
           {"memory", row.memory ? ScoreValue(report, row, *row.memory) : Value()},
+          {"baseline", row.baseline ? ScoreValue(report, row, *row.baseline) : Value()},
           {"peers", peers},
           {"over_best_peer", OrNull(OverBestPeer(row))},
           {"time_over_rivals", OrNull(row.time_over_rivals)}};

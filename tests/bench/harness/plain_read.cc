@@ -19,10 +19,11 @@ constexpr size_t kGrainLines = 4096;
 struct Way {
   size_t streams;
   size_t prefetch_bytes;  // How far ahead, or 0 to leave it to the hardware.
+  bool once = false;      // Whether a prefetch says that the caches need not keep the line.
 };
 
-constexpr std::array<Way, 7> kWays = {
-    {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {1, 2048}, {2, 1024}, {4, 512}}};
+constexpr std::array<Way, 8> kWays = {
+    {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {1, 2048}, {2, 1024}, {4, 512}, {1, 4096, true}}};
 
 #ifdef __x86_64__
 __attribute__((target_clones("avx2", "default")))
@@ -42,7 +43,11 @@ ReadLines(const std::byte* first, size_t lines, Way way) {
   for (size_t at = 0; at < part; at += kLine) {
     for (size_t stream = 0; stream < way.streams; ++stream) {
       const std::byte* line = first + stream * part + at;
-      if (way.prefetch_bytes > 0) __builtin_prefetch(line + way.prefetch_bytes);
+      if (way.once) {
+        __builtin_prefetch(line + way.prefetch_bytes, /*for reading*/ 0, /*locality*/ 0);
+      } else if (way.prefetch_bytes > 0) {
+        __builtin_prefetch(line + way.prefetch_bytes);
+      }
       read(line);
     }
   }
@@ -93,7 +98,8 @@ class PlainRead : public Contestant {
         if (timing.call < least) std::tie(best, least) = std::pair(way, timing.call);
       }
     }
-    return Entry{.method = absl::StrCat(best.streams, " streams, prefetch ", best.prefetch_bytes),
+    return Entry{.method = absl::StrCat(best.streams, " streams, prefetch ", best.prefetch_bytes,
+                                        best.once ? ", non-temporal" : ""),
                  .time = [=](int repeats) {
                    return MedianOf(repeats, [&] { return TimeRead(spans, best, sum); });
                  }};

@@ -90,6 +90,14 @@ absl::StatusOr<Row> Race(const Heat& heat, const Field& field, const Buffers& bu
                         Enter(field.warpfold, rival, buffers, &rival_key, Accuracy::kDocumented));
   }
 
+  std::optional<Lane> baseline;
+  if (field.baseline != nullptr) {
+    absl::StatusOr<Lane> lane = Enter(*field.baseline, c, buffers, &key, Accuracy::kLoose);
+    if (!absl::IsInvalidArgument(lane.status()) && !absl::IsUnimplemented(lane.status())) {
+      WF_ASSIGN_OR_RETURN(baseline, Within("baseline", std::move(lane)));
+    }
+  }
+
   const auto note = [&](const Contestant& contestant, const absl::Status& status) {
     if (absl::IsUnimplemented(status)) return;
     report.failures.push_back(
@@ -111,7 +119,10 @@ absl::StatusOr<Row> Race(const Heat& heat, const Field& field, const Buffers& bu
   const int repeats = Repeats(c, report);
   for (int round = 0; round < report.rounds; ++round) {
     for (Lane& rival : rivals) WF_RETURN_IF_ERROR(rival.Run(repeats));
+    // The second server to run finds the client's code in the caches, so they take turns at that.
+    if (baseline && round % 2 == 1) WF_RETURN_IF_ERROR(baseline->Run(repeats));
     WF_RETURN_IF_ERROR(own.Run(repeats));
+    if (baseline && round % 2 == 0) WF_RETURN_IF_ERROR(baseline->Run(repeats));
     for (auto lane = others.begin(); lane != others.end();) {
       const bool done = is_peer(*lane) && round >= kFewestRounds && lane->seconds > kPeerSeconds;
       const absl::Status status = done ? absl::OkStatus() : lane->Run(repeats);
@@ -121,6 +132,7 @@ absl::StatusOr<Row> Race(const Heat& heat, const Field& field, const Buffers& bu
   }
 
   Row row = {heat, ScoreOf(own, own, report)};
+  if (baseline) row.baseline = ScoreOf(*baseline, own, report);
   for (const Lane& lane : others) {
     (is_peer(lane) ? row.peers.emplace_back() : row.memory.emplace()) = ScoreOf(lane, own, report);
   }

@@ -13,11 +13,13 @@ namespace warpfold::bench {
 
 struct Field {
   Contestant& warpfold;
-  std::unique_ptr<Contestant> memory;  // May be null.
+  std::unique_ptr<Contestant> memory;    // May be null.
+  std::unique_ptr<Contestant> baseline;  // Another build of the server, or null.
   std::vector<std::unique_ptr<Contestant>> peers;
 };
 
-// Fails if Warpfold does. Any other contestant that fails is left out, and noted in the report.
+// Fails if Warpfold or the baseline does, unless the baseline just lacks the operation. Any other
+// contestant that fails is left out, and noted in the report.
 absl::StatusOr<Row> Race(const Heat& heat, const Field& field, const Buffers& buffers,
                          Report& report);
 

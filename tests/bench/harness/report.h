@@ -49,6 +49,7 @@ struct Row {
   Heat heat;
   Score own;
   std::optional<Score> memory;             // The plain read, or on a GPU the copy.
+  std::optional<Score> baseline;           // Another build of the server, if it has the operation.
   std::vector<Score> peers;                // Those that can run the case, and got it right.
   std::optional<double> time_over_rivals;  // For each byte, against the slowest of them.
 };
@@ -88,6 +89,7 @@ struct Report {
   int64_t bytes = 0;
   int rounds = 0;
   std::vector<PeerInfo> peers;
+  std::string baseline;  // The path of another build of the server, or empty.
   std::vector<Row> rows;
   std::vector<double> compile_seconds;
   std::vector<Scratch> scratch;

@@ -48,6 +48,10 @@ std::string TableHead(const Report& report) {
     titles.push_back(name);
   }
   titles.insert(titles.end(), {"x " + memory, "x peer", "t/rival"});
+  if (!report.baseline.empty()) {
+    absl::StrAppend(&text, "\nbaseline: ", report.baseline);
+    titles.emplace_back("x base");
+  }
 
   absl::StrAppend(&text, "\nsize: ", SizeText(report.bytes));
   if (const int64_t proper = report.on_gpu() ? kGpuBytes : kCpuBytes; report.bytes != proper) {
@@ -76,6 +80,7 @@ std::string TableRow(const Report& report, const Row& row) {
   }
   cells.insert(cells.end(), {row.memory ? Cell(row.memory->speedup) : "-", Cell(OverBestPeer(row)),
                              Cell(row.time_over_rivals)});
+  if (!report.baseline.empty()) cells.push_back(row.baseline ? Cell(row.baseline->speedup) : "-");
   return absl::StrCat(Line(row.heat.c.name, row.own.method, cells),
                       report.simulated() ? "  simulated\n" : "\n");
 }

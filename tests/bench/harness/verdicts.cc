@@ -163,6 +163,16 @@ std::vector<Verdict> SearchVerdicts(const Report& report) {
   };
 }
 
+// A server that is raced against itself stays within this.
+Verdict BaselineVerdict(const Report& report) {
+  constexpr double kWithinNoise = 0.95;
+  Figures figures;
+  for (const Row& row : report.rows) {
+    if (row.baseline) figures.push_back({row.heat.c.name, row.baseline->speedup});
+  }
+  return Each("speed over the baseline, every case", kAtLeast, kWithinNoise, figures);
+}
+
 std::vector<Verdict> CpuVerdicts(const Report& report) {
   const Figures growth = Collect(report, Heat::kTenfold, [](const Row& row) {
     return 100 * std::abs(*row.time_over_rivals - 1);
@@ -259,6 +269,7 @@ std::vector<Verdict> Judge(const Report& report) {
     verdicts.push_back(std::move(verdict));
   }
   if (!report.on_gpu()) std::ranges::move(SearchVerdicts(report), std::back_inserter(verdicts));
+  if (!report.baseline.empty()) verdicts.push_back(BaselineVerdict(report));
   for (Verdict& verdict : verdicts) {
     if (report.simulated() && verdict.figure) verdict.outcome = "simulated";
   }
