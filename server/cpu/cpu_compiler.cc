@@ -38,9 +38,9 @@ class CpuCompiler : public Compiler {
   Outline Describe(const Task& task) const override {
     const cpu::Schedule schedule = cpu::MakeSchedule(task);
     const cpu::Variant& variant = schedule.variant;
-    std::string key =
-        absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ", variant.tile,
-                     " ", variant.streams, " ", variant.rows_in_step, variant.joins_lanes, " ");
+    std::string key = absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ",
+                                   variant.tile, " ", variant.streams, " ", variant.parts,
+                                   variant.joins_lanes, " ", variant.read_once.to_ulong(), " ");
     if (variant.table) absl::StrAppend(&key, "table ", *variant.table, " ");
     if (variant.pairs) absl::StrAppend(&key, "pairs ", variant.row_inputs, " ");
     if (variant.runs)

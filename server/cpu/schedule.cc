@@ -110,9 +110,10 @@ class Chooser {
       variant.joins_lanes = may_spread && across.extent >= lanes_;
     }
     if (!may_spread || variant.joins_lanes) return;
-    variant.rows_in_step = across.extent >= kRowStreams && along.extent < kBlockElements;
-    if (variant.rows_in_step || along.extent >= kStreamVectors * kRowStreams * lanes_) {
+    if (across.extent >= kRowStreams && along.extent < kBlockElements) {
       variant.streams = kRowStreams;
+    } else if (along.extent >= kStreamVectors * kRowStreams * lanes_) {
+      variant.streams = variant.parts = kRowStreams;
     }
   }
 
@@ -194,7 +195,7 @@ void SizeBlocks(Schedule& s, bool strided, const Task& task) {
   const int64_t tile = s.variant.tile;
   const int64_t lanes = s.variant.lanes;
   if (s.variant.form == Form::kRows) {
-    s.copies = s.variant.joins_lanes ? 1 : lanes;
+    s.copies = s.variant.joins_lanes ? 1 : lanes * s.variant.parts;
     // Strided rows share cache lines with their neighbours, and short blocks find them still
     // cached.
     s.block_depth = strided ? 2048 : elements;
@@ -414,6 +415,50 @@ int64_t BlockExtent(int64_t extent, int64_t block, int64_t iteration) {
   return std::min(block, extent - iteration % CeilDiv(extent, block) * block);
 }
 
+Schedule FoldSchedule(const Task& task) {
+  constexpr std::array kStrategies = {"rows", "columns", "short_rows", "thin_columns"};
+  const Plan& plan = task.plan;
+  const Chooser chooser(task);
+  Choice choice = chooser.Cheapest();
+
+  Schedule s = ScheduleOf(plan, choice);
+  s.variant = chooser.VariantOf(choice.form, s.across, s.along);
+  const bool strided = s.variant.access[plan.primary] == Access::kStrided;
+  const bool dense = !strided && s.variant.access[plan.primary] != Access::kAlternate;
+  s.strategy = dense ? kStrategies[static_cast<size_t>(choice.form)] : "strided";
+  SizeBlocks(s, strided, task);
+  StackLayers(s, choice);
+  CutLoops(s, choice);
+  s.slices = Slices(s, task);
+  s.steps_per_run = StepsPerRun(s, task.fold);
+  return s;
+}
+
+// An input that some loop stands still on is read again, as is one that a companion folds.
+std::bitset<kMaxInputs> InputsReadOnce(const Task& task) {
+  constexpr int64_t kCachedBytes = 32 << 20;
+  std::bitset<kMaxInputs> once;
+  if (task.companion) return once;
+  for (const auto [dtype, operand] : task.fold.inputs()) {
+    const auto moves = [&](const Loop& loop) {
+      return loop.extent == 1 || loop.strides[operand] != 0;
+    };
+    once[operand] = task.plan.outputs * task.plan.length > kCachedBytes / SizeOf(dtype) &&
+                    std::ranges::all_of(task.plan.kept, moves) &&
+                    std::ranges::all_of(task.plan.reduced, moves);
+  }
+  return once;
+}
+
+Schedule ScheduleOfKind(const Task& task) {
+  if (task.finds_quantiles()) return QuantileSchedule(task);
+  if (task.table) return TableSchedule(task);
+  if (task.runs && task.runs->kind == Runs::kScattered) return ScatterSchedule(task);
+  if (task.runs) return RunsSchedule(task);
+  if (const std::optional<Pairs> pairs = PairsOf(task)) return PairSchedule(task, *pairs);
+  return FoldSchedule(task);
+}
+
 }  // namespace
 
 int64_t Schedule::FirstRun(int64_t strip) const {
@@ -434,26 +479,8 @@ int64_t Schedule::DepthAt(int64_t step) const {
 }
 
 Schedule MakeSchedule(const Task& task) {
-  constexpr std::array kStrategies = {"rows", "columns", "short_rows", "thin_columns"};
-  if (task.finds_quantiles()) return QuantileSchedule(task);
-  if (task.table) return TableSchedule(task);
-  if (task.runs && task.runs->kind == Runs::kScattered) return ScatterSchedule(task);
-  if (task.runs) return RunsSchedule(task);
-  if (const std::optional<Pairs> pairs = PairsOf(task)) return PairSchedule(task, *pairs);
-  const Plan& plan = task.plan;
-  const Chooser chooser(task);
-  Choice choice = chooser.Cheapest();
-
-  Schedule s = ScheduleOf(plan, choice);
-  s.variant = chooser.VariantOf(choice.form, s.across, s.along);
-  const bool strided = s.variant.access[plan.primary] == Access::kStrided;
-  const bool dense = !strided && s.variant.access[plan.primary] != Access::kAlternate;
-  s.strategy = dense ? kStrategies[static_cast<size_t>(choice.form)] : "strided";
-  SizeBlocks(s, strided, task);
-  StackLayers(s, choice);
-  CutLoops(s, choice);
-  s.slices = Slices(s, task);
-  s.steps_per_run = StepsPerRun(s, task.fold);
+  Schedule s = ScheduleOfKind(task);
+  if (!s.variant.pairs) s.variant.read_once = InputsReadOnce(task);
   return s;
 }
 

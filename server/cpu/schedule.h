@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -37,10 +38,16 @@ struct Variant {
   // half as fast again as one, and far faster than it fetches short rows in turn.
   int streams = 1;
 
-  bool rows_in_step = false;     // kRows: each stream has a row of its own, and not a part of one.
-  bool joins_lanes = false;      // kRows: the kernel leaves one state for a row, not one a lane.
-  int least_prefetch_bytes = 0;  // kRows: how far ahead, if that is more than a tile.
+  int parts = 1;             // kRows: a block's row is cut into so many, each with its own states.
+  bool joins_lanes = false;  // kRows: the kernel leaves one state for a row, not one a lane.
   std::array<Access, kMaxInputs> access = {};
+
+  // The inputs that are too large for the caches, and whose elements the task reads only once.
+  std::bitset<kMaxInputs> read_once;
+
+  // Only tuning.h changes these two.
+  int prefetch_bytes = 2048;   // How far ahead a single stream is asked for.
+  bool spares_caches = false;  // Whether prefetches keep what is read once out of the large caches.
 
   std::optional<fold::Table::Kind> table;  // Only with kRows or kColumns.
 

@@ -10,10 +10,11 @@ namespace warpfold::cpu {
 
 // `design` is as HostCpuName gives it.
 inline Variant TunedFor(std::string_view design, Variant variant) {
-  // Zen 5 fetches one stream faster than four, if it is asked for early enough.
   if (design == "znver5") {
-    variant.least_prefetch_bytes = 2048;
-    if (variant.rows_in_step) variant.streams = 1;
+    // It slows down when one load instruction serves several streams, as it does along rows.
+    if (variant.form == Form::kRows) variant.streams = 1;
+    variant.prefetch_bytes = 8192;
+    variant.spares_caches = true;
   }
   return variant;
 }

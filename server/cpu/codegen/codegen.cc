@@ -78,9 +78,10 @@ class AccumulateStep : public TileReader {
   }
 
  private:
-  // With rows in step, each comes from another part of the block, and the few left over go last.
+  // Whole rows that are read in step each come from another part of the block, and the few that are
+  // left over go last.
   void AccumulateRows() {
-    const int together = variant_.rows_in_step ? variant_.streams : 1;
+    const int together = variant_.parts > 1 ? 1 : variant_.streams;
     Value* part = b_.CreateUDiv(count_, Int(together));
     Value* groups = b_.CreateUDiv(b_.CreateAdd(count_, Int(together - 1)), Int(together));
     For(Int(0), groups, 1, [&](Value* group) {
@@ -95,33 +96,49 @@ class AccumulateStep : public TileReader {
     });
   }
 
-  // Adds `rows` rows, `apart` outputs from each other, down to `tiles_end`.
+  // Adds `rows` rows, `apart` outputs from each other, down to `tiles_end`. A piece is one of those
+  // rows, or a part of the only one. No two pieces share a state, so their order changes nothing.
   void AddTiles(Value* first, Value* apart, Value* rows, Value* tiles_end) {
     const int span = variant_.tile * lanes_;
-    const int parts = variant_.rows_in_step ? 1 : variant_.streams;
-    Value* part = RoundDown(
+    const int parts = variant_.parts;
+    Value* pieces = parts > 1 ? Int(parts) : rows;
+    Value* length = RoundDown(
         b_.CreateUDiv(b_.CreateAdd(tiles_end, Int(int64_t{parts - 1} * span)), Int(parts)), span);
-    For(Int(0), part, span, [&](Value* depth) {
-      const auto stream = [&](Value* k) {
-        return variant_.rows_in_step ? Place{b_.CreateAdd(first, b_.CreateMul(k, apart)), depth}
-                                     : Place{first, b_.CreateAdd(depth, b_.CreateMul(k, part))};
-      };
-      std::vector<Place> streams(variant_.streams);
-      for (int k = 0; k < variant_.streams; ++k) streams[k] = stream(Int(k));
-
-      For(Int(0), variant_.rows_in_step ? rows : Int(parts), 1, [&](Value* turn) {
-        const Place place = stream(turn);
-        If(b_.CreateICmpSLT(place.depth, tiles_end), [&] {
-          JoinInto(b_.CreateMul(place.output, Int(lanes_)),
-                   Take(variant_.tile, place,
-                        [&](const Node& node) { PrefetchInRotation(node, turn, streams); }));
+    const auto place_in = [&](Value* piece, Value* depth) {
+      return parts > 1 ? Place{first, b_.CreateAdd(depth, b_.CreateMul(piece, length))}
+                       : Place{b_.CreateAdd(first, b_.CreateMul(piece, apart)), depth};
+    };
+    const auto add = [&](Value* piece, const Place& place, const BeforeLoad& prefetch) {
+      If(b_.CreateICmpSLT(place.depth, tiles_end), [&] {
+        JoinInto(FirstSlot(place.output, parts > 1 ? piece : Int(0)),
+                 Take(variant_.tile, place, prefetch));
+      });
+    };
+    if (variant_.streams == 1) {
+      return For(Int(0), pieces, 1, [&](Value* piece) {
+        For(Int(0), length, span, [&](Value* depth) {
+          const Place place = place_in(piece, depth);
+          add(piece, place, [&](const Node& node) { PrefetchAhead(node, place); });
         });
+      });
+    }
+    For(Int(0), length, span, [&](Value* depth) {
+      std::vector<Place> streams(variant_.streams);
+      for (int k = 0; k < variant_.streams; ++k) streams[k] = place_in(Int(k), depth);
+      For(Int(0), pieces, 1, [&](Value* piece) {
+        add(piece, place_in(piece, depth),
+            [&](const Node& node) { PrefetchInRotation(node, piece, streams); });
       });
     });
   }
 
+  // Of the states of one part of a row.
+  Value* FirstSlot(Value* output, Value* part) {
+    return b_.CreateMul(b_.CreateAdd(b_.CreateMul(output, Int(variant_.parts)), part), Int(lanes_));
+  }
+
   void AddRowEnd(Value* output, Value* from) {
-    Value* slot = b_.CreateMul(output, Int(lanes_));
+    Value* slot = FirstSlot(output, Int(0));
     StoreState(slot, WithRowEnd(LoadState(states_, slot), output, from));
   }
 
@@ -184,10 +201,8 @@ class AccumulateStep : public TileReader {
     const auto sweep = [&](int tile, Value* depth, Value* gap) {
       For(Int(0), vectors_end, lanes_, [&](Value* output) {
         const Place place = {.output = output, .depth = depth, .gap = gap};
-        JoinInto(b_.CreateAdd(first, output), Take(tile, place, [&](const Node& node) {
-                   if (variant_.access[fold_.inputs()[node.slot].operand] == Access::kInterleaved)
-                     PrefetchAhead(node, place);
-                 }));
+        JoinInto(b_.CreateAdd(first, output),
+                 Take(tile, place, [&](const Node& node) { PrefetchAcross(node, place); }));
       });
     };
     Value* tiles_end = RoundDown(depth_, variant_.tile);

@@ -111,10 +111,11 @@ class StepBuilder : protected ControlFlow {
     return yes;
   }
 
-  void Prefetch(Value* address, int ahead_bytes) {
+  // Unless `keep` is set, the line goes no further than the first-level cache.
+  void Prefetch(Value* address, int ahead_bytes, bool keep = true) {
     b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
                        {Offset(address, Int(ahead_bytes), 1), /*write=*/b_.getInt32(0),
-                        /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+                        /*locality=*/b_.getInt32(keep ? 3 : 0), /*data=*/b_.getInt32(1)});
   }
 
   Value* FieldAddress(Value* states, int field) { return Offset(states, pitch_, field); }

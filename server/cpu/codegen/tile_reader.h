@@ -51,9 +51,11 @@ class TileReader : public StepBuilder {
   // The rows of a tile of columns that lie together in each of its streams.
   int RunLength() const { return variant_.tile / variant_.streams; }
 
-  // The state of the tile at `place`. `before_load` is called for each element of each input.
-  Values Take(int tile, const Place& place,
-              const std::function<void(const fold::Node&)>& before_load = nullptr) {
+  // It is called for each element of each input.
+  using BeforeLoad = std::function<void(const fold::Node&)>;
+
+  // The state of the tile at `place`.
+  Values Take(int tile, const Place& place, const BeforeLoad& before_load = nullptr) {
     const bool bytes = std::ranges::all_of(fold_.inputs(), [](const fold::Input& input) {
       return SizeOf(input.dtype) <= 2 && !IsFloat(input.dtype);
     });
@@ -73,25 +75,33 @@ class TileReader : public StepBuilder {
     const int tile_bytes = VectorBytes(node.slot) * variant_.tile;
     const int share = tile_bytes / variant_.streams;
     if (share < kLineBytes) return;
-    const int ahead_bytes =
-        std::max(tile_bytes + 8 * kLineBytes / variant_.streams, variant_.least_prefetch_bytes);
+    const int ahead_bytes = tile_bytes + 8 * kLineBytes / variant_.streams;
     ForEachLineOf(node, [&](int line) {
-      Prefetch(Offset(TileAddress(node.slot, streams[line % variant_.streams]), turn, share),
-               ahead_bytes + line / variant_.streams * kLineBytes);
+      PrefetchInput(node,
+                    Offset(TileAddress(node.slot, streams[line % variant_.streams]), turn, share),
+                    ahead_bytes + line / variant_.streams * kLineBytes);
     });
   }
 
   // For a tile that is in one piece, in a single stream.
   void PrefetchAhead(const fold::Node& node, const Place& place) {
-    constexpr int kAheadBytes = 2048;
     ForEachLineOf(node, [&](int line) {
-      Prefetch(TileAddress(node.slot, place), kAheadBytes + line * kLineBytes);
+      PrefetchInput(node, TileAddress(node.slot, place),
+                    variant_.prefetch_bytes + line * kLineBytes);
     });
   }
 
+  // For a tile of columns in a sweep across them. The processor follows its rows by itself, so
+  // those are asked for only to keep them out of the caches.
+  void PrefetchAcross(const fold::Node& node, const Place& place) {
+    constexpr int kAheadBytes = 1024;
+    if (AccessOf(node.slot) == Access::kInterleaved) return PrefetchAhead(node, place);
+    if (SparesCaches(node)) PrefetchColumns(node, place, kAheadBytes);
+  }
+
   // Asks for the node's element of the tile of columns at `place`.
-  void PrefetchColumns(const fold::Node& node, const Place& place) {
-    if (VectorBytes(node.slot) > 0) Prefetch(ElementAddress(node, place), 0);
+  void PrefetchColumns(const fold::Node& node, const Place& place, int ahead_bytes = 0) {
+    if (VectorBytes(node.slot) > 0) PrefetchInput(node, ElementAddress(node, place), ahead_bytes);
   }
 
   Value* Entry(Value* array, Value* k, DType type = DType::kI64) {
@@ -128,6 +138,15 @@ class TileReader : public StepBuilder {
     Value* across = nullptr;
     Value* along = nullptr;
   };
+
+  Access AccessOf(int slot) const { return variant_.access[fold_.inputs()[slot].operand]; }
+  bool SparesCaches(const fold::Node& node) const {
+    return variant_.spares_caches && variant_.read_once[fold_.inputs()[node.slot].operand];
+  }
+
+  void PrefetchInput(const fold::Node& node, Value* address, int ahead_bytes) {
+    Prefetch(address, ahead_bytes, /*keep=*/!SparesCaches(node));
+  }
 
   Value*& LaneStride(Strides& strides) const {
     return variant_.form == Form::kRows ? strides.along : strides.across;
@@ -234,10 +253,9 @@ class TileReader : public StepBuilder {
 
   // The bytes that one vector of an input spans, or 0 if its lanes are not close together.
   int VectorBytes(int slot) const {
-    const fold::Input& input = fold_.inputs()[slot];
-    const Access access = variant_.access[input.operand];
+    const Access access = AccessOf(slot);
     if (access == Access::kBroadcast || access == Access::kStrided) return 0;
-    return lanes_ * SizeOf(input.dtype) * (access == Access::kAlternate ? 2 : 1);
+    return lanes_ * SizeOf(fold_.inputs()[slot].dtype) * (access == Access::kAlternate ? 2 : 1);
   }
 
   // Visits the lines of a tile, if it were in one piece, that start within the node's vector.
