@@ -8,12 +8,13 @@ llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
 
 add_library(
   warpfold_cpu SHARED
-  codegen/codegen.cc codegen/elementary.cc codegen/jit.cc codegen/key_steps.cc codegen/pair_steps.cc
-  codegen/run_step.cc codegen/table_steps.cc codegen/tile_order.cc codegen/vector_emitter.cc
-  cpu_compiler.cc cpu_device.cc drivers/driver.cc drivers/finisher.cc drivers/histogram.cc
-  drivers/scatter_driver.cc drivers/selection.cc drivers/sketcher.cc drivers/strip_folder.cc
-  drivers/table_driver.cc drivers/weighted_histogram.cc host_memory.cc pairs/layout.cc
-  pairs/pair_driver.cc schedule.cc selection/key_reader.cc selection/passes.cc
+  chooser.cc codegen/codegen.cc codegen/elementary.cc codegen/jit.cc codegen/key_steps.cc
+  codegen/pair_steps.cc codegen/run_step.cc codegen/table_steps.cc codegen/tile_order.cc
+  codegen/vector_emitter.cc
+  cpu_compiler.cc cpu_device.cc drivers/bins.cc drivers/driver.cc drivers/finisher.cc
+  drivers/histogram.cc drivers/scatter_driver.cc drivers/selection.cc drivers/sketcher.cc
+  drivers/strip_folder.cc drivers/table_driver.cc drivers/weighted_histogram.cc host_memory.cc
+  pairs/layout.cc pairs/pair_driver.cc schedule.cc selection/key_reader.cc selection/passes.cc
   selection/quantile_driver.cc selection/search.cc selection/select.cc)
 target_include_directories(warpfold_cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(warpfold_cpu PUBLIC warpfold_device

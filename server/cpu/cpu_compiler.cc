@@ -35,17 +35,22 @@ class CpuCompiler : public Compiler {
 
   bool SharesPass(const Task& task) const override { return cpu::CompanionGains(task); }
 
+  bool PrefersFold(const Task& selection) const override {
+    return cpu::FoldSelectsFaster(selection);
+  }
+
   Outline Describe(const Task& task) const override {
     const cpu::Schedule schedule = cpu::MakeSchedule(task);
     const cpu::Variant& variant = schedule.variant;
-    std::string key = absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ",
-                                   variant.tile, " ", variant.streams, " ", variant.parts,
-                                   variant.joins_lanes, " ", variant.read_once.to_ulong(), " ");
-    if (variant.table) absl::StrAppend(&key, "table ", *variant.table, " ");
+    std::string key =
+        absl::StrCat("cpu ", static_cast<int>(variant.form), " ", variant.lanes, " ", variant.tile,
+                     " ", variant.streams, " ", variant.parts, variant.joins_lanes,
+                     variant.steps_back, " ", variant.read_once.to_ulong(), " ");
+    if (variant.table) absl::StrAppend(&key, "table ", *variant.table, variant.f32_values, " ");
     if (variant.pairs) absl::StrAppend(&key, "pairs ", variant.row_inputs, " ");
     if (variant.runs)
-      absl::StrAppend(&key, "runs ", *variant.runs, variant.run_per_lane, Name(variant.id_type),
-                      " ");
+      absl::StrAppend(&key, "runs ", *variant.runs, variant.run_per_lane, variant.many_groups,
+                      Name(variant.id_type), " ");
     for (const cpu::Access access : variant.access)
       key += static_cast<char>('0' + static_cast<int>(access));
     key += task.fold.key();

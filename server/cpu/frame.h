@@ -17,6 +17,13 @@ struct Tally {
   int64_t nans = 0;
 };
 
+// The places in a histogram's counts that its kernel has found, but not yet added 1 to. It counts
+// each some vectors later, so that the processor has the address at once and can run ahead.
+struct PendingCounts {
+  static constexpr int kPlaces = 128;
+  alignas(64) std::array<uint32_t, kPlaces> places;
+};
+
 // States are stored field by field, `pitch` bytes apart, each field an array of its own type. The
 // steps work on whole vectors, so the arrays need room for two vectors past the last state. What
 // those spare lanes hold does no harm, since every operation is total.
@@ -48,7 +55,7 @@ struct Frame {
   const std::byte* ids = nullptr;  // Of the block's first position on.
   int64_t group_states = 0;        // Scattered rows: from one group's first state to the next's.
 
-  // For a histogram's `scan` and `gather`.
+  // For a histogram. Where its values are f32, so is the arithmetic on the first four.
   struct Grid {
     double low = 0;
     double high = 0;
@@ -60,6 +67,11 @@ struct Frame {
     double step = 0;
     double splitter = 1;
   } grid;
+
+  // For its `count`. Each output has a power of two of `sets`, each with a count for every slot.
+  uint64_t* counts = nullptr;
+  int64_t sets = 1;
+  PendingCounts* pending = nullptr;
 
   // For `merge` and `finish`: the states to read, from number `first` on. Columns `accumulate` into
   // `states` from that number on.
@@ -105,6 +117,7 @@ struct Steps {
   // A table's kernel has these, which write to `states`. codegen/table_steps.h says what.
   Step scan = nullptr;    // Reads a block, tile by tile.
   Step gather = nullptr;  // Reads `count` elements of one output, whose depths are in `order`.
+  Step count = nullptr;   // Histograms only: counts a block by its guesses, and writes no `states`.
 
   // A kernel for pairs has these. The first two write the `operands` of `count` rows or queries.
   Step pack_rows = nullptr;

@@ -1,183 +1,25 @@
 #include "server/cpu/schedule.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
 #include <optional>
 #include <span>
 
+#include "server/cpu/chooser.h"
 #include "server/cpu/pairs/layout.h"
 #include "server/cpu/selection/key_reader.h"
+#include "server/cpu/tuning.h"
 
 namespace warpfold::cpu {
 namespace {
 
-// The same on every CPU, so that results are too. LLVM splits vectors that a CPU lacks.
-constexpr int kVectorBytes = 32;
-
-constexpr int64_t kBlockElements = 1 << 16;  // Enough work to hide the cost of a call or a task.
-constexpr int64_t kStripStates = 2048;       // A field of a strip stays in the first-level cache.
+constexpr int64_t kStripStates = 2048;  // A field of a strip stays in the first-level cache.
 constexpr int64_t kLargestBlock = 1 << 20;
 constexpr int64_t kFewestBlocks = 64;
 constexpr size_t kFewFields = 8;
 constexpr int64_t kWantedTasks = 256;
-constexpr int64_t kSliceDepth = 128;    // Elements that repay storing and merging one state.
-constexpr int64_t kWorthBaking = 1024;  // Rows that repay a kernel made for their width.
-constexpr int64_t kLongRow =
-    128;  // Vectors in a row that leave little over after the largest tiles.
-constexpr int64_t kShortRow = 64;           // Vectors in a row that gains from a tile that fits it,
-constexpr int64_t kWorthFitting = 1 << 23;  // and the elements that repay such a kernel.
-
+constexpr int64_t kSliceDepth = 128;  // Elements that repay storing and merging one state.
 constexpr int kCompanionTile = 8;
-constexpr int kColumnStreams = 8;
-constexpr int kRowStreams = 4;
-constexpr int64_t kStreamVectors = 128;  // Parts of a row pay only if each is a page or more.
-constexpr size_t kLightFold = 28;        // Nodes.
-constexpr size_t kHeavyFold = 100;       // Only such a one gains from long tiles of columns.
-
 constexpr int64_t kPartialFields = 1 << 19;  // Words of states that wait to be merged: 4 MiB.
-
-struct Choice {
-  Form form = Form::kColumns;
-  size_t across = 0;
-  size_t along = 0;
-  double cost = std::numeric_limits<double>::infinity();
-};
-
-class Chooser {
- public:
-  explicit Chooser(const Task& task) : plan_(task.plan), fold_(task.fold) {
-    int narrowest = kVectorBytes;
-    for (const fold::Input& input : fold_.inputs()) {
-      narrowest = std::min(narrowest, SizeOf(PartOf(input.dtype)));
-    }
-    lanes_ = kVectorBytes / (fold_.sprawling() ? 8 : std::max(narrowest, 2));
-    tile_ = fold_.AffordableTile(narrowest <= 2 ? 16 : 8);
-  }
-
-  int lanes() const { return lanes_; }
-
-  // Tries each form on each pair of the few innermost loops. The first of equals wins.
-  Choice Cheapest() const {
-    constexpr size_t kCandidates = 3;
-    Choice best;
-    for (size_t k = 1; k <= std::min(kCandidates, plan_.kept.size()); ++k) {
-      for (size_t r = 1; r <= std::min(kCandidates, plan_.reduced.size()); ++r) {
-        for (const Form form :
-             {Form::kColumns, Form::kRows, Form::kShortRows, Form::kThinColumns}) {
-          Choice choice = {form, plan_.kept.size() - k, plan_.reduced.size() - r};
-          const std::optional<double> cost =
-              Cost(form, plan_.kept[choice.across], plan_.reduced[choice.along]);
-          choice.cost = cost.value_or(choice.cost);
-          if (choice.cost < best.cost) best = choice;
-        }
-      }
-    }
-    return best;
-  }
-
-  Variant VariantOf(Form form, const Loop& across, const Loop& along) const {
-    Variant variant = {form, lanes_, tile_};
-    // Joining and finishing states have no depth, and are large enough without a tile's copies.
-    if (form == Form::kShortRows || along.extent == 1)
-      variant.tile = static_cast<int>(along.extent);
-    for (int k = 0; k < plan_.inputs; ++k) variant.access[k] = AccessOf(form, across, along, k);
-
-    // Strided lanes share cache lines with the next row's, so such rows stay together.
-    const bool may_spread = std::ranges::count(variant.access, Access::kStrided) == 0;
-    if (form == Form::kRows) {
-      ShapeRows(variant, across, along, may_spread);
-    } else if (form != Form::kShortRows && may_spread) {
-      if (along.extent >= kLongRow && fold_.loop_size() > kHeavyFold) {
-        variant.tile = fold_.AffordableTile(fold::kMaxTile);
-      }
-      variant.streams = std::min(variant.tile, kColumnStreams);
-    }
-    return variant;
-  }
-
- private:
-  void ShapeRows(Variant& variant, const Loop& across, const Loop& along, bool may_spread) const {
-    // Long tiles combine less often, but short ones read more evenly.
-    if (along.extent >= kLongRow * lanes_ && fold_.loop_size() > kLightFold) {
-      variant.tile = fold_.AffordableTile(fold::kMaxTile);
-    }
-    // What the tiles leave over is combined a vector at a time, which in a short row costs most.
-    const int64_t vectors = along.extent / lanes_;
-    if (vectors > 0 && vectors <= kShortRow && plan_.outputs * plan_.length >= kWorthFitting) {
-      variant.tile =
-          static_cast<int>(vectors / CeilDiv(vectors, fold_.AffordableTile(fold::kMaxTile)));
-      variant.joins_lanes = may_spread && across.extent >= lanes_;
-    }
-    if (!may_spread || variant.joins_lanes) return;
-    if (across.extent >= kRowStreams && along.extent < kBlockElements) {
-      variant.streams = kRowStreams;
-    } else if (along.extent >= kStreamVectors * kRowStreams * lanes_) {
-      variant.streams = variant.parts = kRowStreams;
-    }
-  }
-
-  static Access AccessOf(Form form, const Loop& across, const Loop& along, int operand) {
-    const int64_t stride = (form == Form::kRows ? along : across).strides[operand];
-    if (stride == 0) return Access::kBroadcast;
-    if (stride == 1) return Access::kContiguous;
-    if (stride == 2 && form != Form::kShortRows) return Access::kAlternate;
-    const bool packed =
-        form == Form::kShortRows && stride == along.extent && along.strides[operand] == 1;
-    return packed ? Access::kInterleaved : Access::kStrided;
-  }
-
-  bool Applies(Form form, const Loop& across, const Loop& along) const {
-    switch (form) {
-      case Form::kRows:
-        return along.extent >= lanes_;
-      case Form::kShortRows:
-        // Its kernel has no second loop for leftover rows, so it can afford twice the usual tile.
-        return across.extent >= kWorthBaking &&
-               along.extent <= int64_t{2} * fold_.AffordableTile(fold::kMaxTile / 2) &&
-               AccessOf(form, across, along, plan_.primary) == Access::kInterleaved;
-      case Form::kThinColumns:
-        for (int k = 0; k < plan_.inputs; ++k) {
-          if (along.strides[k] != across.extent * across.strides[k]) return false;
-        }
-        return across.extent > 1 && across.extent <= 64 && along.extent >= kWorthBaking;
-      case Form::kColumns:
-      case Form::kPairs:
-        break;
-    }
-    return true;
-  }
-
-  // Rough time for each element, where 1 is a lane of a contiguous vector load.
-  std::optional<double> Cost(Form form, const Loop& across, const Loop& along) const {
-    constexpr double kGather = 5;
-    constexpr double kCacheMiss = 20;
-    constexpr double kCall = 400;
-    if (!Applies(form, across, along)) return std::nullopt;
-
-    const Loop& vector = form == Form::kRows ? along : across;
-    const auto width = static_cast<double>(vector.extent);
-    const auto depth = static_cast<double>(std::max<int64_t>(along.extent, 1));
-    const double call = kCall / (static_cast<double>(across.extent) * depth);
-    double load = 1;
-    const Access access = AccessOf(form, across, along, plan_.primary);
-    if (access == Access::kAlternate) load = 2.5;
-    if (access == Access::kStrided) {
-      load = std::abs(vector.strides[plan_.primary]) <= 32 ? kGather : kCacheMiss;
-    }
-    if (form == Form::kShortRows) return load + 1 + call;
-    if (form == Form::kThinColumns) return load + call;
-    if (form == Form::kRows) return load + 4 * lanes_ / width + call;
-    const double tail = vector.extent % lanes_ == 0 ? 0 : lanes_ * std::max(load, kGather);
-    const double whole = width - static_cast<double>(vector.extent % lanes_);
-    return (whole * load + tail + lanes_) / width + 2 / std::min<double>(depth, tile_) + call;
-  }
-
-  const Plan& plan_;
-  const fold::Fold& fold_;
-  int lanes_;
-  int tile_;
-};
 
 int64_t LongestChain(const fold::Fold& fold) { return fold.fragile() ? 1 << 12 : kLongestChain; }
 
@@ -321,6 +163,7 @@ Schedule TableSchedule(const Task& task) {
   const Plan plan = task.runs ? WithRuns(task) : task.plan;
   const Chooser chooser(task);
   const bool selects = task.table->kind == fold::Table::kSelection;
+  const bool counts = task.table->kind == fold::Table::kHistogram;
   const bool sorted = task.runs && task.runs->kind == Runs::kSorted;
   const Loop& inner = plan.kept.back();
   const bool columns = !sorted && inner.strides[plan.primary] == 1 &&
@@ -337,7 +180,13 @@ Schedule TableSchedule(const Task& task) {
   s.variant = {.form = choice.form,
                .lanes = chooser.lanes(),
                .access = chooser.VariantOf(choice.form, s.across, s.along).access,
-               .table = task.table->kind};
+               .table = task.table->kind,
+               .f32_values = task.table->values_fit_f32};
+  if (counts && !task.fold.sprawling()) {
+    // Counts do not depend on the order of the elements, so these vectors can be wider.
+    const int64_t extent = columns ? inner.extent : std::min(s.length, s.along.extent);
+    s.variant.lanes = s.variant.f32_values && extent >= 16 ? 16 : 8;
+  }
   s.variant.tile = selects && !sorted ? SelectionTile(s, task) : 1;
   SizeTableBlocks(s, task);
   CutLoops(s, choice);
@@ -351,6 +200,7 @@ Schedule TableSchedule(const Task& task) {
 // Each slice of the axis has the states of all groups to itself. For a vector, those are the one
 // strip. For rows, a strip is some of the columns.
 Schedule ScatterSchedule(const Task& task) {
+  constexpr int64_t kCachedWords = 1 << 15;
   const bool rows = task.plan.outputs > 1;
   const Plan plan = rows ? task.plan : WithRuns(task);
   const Choice choice = rows ? Choice{Form::kColumns, plan.kept.size() - 1} : Choice{Form::kRows};
@@ -369,6 +219,7 @@ Schedule ScatterSchedule(const Task& task) {
   s.group_states = rows ? CeilDiv(s.block_outputs, chooser.lanes()) * chooser.lanes() : 1;
   CutLoops(s, choice);
   const int64_t words = task.runs->count * s.group_states * std::ssize(task.fold.fields());
+  s.variant.many_groups = !rows && words > kCachedWords;
   // A large input repays more copies of the states, and so more threads.
   const int64_t room = std::max(kPartialFields, task.plan.length / 64 * s.group_states);
   s.slices = std::min(
@@ -382,7 +233,7 @@ Schedule RunsSchedule(const Task& task) {
   const Chooser chooser(task);
   const Loop& inner = plan.kept.back();
   const bool wide = inner.strides[plan.primary] == 1 && inner.extent >= chooser.lanes();
-  const Choice choice = wide ? Choice{Form::kColumns, plan.kept.size() - 1} : Choice{Form::kRows};
+  Choice choice = wide ? Choice{Form::kColumns, plan.kept.size() - 1} : Choice{Form::kRows};
 
   Schedule s = ScheduleOf(plan, choice);
   const Variant plain = chooser.VariantOf(choice.form, s.across, s.along);
@@ -407,6 +258,7 @@ Schedule RunsSchedule(const Task& task) {
     s.block_outputs = std::min(
         runs.count, PowerOfTwoIn(kBlockElements / (s.length + 1), 1, kStripStates / s.copies));
   }
+  if (choice.across == 1) StackLayers(s, choice);  // Each run is then a layer.
   CutLoops(s, choice);
   return s;
 }
@@ -463,6 +315,7 @@ Schedule ScheduleOfKind(const Task& task) {
 
 int64_t Schedule::FirstRun(int64_t strip) const {
   const int64_t block = strip / (strips / strip_loops.front().extent);
+  if (layer) return block * (block_outputs / layer->extent);
   return variant.runs && variant.form == Form::kRows ? block * block_outputs : block;
 }
 
@@ -486,7 +339,7 @@ Schedule MakeSchedule(const Task& task) {
 
 Variant CompanionVariant(const fold::Fold& companion, const Variant& of_table) {
   return {.form = of_table.form,
-          .lanes = of_table.lanes,
+          .lanes = std::min(of_table.lanes, LanesFor(companion)),
           .tile = companion.AffordableTile(kCompanionTile),
           .access = of_table.access};
 }
@@ -507,6 +360,18 @@ bool CompanionGains(const Task& task) {
          s.variant.access[task.plan.primary] == Access::kContiguous &&
          chain >= int64_t{4} * kCompanionTile &&
          chain <= LongestChain(*task.companion) * s.variant.tile;
+}
+
+// The fold does more for each element, but a selection pays for each output, and more down columns.
+// Both give the same table, so the choice may depend on the processor.
+bool FoldSelectsFaster(const Task& selection) {
+  constexpr int64_t kWorthAKernelForK = 1 << 17;
+  const Plan& plan = selection.plan;
+  if (plan.outputs * plan.length < kWorthAKernelForK || selection.fold.sprawling()) return false;
+  int64_t longest = 64 * selection.table->width;
+  if (TableSchedule(selection).variant.form == Form::kColumns) longest *= 8;
+  if (HasWideVectors()) longest *= 4;
+  return plan.length <= longest;
 }
 
 }  // namespace warpfold::cpu

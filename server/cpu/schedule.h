@@ -40,6 +40,8 @@ struct Variant {
 
   int parts = 1;             // kRows: a block's row is cut into so many, each with its own states.
   bool joins_lanes = false;  // kRows: the kernel leaves one state for a row, not one a lane.
+  bool steps_back =
+      false;  // kColumns: a sweep's last vector is the one that ends with the outputs.
   std::array<Access, kMaxInputs> access = {};
 
   // The inputs that are too large for the caches, and whose elements the task reads only once.
@@ -50,11 +52,13 @@ struct Variant {
   bool spares_caches = false;  // Whether prefetches keep what is read once out of the large caches.
 
   std::optional<fold::Table::Kind> table;  // Only with kRows or kColumns.
+  bool f32_values = false;  // A histogram's values are binned as f32, which holds them exactly.
 
   // With kRows, a run is of single elements, and scattered ones take no vectors. With kColumns, a
   // run is of whole rows.
   std::optional<Runs::Kind> runs;
   bool run_per_lane = false;  // Short segments, which then have one state each.
+  bool many_groups = false;   // Scattered ones, whose states are too large for the nearer caches.
   DType id_type = DType::kI64;
 
   // With kPairs: the vectors in a panel, and as in Pairs. `tile` is then a number of queries.
@@ -117,5 +121,8 @@ Schedule MakeSchedule(const Task& task);
 Variant CompanionVariant(const fold::Fold& companion, const Variant& of_table);
 Schedule CompanionSchedule(const Task& task);
 bool CompanionGains(const Task& task);
+
+// Whether a selection's task is slower than fold::SelectionAsFold would be.
+bool FoldSelectsFaster(const Task& selection);
 
 }  // namespace warpfold::cpu

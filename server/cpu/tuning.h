@@ -8,6 +8,15 @@
 
 namespace warpfold::cpu {
 
+// Whether this processor has AVX-512.
+inline bool HasWideVectors() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 // `design` is as HostCpuName gives it.
 inline Variant TunedFor(std::string_view design, Variant variant) {
   if (design == "znver5") {

@@ -16,7 +16,7 @@ add_library(
   grouping/key_work.cc launch.cc pacer.cc pairs/pair_launch.cc pairs/pair_source.cc
   program_source.cc runtime/allocator.cc runtime/context.cc runtime/driver.cc runtime/import.cc
   runtime/nvrtc.cc runtime/registration.cc runtime/staging.cc runtime/stream.cc selection/ranking.cc
-  source.cc tables/layout.cc tables/sample.cc)
+  source.cc tables/layout.cc)
 target_include_directories(warpfold_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(warpfold_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(warpfold_cuda INTERFACE WARPFOLD_HAVE_CUDA

@@ -9,7 +9,7 @@
 #include "server/cuda/program_source.h"
 #include "server/cuda/selection/ranking.h"
 #include "server/cuda/tables/layout.h"
-#include "server/cuda/tables/sample.h"
+#include "server/fold/sample.h"
 
 namespace warpfold::cuda {
 namespace {
@@ -59,7 +59,7 @@ std::string FoldSteps(const fold::Fold& fold, const Config& config) {
 }
 
 // All that a kernel for tables needs in place of those steps.
-std::string SampleStep(const fold::Fold& fold, const Sample& sample) {
+std::string SampleStep(const fold::Fold& fold, const fold::Sample& sample) {
   const auto type = [&](int k) {
     return Name(sample.program.nodes[sample.program.results[k]].type);
   };
@@ -199,7 +199,8 @@ std::string KernelSource(const Task& task, Config config, const std::string& nam
   } else if (HasTables(config)) {
     const auto kind =
         config.family == Family::kSelector ? fold::Table::kSelection : fold::Table::kHistogram;
-    const Sample sample = config.narrow ? NarrowestSample(fold, kind) : WideSample(fold);
+    const fold::Sample sample =
+        config.narrow ? fold::NarrowestSample(fold, kind) : fold::WideSample(fold);
     // A launch is chosen too often to look into the fold. If a map widens the elements after all,
     // the kernel needs more registers than were planned.
     if (config.narrow && !sample.narrow) config.least_blocks = 1;

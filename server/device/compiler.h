@@ -69,6 +69,9 @@ class Compiler {
   // Whether a task can be run with its companion, and is then quicker than the two apart.
   virtual bool SharesPass(const Task& /*task*/) const { return false; }
 
+  // Whether a selection's task is slower than the same work as an ordinary fold (Part::as_fold).
+  virtual bool PrefersFold(const Task& /*selection*/) const { return false; }
+
   PlannedTask PlanTask(Task task) const;
 
   // The generated code. This may take as long as a compilation.

@@ -207,6 +207,21 @@ Fold Fold::WithOutputs(size_t count) const {
   return {graph, draft, this};
 }
 
+Fold Fold::Derive(const Program& element,
+                  const std::function<Draft(Graph&, std::span<const NodeId>)>& build) const {
+  Graph graph;
+  Rewriter copy(element.nodes, graph, [&](NodeId, const Node& node) -> std::optional<NodeId> {
+    if (node.op == Op::kParam) return graph.Uniform(params_[node.slot], node.slot);
+    if (node.op != Op::kIndex) return std::nullopt;
+    return graph.Convert(Op::kIndex, node.type, graph.Leaf(Op::kPosition, DType::kI32));
+  });
+  std::vector<NodeId> results = element.results;
+  for (NodeId& result : results) result = copy(result);
+  Draft draft = build(graph, results);
+  draft.inputs = inputs();
+  return {graph, draft, this};
+}
+
 Fold Fold::Merging() const {
   Graph graph;
   Draft draft = Reopen(graph);

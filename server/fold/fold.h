@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -114,6 +115,12 @@ class Fold {
   // This fold with copies of its last output, up to `count` in all. A task takes an array for each
   // output, so this is for the fold of a table whose state has more arrays than it has fields.
   Fold WithOutputs(size_t count) const;
+
+  // Another fold of the same inputs. `element` comes from Take() for a tile of one. `build` is
+  // given its results as the nodes of any element of a tile, and gives all of a draft but its
+  // inputs.
+  Fold Derive(const Program& element,
+              const std::function<Draft(Graph&, std::span<const NodeId>)>& build) const;
 
   const std::vector<Input>& inputs() const { return body_->draft.inputs; }
   const std::vector<Field>& fields() const { return body_->draft.fields; }

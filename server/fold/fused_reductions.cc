@@ -117,6 +117,7 @@ const std::vector<Part>& FusedReductions::parts() const {
     for (Part& part : parts_) {
       for (Fold* fold : {&part.accumulate, &part.join, &part.merge, &part.finish})
         *fold = fold->WithParams(param_values_);
+      if (part.as_fold) part.as_fold = part.as_fold->WithParams(param_values_);
       for (auto& [revision, fold] : part.upgrades) fold = fold.WithParams(param_values_);
     }
   });

@@ -10,6 +10,7 @@
 #include "common/status.h"
 #include "server/fold/catalogue/catalogue.h"
 #include "server/fold/fusion.h"
+#include "server/fold/selection_fold.h"
 #include "server/fold/upgrade.h"
 
 namespace warpfold::fold {
@@ -34,6 +35,7 @@ absl::StatusOr<Part> MakePart(const Fold& fold, const Reduction& first, size_t p
   if (!table || table->kind != Table::kHistogram) {
     Part part = Part::Plain(fold);
     part.table = table;
+    if (part.selects()) part.as_fold = SelectionAsFold(part.accumulate, table->width);
     if (table && table->kind == Table::kQuantiles) part.edges = ShareWords(first);
     return part;
   }
@@ -55,6 +57,7 @@ absl::StatusOr<Part> MakePart(const Fold& fold, const Reduction& first, size_t p
   part.table = table;
   part.table->sums = sums;
   WF_ASSIGN_OR_RETURN(const DType values, TypeOfExpression(first.map, first, inputs));
+  part.table->values_fit_f32 = values == DType::kF32 || SizeOf(values) <= 2;
   WF_ASSIGN_OR_RETURN(part.edges, EdgesOf(first, values));
   return part;
 }

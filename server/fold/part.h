@@ -46,6 +46,9 @@ struct Part {
   Fold merge;       // States to a state. For a selection, another's entries to entries to insert.
   Fold finish;      // A state to results, element by element.
 
+  // For some selections, a fold that makes a whole table. See selection_fold.h.
+  std::optional<Fold> as_fold;
+
   // For each earlier revision whose state has other fields: the fold from those to today's, element
   // by element, with the strides of operand 0. One with no outputs means that none exists.
   std::map<int, Fold> upgrades;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/fold/f32_tile.h"
+#include "server/fold/graph/sorting.h"
 #include "server/fold/language/functions.h"
 
 namespace warpfold::fold {
@@ -97,6 +98,12 @@ class TileExpander {
     return sum;
   }
 
+  std::vector<NodeId> InOrder(NodeId term) {
+    std::vector<NodeId> values(tile_);
+    for (int k = 0; k < tile_; ++k) values[k] = elements_[k](term);
+    return Sorted(graph_, std::move(values));
+  }
+
   std::optional<NodeId> Replace(Node node, int position) {
     switch (node.op) {
       case Op::kPosition:
@@ -110,6 +117,8 @@ class TileExpander {
         return Chain(node, tile_);
       case Op::kBefore:
         return Chain(node, position);
+      case Op::kRanked:
+        return node.slot < tile_ ? InOrder(node.args[0])[node.slot] : elements_[0](node.args[1]);
       case Op::kFirst: {
         NodeId first = graph_.Literal(node.type, 0);
         for (int k = tile_ - 1; k >= 0; --k) {

@@ -14,7 +14,8 @@ warpfold_test(
           options_test.cc programs_test.cc quantiles_test.cc ranges_test.cc reproducible_test.cc
           resident_test.cc shared_blocks_test.cc shared_memory_test.cc shared_pass_test.cc
           sketches_test.cc smoke_test.cc states_test.cc statistics_test.cc stored_states_test.cc
-          nested_test.cc pairs_test.cc streams_test.cc tables_test.cc
+          large_inputs_test.cc nested_test.cc pairs_test.cc selection_fold_test.cc
+          streams_test.cc tables_test.cc
   LIBRARIES device_fixture fold_interpreter TBB::tbb rt) # rt has shm_open before glibc 2.34.
 
 # The suites about where data lives run apart from the others, which shortens the longest test.

@@ -159,6 +159,26 @@ TEST(Tails, SmallExtentsAgree) {
   }
 }
 
+// Each size of element is transposed in squares of its own side, of which the last may overlap.
+TEST(Tails, ShortRowsOfEveryLengthAgree) {
+  if (OnCuda()) GTEST_SKIP() << "only the CPU transposes them";
+  Random random(Seed());
+  for (const auto& [type, lengths] : {std::pair(kF32, Shape{4, 5, 7, 8, 10, 16}),
+                                      {kF64, {2, 3, 6}},
+                                      {kBF16, {8, 9, 15, 16}},
+                                      {kI8, {13}},
+                                      {kC64, {2, 3, 5}}}) {
+    for (const int64_t length : lengths) {
+      const Tensor x = MakeTensor(type, {{1035, length}},
+                                  [&](int64_t) { return random.Element(type, Flavor::kTied, 1); });
+      const Tensor weights = MakeTensor(type, {{length}}, [](int64_t k) { return k + 1; });
+      Request request = MakeRequest({x, weights}, Ops({"dot"}), Shape{1});
+      request.strategy = "short_rows";
+      EXPECT_OK(Agrees(request));
+    }
+  }
+}
+
 // Rows in step with some left over, and rows in parts that end unevenly, across blocks too.
 TEST(Tails, StreamsOfUnequalLengthAgree) {
   if (OnCuda()) GTEST_SKIP() << "only the CPU reads in streams";
@@ -168,30 +188,6 @@ TEST(Tails, StreamsOfUnequalLengthAgree) {
     const Tensor x = MakeTensor(kF32, {shape}, [&](int64_t) { return random.Between(1, 9999); });
     for (const char* op : {"sum", "var", "argmax"}) {
       EXPECT_OK(Agrees(MakeRequest({x}, Ops({op}), Shape{1})));
-    }
-  }
-}
-
-// Only a large tensor gets a tile that fits its rows. Its rows repeat, and so must their results.
-TEST(Tails, ATileThatFitsItsRowsGivesTheResultsOfTheUsualOne) {
-  if (OnCuda()) GTEST_SKIP() << "only the CPU fits its tiles";
-  constexpr int64_t kRows = 101;
-  Random random(Seed());
-  for (const auto& [type, length] : {std::pair(kF32, 27), {kF32, 100}, {kF32, 203}, {kBF16, 390}}) {
-    const Tensor few =
-        MakeTensor(type, {{kRows, length}}, [&](int64_t) { return random.Between(-99, 99); });
-    const int64_t repeats = (1 << 23) / (kRows * length) + 1;
-    Tensor many = few;
-    many.layout = {{repeats, kRows, length}, {0, length, 1}, few.layout.offset};
-    const std::vector<Reduction> exact = Ops({"sum_squares", "argmax"});
-    const Request usual = MakeRequest({few}, exact, Shape{1});
-    ASSERT_OK_AND_ASSIGN(const Reply wanted, Ask(usual));
-    ASSERT_OK(Judge(wanted, usual));
-    ASSERT_OK_AND_ASSIGN(const Reply found, Ask(MakeRequest({many}, exact, Shape{2})));
-    for (size_t k = 0; k < exact.size(); ++k) {
-      std::string repeated;
-      for (int64_t n = 0; n < repeats; ++n) repeated += wanted.results[k].tensor.bytes;
-      EXPECT_TRUE(found.results[k].tensor.bytes == repeated) << exact[k].op << " of " << length;
     }
   }
 }

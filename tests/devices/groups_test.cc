@@ -183,6 +183,22 @@ TEST(Groups, SkewedOnesAgreeAndRepeatToTheBit) {
   }
 }
 
+// The CPU takes several such runs into a strip, where the states of one follow those of the last.
+TEST(Groups, ManyShortRunsOfRowsAgree) {
+  Random random(Seed());
+  for (const int64_t width : {8, 13}) {
+    const int64_t rows = OnSimulator() ? 300 : 6000;
+    const Request request =
+        MakeRequest({Smooth(random, kF32, {{rows, width}})}, Ops({"mean", "max"}), Shape{0});
+    std::vector<Real> offsets = {0};
+    while (offsets.back() < rows / 4) offsets.push_back(offsets.back() + random.Between(1, 6));
+    offsets.push_back(rows);  // A long one, so that all are cut into pieces.
+    EXPECT_OK(Agrees(Segmented(request, offsets)));
+    offsets.pop_back();
+    EXPECT_OK(Agrees(Segmented(request, offsets)));
+  }
+}
+
 // The widths give a partial vector and several pages of states. Wide rows are sorted, and so are
 // groups of few rows.
 TEST(Groups, RowsAgreeWhetherScatteredOrSorted) {

@@ -82,7 +82,7 @@ TEST(Histogram, ValuesAtAndBesideEachEdgeAgreeInRowsAndColumns) {
     const auto low = static_cast<double>(random.Uniform(-3, 1));
     const auto step = static_cast<double>(random.Uniform(0.01, 2));
     const DType type = round % 4 < 2 ? kF32 : kF64;
-    const Tensor x = MakeTensor(type, {{150, 11}}, [&](int64_t) -> Real {
+    const Tensor x = MakeTensor(type, {{70, round % 3 == 0 ? 11 : 27}}, [&](int64_t) -> Real {
       if (random.OneIn(50)) return random.Pick({kNaN, kInf, -kInf});
       const double edge = static_cast<double>(random.Between(-1, bins + 1)) * step + low;
       const float way = random.Pick({-INFINITY, INFINITY});
@@ -172,6 +172,20 @@ TEST(Histogram, ValuesNextToEachEdgeFallInTheirOwnBins) {
                          : std::nextafter(static_cast<float>(edge), toward);
       });
       EXPECT_OK(Agrees(MakeRequest({x}, {{.op = "histogram", .bins = kBins, .range = range}})));
+    }
+  }
+}
+
+// The CPU finds the bins of these types in f32, though their edges have other types.
+TEST(Histogram, EveryValueOfASmallTypeFallsInItsOwnBin) {
+  if (OnSimulator()) GTEST_SKIP() << "too slow";
+  for (const DType type : {kBF16, kF16, kI16}) {
+    Tensor x = {type, {{1 << 16}}};
+    for (int bits = 0; bits < 1 << 16; ++bits) {
+      x.bytes += {static_cast<char>(bits), static_cast<char>(bits >> 8)};
+    }
+    for (const std::vector<double>& range : {std::vector{-3.0, 3.0}, {0.1, 1000.7}, {-1, 1e4}}) {
+      EXPECT_OK(Agrees(MakeRequest({x}, {{.op = "histogram", .bins = 100, .range = range}})));
     }
   }
 }

@@ -156,25 +156,29 @@ class AccumulateStep : public TileReader {
   // Takes as many rows as a vector has lanes, and then joins each row's lanes, so that one vector
   // has the states of all. Past the block's last row, that row is taken again.
   void AccumulateAndJoinRows() {
+    constexpr size_t kSmallState = 4;  // Fields. More are slow to compile unless joined in a loop.
     const int span = variant_.tile * lanes_;
-    Values rooms;
+    Values rooms;  // For the state of each row, and then for that of each join.
     for (const fold::Field& field : fold_.fields()) {
-      rooms.push_back(b_.CreateAlloca(emitter_.VectorType(field.type), Int(lanes_)));
+      rooms.push_back(b_.CreateAlloca(emitter_.VectorType(field.type), Int(2 * lanes_ - 1)));
     }
-    const auto room = [&](size_t field, Value* row) {
-      return b_.CreateGEP(emitter_.VectorType(fold_.fields()[field].type), rooms[field], row);
-    };
-    const std::function<Values(int, int)> joined = [&](int first, int rows) {
-      if (rows > 1) {
-        const Values left = joined(first, rows / 2);
-        return JoinNeighbours(left, joined(first + rows / 2, rows / 2));
-      }
+    const auto load = [&](Value* room) {
       Values state;
       for (const fold::Field& field : fold_.fields()) {
-        state.push_back(
-            b_.CreateLoad(emitter_.VectorType(field.type), room(state.size(), Int(first))));
+        llvm::Type* type = emitter_.VectorType(field.type);
+        state.push_back(b_.CreateLoad(type, b_.CreateGEP(type, rooms[state.size()], room)));
       }
       return state;
+    };
+    const auto store = [&](Value* room, const Values& state) {
+      for (size_t k = 0; k < state.size(); ++k) {
+        b_.CreateStore(state[k], b_.CreateGEP(state[k]->getType(), rooms[k], room));
+      }
+    };
+    const auto join = [&](Value* k) {
+      const Values left = load(b_.CreateMul(k, Int(2)));
+      store(b_.CreateAdd(k, Int(lanes_)),
+            JoinNeighbours(left, load(b_.CreateAdd(b_.CreateMul(k, Int(2)), Int(1)))));
     };
     Value* tiles_end = RoundDown(depth_, span);
     For(Int(0), count_, lanes_, [&](Value* first) {
@@ -184,13 +188,17 @@ class AccumulateStep : public TileReader {
           const Place place = {output, depth};
           return Take(variant_.tile, place, [&](const Node& node) { PrefetchAhead(node, place); });
         };
-        Values state = For(
+        const Values state = For(
             Int(span), tiles_end, span, tile_at(Int(0)),
             [&](Value* depth, const Values& so_far) { return Combine(so_far, tile_at(depth)); });
-        state = WithRowEnd(state, output, tiles_end);
-        for (size_t k = 0; k < state.size(); ++k) b_.CreateStore(state[k], room(k, row));
+        store(row, WithRowEnd(state, output, tiles_end));
       });
-      JoinInto(first, joined(0, lanes_));
+      if (fold_.fields().size() <= kSmallState) {
+        for (int k = 0; k < lanes_ - 1; ++k) join(Int(k));
+      } else {
+        For(Int(0), Int(lanes_ - 1), 1, join);
+      }
+      JoinInto(first, load(Int(2 * lanes_ - 2)));
     });
   }
 
@@ -199,10 +207,12 @@ class AccumulateStep : public TileReader {
     Value* first = Number(offsetof(Frame, first));
     Value* vectors_end = RoundDown(count_, lanes_);
     const auto sweep = [&](int tile, Value* depth, Value* gap) {
-      For(Int(0), vectors_end, lanes_, [&](Value* output) {
-        const Place place = {.output = output, .depth = depth, .gap = gap};
-        JoinInto(b_.CreateAdd(first, output),
-                 Take(tile, place, [&](const Node& node) { PrefetchAcross(node, place); }));
+      For(Int(0), variant_.steps_back ? count_ : vectors_end, lanes_, [&](Value* next) {
+        Value* output = variant_.steps_back ? Min(next, b_.CreateSub(count_, Int(lanes_))) : next;
+        const Values taken = TakeAcross(tile, {.output = output, .depth = depth, .gap = gap});
+        Value* slot = b_.CreateAdd(first, output);
+        if (!variant_.steps_back) return JoinInto(slot, taken);
+        JoinLanesInto(slot, taken, b_.CreateSub(next, output), Int(lanes_));
       });
     };
     Value* tiles_end = RoundDown(depth_, variant_.tile);
@@ -211,6 +221,7 @@ class AccumulateStep : public TileReader {
     if (variant_.tile > 1 && variant_.form != Form::kShortRows) {
       For(tiles_end, depth_, 1, [&](Value* depth) { sweep(1, depth, nullptr); });
     }
+    if (variant_.steps_back) return;
 
     // The outputs that are left over: by loading the vector that ends with them, if there is one,
     // and otherwise one by one.

@@ -1,10 +1,13 @@
 #include "server/cpu/codegen/elementary.h"
 
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <bit>
 #include <cmath>
 #include <numbers>
+
+#include "server/cpu/tuning.h"
 
 namespace warpfold::cpu {
 namespace {
@@ -60,6 +63,27 @@ class Floats {
     return sums;
   }
 
+  // x times 2^n, rounded once. The low bits of `biased` are n plus twice the bias.
+  Value* Scaled(Value* x, Value* n, Value* biased) const {
+    constexpr int kWideVectorBits = 512;
+    if (HasWideVectors() && floats_->getPrimitiveSizeInBits() == kWideVectorBits) {
+      constexpr int kCurrentRounding = 4;
+      const bool f32 = floats_->getScalarType()->isFloatTy();
+      return b_.CreateIntrinsic(
+          f32 ? llvm::Intrinsic::x86_avx512_mask_scalef_ps_512
+              : llvm::Intrinsic::x86_avx512_mask_scalef_pd_512,
+          {},
+          {x, n, x, f32 ? b_.getInt16(0xffff) : b_.getInt8(0xff), b_.getInt32(kCurrentRounding)});
+    }
+    // In two factors, each a normal number even when the result is not.
+    Value* both = BitsOf(biased);
+    Value* half = b_.CreateLShr(both, 1);
+    for (Value* exponent : {half, b_.CreateSub(both, half)}) {
+      x = b_.CreateFMul(x, FromBits(b_.CreateShl(exponent, format().fraction_bits)));
+    }
+    return x;
+  }
+
  private:
   llvm::IRBuilder<>& b_;
   llvm::VectorType* floats_;
@@ -78,25 +102,19 @@ Values Exponentials(llvm::IRBuilder<>& b, const Values& arguments) {
   Value* lowest = f.Number(-format.exp_limit);
   Value* highest = f.Number(format.exp_limit);
   Values rounded;
+  Values n;
   Values r;
   for (Value* x : arguments) {
     x = b.CreateSelect(b.CreateFCmpOGT(lowest, x), lowest, x);
     x = b.CreateSelect(b.CreateFCmpOLT(highest, x), highest, x);
     rounded.push_back(f.Fma(x, f.Number(std::numbers::log2e), rounder));
-    Value* n = b.CreateFSub(rounded.back(), rounder);
-    Value* rough = f.Fma(n, f.Number(-std::numbers::ln2), x);
-    r.push_back(f.Fma(n, f.Number(-format.ln2_rest), rough));
+    n.push_back(b.CreateFSub(rounded.back(), rounder));
+    Value* rough = f.Fma(n.back(), f.Number(-std::numbers::ln2), x);
+    r.push_back(f.Fma(n.back(), f.Number(-format.ln2_rest), rough));
   }
   Values series = f.Polynomials(r, format.exp_degree, [](int k) { return 1 / std::tgamma(k + 1); });
 
-  // 2^n in two factors, each a normal number even when the result is not.
-  for (size_t v = 0; v < r.size(); ++v) {
-    Value* both = f.BitsOf(rounded[v]);
-    Value* half = b.CreateLShr(both, 1);
-    for (Value* biased : {half, b.CreateSub(both, half)}) {
-      series[v] = b.CreateFMul(series[v], f.FromBits(b.CreateShl(biased, format.fraction_bits)));
-    }
-  }
+  for (size_t v = 0; v < r.size(); ++v) series[v] = f.Scaled(series[v], n[v], rounded[v]);
   return series;
 }
 
@@ -114,10 +132,13 @@ Values Logarithms(llvm::IRBuilder<>& b, const Values& arguments) {
   Values s;
   Values squares;
   for (Value* x : arguments) {
-    Value* subnormal = b.CreateFCmpOLT(x, f.Number(std::ldexp(1, 1 - format.bias)));
-    Value* normal = b.CreateSelect(subnormal, b.CreateFMul(x, f.Number(unit)), x);
-    Value* offset = b.CreateSelect(subnormal, f.Number(unit + format.bias + bits),
-                                   f.Number(unit + format.bias));
+    Value* normal = x;
+    Value* offset = f.Number(unit + format.bias);
+    if (!llvm::isa<llvm::FPExtInst>(x)) {  // A widened number is never subnormal.
+      Value* subnormal = b.CreateFCmpOLT(x, f.Number(std::ldexp(1, 1 - format.bias)));
+      normal = b.CreateSelect(subnormal, b.CreateFMul(x, f.Number(unit)), x);
+      offset = b.CreateSelect(subnormal, f.Number(unit + format.bias + bits), offset);
+    }
     // This carries into the exponent if the mantissa is sqrt(2) or more.
     Value* moved = b.CreateAdd(f.BitsOf(normal), f.Word(one - format.root_half));
     Value* biased = b.CreateOr(b.CreateLShr(moved, bits), f.BitsOf(f.Number(unit)));

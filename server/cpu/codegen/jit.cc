@@ -136,6 +136,7 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Jit::Load(const Task& task, const 
                           {"chain_queries", &Steps::chain_queries},
                           {"chain_pairs", &Steps::chain_pairs}};
   Named defined = variant.pairs ? of_pairs : variant.table ? of_table : of_fold;
+  if (variant.table == fold::Table::kHistogram) defined.emplace_back("count", &Steps::count);
   if (task.companion) defined.insert(defined.end(), of_fold.begin(), of_fold.end());
   for (const auto& [name, step] : defined) {
     WF_ASSIGN_OR_RETURN(const llvm::orc::ExecutorAddr address,

@@ -36,15 +36,27 @@ class RunStep : public TileReader {
   // Many groups' states miss the caches, so each is asked for well before its turn.
   void Scatter() {
     constexpr int kAhead = 32;
+    constexpr int kBatch = 8;  // A cache line of the widest ids.
     Value* ids = Pointer(offsetof(Frame, ids));
-    For(Int(0), depth_, 1, [&](Value* depth) {
-      Value* ahead = Min(b_.CreateAdd(depth, Int(kAhead)), LastBefore(depth_));
-      for (int field = 0; field < std::ssize(fold_.fields()); ++field) {
-        Prefetch(FieldAddress(states_, field, Entry(ids, ahead, variant_.id_type)), 0);
+    const auto add = [&](Value* depth, const BeforeLoad& prefetch) {
+      if (variant_.many_groups) {
+        Value* ahead = Min(b_.CreateAdd(depth, Int(kAhead)), LastBefore(depth_));
+        for (int field = 0; field < std::ssize(fold_.fields()); ++field) {
+          Prefetch(FieldAddress(states_, field, Entry(ids, ahead, variant_.id_type)), 0);
+        }
       }
       Value* id = Entry(ids, depth, variant_.id_type);
-      IfGrouped(id, [&] { JoinInto(id, Take(1, {Int(0), depth})); });
+      IfGrouped(id, [&] { JoinInto(id, Take(1, {Int(0), depth}, prefetch)); });
+    };
+    const int batch = fold_.AffordableTile(kBatch);
+    Value* batches_end = RoundDown(depth_, batch);
+    For(Int(0), batches_end, batch, [&](Value* depth) {
+      Prefetch(Offset(ids, depth, SizeOf(variant_.id_type)), variant_.prefetch_bytes,
+               !variant_.spares_caches);
+      add(depth, [&](const Node& node) { PrefetchAhead(node, {Int(0), depth}); });
+      for (int k = 1; k < batch; ++k) add(b_.CreateAdd(depth, Int(k)), nullptr);
     });
+    For(batches_end, depth_, 1, [&](Value* depth) { add(depth, nullptr); });
   }
 
   // Each row goes straight into its group's states.
@@ -76,6 +88,7 @@ class RunStep : public TileReader {
     const bool sorted = variant_.runs == Runs::kSorted;
     Value* offsets = Pointer(offsetof(Frame, offsets));
     Value* order = Pointer(offsetof(Frame, order));
+    Value* first_state = Number(offsetof(Frame, first));
     Value* last = LastBefore(Number(offsetof(Frame, order_end)));
     Value* ahead = b_.CreateAdd(b_.CreateUDiv(Int(kElementsAhead), count_), Int(variant_.tile));
     const auto rows_from = [&](Value* first, int tile) {
@@ -92,9 +105,13 @@ class RunStep : public TileReader {
         const Values later = rows_from(b_.CreateAdd(at, ahead), tile);
         ForEachColumnVector(rows[0], [&](Place place) {
           place.rows = rows;
-          JoinInto(place.output, Take(tile, place, [&](const Node& node) {
-                     PrefetchColumns(node, {.output = place.output, .rows = later});
-                   }));
+          const Values taken = Take(tile, place, [&](const Node& node) {
+            PrefetchColumns(node, {.output = place.output, .rows = later});
+          });
+          Value* slot = b_.CreateAdd(first_state, place.output);
+          if (place.last == nullptr) return JoinInto(slot, taken);
+          // The states past the last output may be those of the next run.
+          JoinLanesInto(slot, taken, Int(0), b_.CreateSub(count_, place.output));
         });
       });
     };
@@ -127,9 +144,7 @@ class RunStep : public TileReader {
         const bool sorted = variant_.runs == Runs::kSorted;
         Value* start = sorted ? depth : Min(depth, b_.CreateSub(depth_, Int(lanes_)));
         const Place place = sorted ? Ordered(order, depth, end) : Place{Int(0), start};
-        const Values before = LoadState(states_, slot);
-        StoreState(slot, Where(LanesBetween(b_.CreateSub(depth, start), b_.CreateSub(end, start)),
-                               Combine(before, Take(1, place)), before));
+        JoinLanesInto(slot, Take(1, place), b_.CreateSub(depth, start), b_.CreateSub(end, start));
       });
     });
   }

@@ -142,6 +142,12 @@ class StepBuilder : protected ControlFlow {
     StoreState(k, Combine(LoadState(states_, k), state));
   }
 
+  // The same for the lanes from `first` up to `end` alone.
+  void JoinLanesInto(Value* k, const Values& state, Value* first, Value* end) {
+    const Values before = LoadState(states_, k);
+    StoreState(k, Where(LanesBetween(first, end), Combine(before, state), before));
+  }
+
   Values OutputAddresses() {
     Values addresses;
     for (int k = 0; k < std::ssize(fold_.outputs()); ++k) {

@@ -22,13 +22,83 @@ class TableStep : public TileReader {
     Value* order = Pointer(offsetof(Frame, order));
     For(Int(0), count_, lanes_, [&](Value* k) {
       const Values state = Take(1, Ordered(order, k, count_));
-      StoreState(k, state);
-      if (!selects()) StoreGuess(k, state);
+      selects() ? StoreState(k, state) : Describe(k, state);
+    });
+    Return();
+  }
+
+  // The lanes of a row go round its sets, so that they seldom wait for the same count. Those of
+  // columns have an output each.
+  void Count() {
+    // Ranks have no guess, and weights are added by their driver.
+    if (fold_.fields()[0].type != DType::kF64 || fold_.fields()[1].type != DType::kU8) {
+      return Return();
+    }
+    const bool rows = variant_.form == Form::kRows;
+    const auto each_lane = [&](Value* number) {
+      return Splat(b_.CreateTrunc(number, b_.getInt32Ty()));
+    };
+    Value* sets = Number(offsetof(Frame, sets));
+    Value* slots = b_.CreateAdd(dropped_, each_lane(Int(1)));
+    Value* lanes = b_.CreateTrunc(LaneNumbers(), slots->getType());
+    Value* lane_starts =
+        b_.CreateMul(rows ? b_.CreateAnd(lanes, each_lane(LastBefore(sets))) : lanes, slots);
+    const auto starts_of = [&](Value* output) {
+      return b_.CreateAdd(lane_starts, b_.CreateMul(each_lane(b_.CreateMul(output, sets)), slots));
+    };
+    Value* turn = b_.CreateAlloca(b_.getInt64Ty());
+    b_.CreateStore(Int(0), turn);
+    const auto add = [&](const Place& place, Value* starts, const BeforeLoad& prefetch) {
+      Value* found = b_.CreateAdd(starts, Guess(Take(1, place, prefetch)));
+      if (place.last != nullptr) {
+        found =
+            b_.CreateSelect(b_.CreateICmpSLE(LaneNumbers(), Splat(place.last)), found, dropped_);
+      }
+      ReplacePending(turn, found);
+    };
+
+    if (!rows) {
+      For(Int(0), depth_, 1, [&](Value* depth) {
+        ForEachColumnVector(depth, [&](const Place& place) {
+          add(place, starts_of(place.output),
+              [&](const Node& node) { PrefetchLaterRow(node, place); });
+        });
+      });
+      return Return();
+    }
+    Value* vectors_end = RoundDown(depth_, lanes_);
+    For(Int(0), count_, 1, [&](Value* output) {
+      Value* starts = starts_of(output);
+      For(Int(0), vectors_end, lanes_, [&](Value* depth) {
+        const Place place = {output, depth};
+        add(place, starts, [&](const Node& node) { PrefetchAhead(node, place); });
+      });
+      For(vectors_end, depth_, lanes_, [&](Value* depth) {
+        add({output, depth, LastBefore(b_.CreateSub(depth_, depth))}, starts, nullptr);
+      });
     });
     Return();
   }
 
  private:
+  // Counts the vector of pending places whose `turn` it is, and puts `found` there instead.
+  void ReplacePending(Value* turn, Value* found) {
+    Value* first = b_.CreateLoad(b_.getInt64Ty(), turn);
+    Value* places = Offset(pending_, first, sizeof(uint32_t));
+    for (int lane = 0; lane < lanes_; ++lane) {
+      Value* count = Offset(counts_, Entry(places, Int(lane), DType::kU32), sizeof(uint64_t));
+      b_.CreateStore(b_.CreateAdd(b_.CreateLoad(b_.getInt64Ty(), count), Int(1)), count);
+    }
+    b_.CreateAlignedStore(found, places, kUnaligned);
+    b_.CreateStore(b_.CreateURem(b_.CreateAdd(first, Int(lanes_)), Int(PendingCounts::kPlaces)),
+                   turn);
+  }
+
+  void PrefetchLaterRow(const Node& node, const Place& place) {
+    constexpr int kRowsAhead = 16;
+    PrefetchColumns(node, {place.output, b_.CreateAdd(place.depth, Int(kRowsAhead))});
+  }
+
   bool selects() const { return variant_.table == fold::Table::kSelection; }
 
   void ScanRow() {
@@ -63,7 +133,6 @@ class TableStep : public TileReader {
   }
 
   void ScanColumns() {
-    constexpr int kRowsAhead = 16;
     const int tile = variant_.tile;
     Value* tiles = b_.CreateUDiv(b_.CreateAdd(depth_, Int(tile - 1)), Int(tile));
     const auto word = [&](const Place& place) {
@@ -81,9 +150,8 @@ class TableStep : public TileReader {
       ForEachColumnVector(depth, [&](const Place& place) {
         // A whole tile of single loads would be slow to compile.
         if (place.last != nullptr && tile > 1) return describe_singly(place);
-        const Place later = {place.output, b_.CreateAdd(depth, Int(kRowsAhead))};
         Describe(word(place),
-                 Take(tile, place, [&](const Node& node) { PrefetchColumns(node, later); }));
+                 Take(tile, place, [&](const Node& node) { PrefetchLaterRow(node, place); }));
       });
     });
     if (tile == 1) return;
@@ -104,32 +172,41 @@ class TableStep : public TileReader {
   // A selection's tag is not stored, so none of the code for it is kept.
   void Describe(Value* k, const Values& state) {
     if (selects()) return StoreState(k, {state[0]});
-    StoreState(k, state);
-    StoreGuess(k, state);
+    if (fold_.fields()[0].type != DType::kF64) return StoreState(k, state);
+    const auto store = [&](int field, Value* words) {
+      const int bytes = static_cast<int>(words->getType()->getScalarSizeInBits()) / 8;
+      b_.CreateAlignedStore(words, Offset(FieldAddress(states_, field), k, bytes), kUnaligned);
+    };
+    store(0, b_.CreateFPTrunc(state[0], Reals()));
+    store(1, state[1]);
+    store(2, Guess(state));
   }
 
-  // NearestEdge and ComputedEdge, in drivers/histogram.cc, must round just as this does.
-  void StoreGuess(Value* k, const Values& sample) {
-    if (fold_.fields()[0].type != DType::kF64) return;
-    Value* value = sample[0];
+  // NearestEdge and ComputedEdge, in drivers/bins.cc, must round just as this does.
+  Value* Guess(const Values& sample) {
+    Value* value = b_.CreateFPTrunc(sample[0], Reals());
     llvm::Type* slots = emitter_.VectorType(DType::kI32);
-    const auto number = [&](double x) { return llvm::ConstantFP::get(value->getType(), x); };
+    const auto number = [&](double x) { return llvm::ConstantFP::get(Reals(), x); };
     Value* place = b_.CreateFMul(b_.CreateFSub(value, low_), scale_);
     place = b_.CreateSelect(b_.CreateFCmpOGT(place, number(0)), place, number(0));
     place = b_.CreateSelect(b_.CreateFCmpOLT(place, last_bin_), place, last_bin_);
     Value* nearest = b_.CreateFPToSI(b_.CreateFAdd(place, number(0.5)), slots);
 
-    Value* edge = b_.CreateFMul(b_.CreateSIToFP(nearest, value->getType()), step_);
+    Value* edge = b_.CreateFMul(b_.CreateSIToFP(nearest, step_->getType()), step_);
     edge = b_.CreateFAdd(edge, first_);
     Value* split = b_.CreateFMul(edge, splitter_);
     edge = b_.CreateFSub(split, b_.CreateFSub(split, edge));
 
-    Value* guess = b_.CreateSelect(b_.CreateFCmpOLT(value, edge), nearest,
+    Value* guess = b_.CreateSelect(b_.CreateFCmpOLT(sample[0], edge), nearest,
                                    b_.CreateAdd(nearest, llvm::ConstantInt::get(slots, 1)));
     guess = b_.CreateSelect(b_.CreateFCmpOGT(value, high_), above_, guess);
     guess = b_.CreateSelect(b_.CreateFCmpORD(value, value), guess, nan_);
-    guess = b_.CreateSelect(b_.CreateIsNotNull(sample[1]), guess, dropped_);
-    b_.CreateAlignedStore(guess, Offset(FieldAddress(states_, 2), k, sizeof(int32_t)), kUnaligned);
+    return b_.CreateSelect(b_.CreateIsNotNull(sample[1]), guess, dropped_);
+  }
+
+  // The type of a vector of a histogram's values.
+  llvm::Type* Reals() const {
+    return emitter_.VectorType(variant_.f32_values ? DType::kF32 : DType::kF64);
   }
 
   Value* SlotPastTheBins(int slots) {
@@ -142,13 +219,15 @@ class TableStep : public TileReader {
     return Splat(b_.CreateFAdd(number, llvm::ConstantFP::get(b_.getDoubleTy(), plus)));
   }
 
-  Value* low_ = GridNumber(offsetof(Frame::Grid, low));
-  Value* scale_ = GridNumber(offsetof(Frame::Grid, scale));
-  Value* high_ = GridNumber(offsetof(Frame::Grid, high));
-  Value* last_bin_ = GridNumber(offsetof(Frame::Grid, bins), -1);
+  Value* low_ = b_.CreateFPTrunc(GridNumber(offsetof(Frame::Grid, low)), Reals());
+  Value* scale_ = b_.CreateFPTrunc(GridNumber(offsetof(Frame::Grid, scale)), Reals());
+  Value* high_ = b_.CreateFPTrunc(GridNumber(offsetof(Frame::Grid, high)), Reals());
+  Value* last_bin_ = b_.CreateFPTrunc(GridNumber(offsetof(Frame::Grid, bins), -1), Reals());
   Value* first_ = GridNumber(offsetof(Frame::Grid, first));
   Value* step_ = GridNumber(offsetof(Frame::Grid, step));
   Value* splitter_ = GridNumber(offsetof(Frame::Grid, splitter));
+  Value* counts_ = Pointer(offsetof(Frame, counts));
+  Value* pending_ = Pointer(offsetof(Frame, pending));
   Value* above_ = SlotPastTheBins(1);
   Value* nan_ = SlotPastTheBins(2);
   Value* dropped_ = SlotPastTheBins(3);
@@ -158,6 +237,7 @@ class TableStep : public TileReader {
 
 void GenerateTableSteps(const fold::Fold& fold, const Variant& variant, llvm::Module& module) {
   TableStep(fold, variant, module, "scan").Scan();
+  if (variant.table == fold::Table::kHistogram) TableStep(fold, variant, module, "count").Count();
   Variant anywhere = variant;
   anywhere.form = Form::kRows;
   anywhere.access.fill(Access::kStrided);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "server/cpu/codegen/short_rows.h"
 #include "server/cpu/codegen/step_builder.h"
 #include "server/cpu/codegen/tile_order.h"
 
@@ -91,12 +92,22 @@ class TileReader : public StepBuilder {
     });
   }
 
-  // For a tile of columns in a sweep across them. The processor follows its rows by itself, so
-  // those are asked for only to keep them out of the caches.
-  void PrefetchAcross(const fold::Node& node, const Place& place) {
-    constexpr int kAheadBytes = 1024;
-    if (AccessOf(node.slot) == Access::kInterleaved) return PrefetchAhead(node, place);
-    if (SparesCaches(node)) PrefetchColumns(node, place, kAheadBytes);
+  // The state of a tile of columns, in a sweep across them.
+  Values TakeAcross(int tile, const Place& place) {
+    // These go first, since LLVM shares no load or shuffle between the two sides of a prefetch.
+    for (int slot = 0; slot < std::ssize(fold_.inputs()); ++slot) {
+      for (uint8_t element = 0; element < tile && AccessOf(slot) == Access::kInterleaved;
+           ++element) {
+        PrefetchAhead({.element = element, .slot = slot}, place);
+      }
+    }
+    // The processor follows rows by itself, so those are asked for only to spare the caches.
+    constexpr int kAheadInEachStream = 1024;
+    return Take(tile, place, [&](const fold::Node& node) {
+      if (AccessOf(node.slot) == Access::kInterleaved || !SparesCaches(node)) return;
+      PrefetchColumns(node, place,
+                      variant_.streams > 1 ? kAheadInEachStream : variant_.prefetch_bytes);
+    });
   }
 
   // Asks for the node's element of the tile of columns at `place`.
@@ -183,16 +194,6 @@ class TileReader : public StepBuilder {
     return TileAddress(node.slot, place);
   }
 
-  // One column of rows that lie end to end. Columns that agree in their low bits share the first
-  // shuffles, each of which keeps every other element.
-  Value* Column(Value* rows, int column, int width) {
-    for (; width % 2 == 0 && width > 2; width /= 2, column /= 2) {
-      rows =
-          b_.CreateShuffleVector(rows, llvm::createStrideMask(column % 2, 2, lanes_ * width / 2));
-    }
-    return EveryNth(rows, column, width);
-  }
-
   Value* LoadInput(const fold::Node& node, const Place& place) {
     const fold::Input& input = fold_.inputs()[node.slot];
     const Access access = variant_.access[input.operand];
@@ -203,9 +204,8 @@ class TileReader : public StepBuilder {
       return b_.CreateAlignedLoad(emitter_.VectorType(node.type, vectors), address, kUnaligned);
     };
     if (access == Access::kInterleaved && place.last == nullptr) {
-      const int row = variant_.tile * parts;
-      return Column(load(TileAddress(node.slot, place), row), node.element * parts + node.part,
-                    row);
+      return ShortRows(b_, emitter_.VectorType(node.type), variant_.tile * parts)
+          .Column(TileAddress(node.slot, place), node.element * parts + node.part);
     }
     Value* first = ElementAddress(node, place);
     const bool regular = place.last == nullptr && place.depths.empty();

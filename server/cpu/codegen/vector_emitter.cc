@@ -149,8 +149,24 @@ bool VectorEmitter::EmitElementary(const fold::Program& program, Values& values)
     if (!alike || node.args[0] >= std::ssize(values)) break;
     arguments.push_back(values[node.args[0]]);
   }
-  std::ranges::copy((name == "exp" ? Exponentials : Logarithms)(b_, arguments),
-                    std::back_inserter(values));
+  const auto function = name == "exp" ? Exponentials : Logarithms;
+  constexpr int kWideVectorBytes = 64;
+  const bool in_pairs =
+      arguments.size() % 2 == 0 && 2 * lanes_ * SizeOf(first.type) <= kWideVectorBytes;
+  if (!in_pairs) {
+    std::ranges::copy(function(b_, arguments), std::back_inserter(values));
+    return true;
+  }
+  // Two vectors make one of AVX-512's. Each lane is computed alone, so that changes no bit.
+  Values pairs;
+  for (size_t k = 0; k < arguments.size(); k += 2) {
+    pairs.push_back(llvm::concatenateVectors(b_, {arguments[k], arguments[k + 1]}));
+  }
+  for (llvm::Value* pair : function(b_, pairs)) {
+    for (const int lane : {0, lanes_}) {
+      values.push_back(b_.CreateShuffleVector(pair, llvm::createSequentialMask(lane, lanes_, 0)));
+    }
+  }
   return true;
 }
 

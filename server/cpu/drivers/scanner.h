@@ -63,16 +63,18 @@ class Scanner {
   // then arrive from memory while one is counted.
   template <typename Visit>
   void ScanInPieces(const Frame& block, const Visit& visit) const {
-    constexpr int64_t kPiece = 256;
+    constexpr int64_t kPiece = kMostGathered;
     if (variant_.form != Form::kRows) return Scan(block, visit);
     Frame piece = block;
-    piece.count = 1;
+    piece.states = scanned_.data();
+    piece.pitch = scan_pitch_;
     for (int64_t output = 0; output < block.count; ++output) {
       piece.origin = block.origin;
       piece.Move(block.across, output);
       for (int64_t at = 0; at < block.depth; at += kPiece, piece.Move(block.along, kPiece)) {
         piece.depth = std::min(kPiece, block.depth - at);
-        Scan(piece, [&](int64_t, const Words& words) { visit(output, words); });
+        steps_.scan(&piece);
+        visit(output, Words{piece.states, piece.pitch, piece.depth});
       }
     }
   }

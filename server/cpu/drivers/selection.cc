@@ -5,6 +5,7 @@
 #include <functional>
 #include <tuple>
 
+#include "server/cpu/selection/passes.h"
 #include "server/cpu/selection/select.h"
 
 namespace warpfold::cpu {
@@ -17,10 +18,11 @@ constexpr int64_t kSlack = 16;  // So that a short list is not cut for every few
 int64_t Selection::ScratchBytes(const Schedule& s, int64_t width) {
   constexpr int64_t kUsualWidth = 1024;
   if (width <= kUsualWidth) return 0;
-  // Each tile and each entry has a copy of its key to rank, and a spare. A vector may double.
+  // Each tile and each entry has a copy of its key to rank, and a spare. A vector may double, and
+  // groups take 3 bytes for each tile.
   const int64_t tiles = std::min(s.block_depth, s.along.extent) / s.variant.tile;
   const int64_t entries = std::min(2 * width + kSlack, s.along.extent * s.steps);
-  return tiles * int64_t{sizeof(Tile) + 3 * sizeof(uint64_t)} +
+  return tiles * int64_t{sizeof(Tile) + 3 * sizeof(uint64_t) + 3} +
          entries * (2 * s.block_outputs * int64_t{sizeof(Entry)} + 2 * int64_t{sizeof(uint64_t)});
 }
 
@@ -58,18 +60,49 @@ uint64_t Selection::KthGreatest(std::span<Item> items, uint64_t Item::* key) {
 }
 
 // These loops do not branch on a key, which would often be a toss-up.
-std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& keys, Entry& bar) {
-  if (std::ssize(tiles_) < keys.count) tiles_.resize(keys.count);
-  Tile* const tiles = tiles_.data();
-  int64_t count = 0;
-  const auto* key = keys.Field<uint64_t>(0);
-  const uint64_t lowest = bar.first;
-  for (int64_t number = 0, end = keys.count, stride = keys.stride; number < end; ++number) {
-    const uint64_t own = key[number * stride];
-    tiles[count] = {own, number};
-    count += own >= lowest ? 1 : 0;
+//
+// The many tiles of a long row are first taken in groups, whose best keys are found in vectors.
+// Those raise the bar just as tiles do, and only the groups that reach it are looked into.
+std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, Entry& bar) {
+  const auto* keys = words.Field<uint64_t>(0);
+  const bool grouped = words.stride == 1 && words.count >= 4 * kSquareSide * width_;
+  const int64_t squares = grouped ? words.count / (kSquareSide * kSquareSide) : 0;
+  std::span<const Tile> groups;
+  if (squares > 0) {
+    group_keys_.resize(squares * kSquareSide);
+    groups_.resize(group_keys_.size());
+    GreatestOfColumns(keys, squares, group_keys_.data());
+    size_t count = 0;
+    for (int64_t number = 0; const uint64_t key : group_keys_) {
+      groups_[count] = {key, number++};
+      count += key >= bar.first ? 1 : 0;
+    }
+    groups = RaiseBar(std::span(groups_).first(count), bar);
   }
 
+  const int64_t in_squares = squares * kSquareSide * kSquareSide;
+  const size_t offers = groups.size() * kSquareSide + (words.count - in_squares);
+  if (tiles_.size() < offers) tiles_.resize(offers);
+  Tile* end = tiles_.data();
+  const auto offer = [&end, keys, lowest = bar.first, stride = words.stride](int64_t number) {
+    const uint64_t key = keys[number * stride];
+    *end = {key, number};
+    end += key >= lowest ? 1 : 0;
+  };
+  for (const Tile& group : groups) {
+    const int64_t column = group.number % kSquareSide;
+    for (int64_t row = 0; row < kSquareSide; ++row) {
+      offer((group.number - column + row) * kSquareSide + column);
+    }
+  }
+  for (int64_t number = in_squares, count = words.count; number < count; ++number) offer(number);
+  return RaiseBar({tiles_.data(), end}, bar);
+}
+
+// Gives the first of `all`, to which it has moved those that still reach the bar.
+std::span<Selection::Tile> Selection::RaiseBar(std::span<Tile> all, Entry& bar) {
+  Tile* const tiles = all.data();
+  int64_t count = std::ssize(all);
   const auto raise_bar = [&](uint64_t least) {
     bar = std::max(bar, {least, 0});
     for (const Tile tile : std::span(tiles, std::exchange(count, 0))) {

@@ -54,7 +54,8 @@ class Selection {
   uint64_t KthGreatest(std::span<Item> items, uint64_t Item::* key);
 
   void Cut(List& list);
-  std::span<Tile> TilesAtTheBar(const Words& keys, Entry& bar);
+  std::span<Tile> TilesAtTheBar(const Words& words, Entry& bar);
+  std::span<Tile> RaiseBar(std::span<Tile> all, Entry& bar);
   void ReadAgain(const Frame& block, int64_t output, std::span<const Tile> tiles);
 
   const Scanner scanner_;
@@ -66,6 +67,8 @@ class Selection {
 
   // Room for one output's work on one block.
   std::vector<Tile> tiles_;
+  std::vector<uint64_t> group_keys_;
+  std::vector<Tile> groups_;
   std::vector<int64_t> ranked_;
   std::vector<int64_t> depths_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace warpfold::cpu {
 
@@ -111,7 +112,11 @@ void StripFolder::AddRuns(Frame frame, int64_t strip, int64_t step) const {
     frame.order_end = offsets[runs.count];
   }
   frame.longest = runs.longest;
-  steps_.accumulate(&frame);
+  if (!s_.layer) return steps_.accumulate(&frame);
+  const int64_t outputs = std::exchange(frame.count, s_.layer->extent);
+  for (; frame.first < outputs; frame.first += frame.count, ++frame.offsets) {
+    steps_.accumulate(&frame);
+  }
 }
 
 void StripFolder::Merge(std::byte* states, const std::byte* others, int64_t first,

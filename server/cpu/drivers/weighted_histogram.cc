@@ -64,7 +64,7 @@ void WeightedHistogram::AddElements(const Frame& block, int64_t output,
 
 void WeightedHistogram::Add(int64_t output, const Words& samples) {
   slots_.resize(samples.count);
-  bins_.PlaceWeighted(samples, slots_.data());
+  bins_.Place(samples, slots_.data());
   const auto [words, lowest] = table_.sums;
   uint64_t* const sums = SumOf(output, 0);
   const auto* weight = samples.Field<uint64_t>(1);

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "server/cpu/drivers/histogram.h"
+#include "server/cpu/drivers/bins.h"
 
 namespace warpfold::cpu {
 

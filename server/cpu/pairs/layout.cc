@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/cpu/tuning.h"
+
 namespace warpfold::cpu {
 namespace {
 
@@ -15,12 +17,7 @@ struct Registers {
   int most_vectors = 2;
 };
 
-Registers HostRegisters() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f")) return {64, 24, 4};
-#endif
-  return {};
-}
+Registers HostRegisters() { return HasWideVectors() ? Registers{64, 24, 4} : Registers(); }
 
 // The largest tile that fits the registers and compiles quickly. Queries are shared out evenly.
 void ShapeTile(Variant& variant, int64_t queries) {

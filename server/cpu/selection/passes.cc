@@ -71,6 +71,26 @@ template <size_t kBytes, typename Key>
   }
 }
 
+// It is inlined for the same reason.
+template <size_t kBytes>
+[[gnu::always_inline]] inline void CompareRows(const uint64_t* keys, int64_t squares,
+                                               uint64_t* to) {
+  using Vector [[gnu::vector_size(kBytes)]] = uint64_t;
+  constexpr int64_t kLanes = kBytes / sizeof(uint64_t);
+  for (int64_t column = 0; column < squares * kSquareSide; column += kLanes) {
+    const uint64_t* top =
+        keys + (column - column % kSquareSide) * kSquareSide + column % kSquareSide;
+    Vector best = {};
+#pragma GCC unroll 8
+    for (int64_t row = 0; row < kSquareSide; ++row) {
+      Vector own;
+      std::memcpy(&own, top + row * kSquareSide, kBytes);
+      best = own > best ? own : best;
+    }
+    std::memcpy(to + column, &best, kBytes);
+  }
+}
+
 #ifdef __x86_64__
 constexpr int kVectorWords = 8;
 
@@ -186,6 +206,16 @@ template <typename Key>
                                                         Key* found) {
   CompareAll<64>(keys, ranks, found);
 }
+
+[[gnu::target("avx2")]] void CompareRowsInVectors(const uint64_t* keys, int64_t squares,
+                                                  uint64_t* to) {
+  CompareRows<32>(keys, squares, to);
+}
+
+[[gnu::target("avx512f")]] void CompareRowsInWideVectors(const uint64_t* keys, int64_t squares,
+                                                         uint64_t* to) {
+  CompareRows<64>(keys, squares, to);
+}
 #endif
 
 }  // namespace
@@ -209,6 +239,14 @@ Sifted Sift(std::span<const Key> keys, Key low, Key high, Key* to) {
   if (__builtin_cpu_supports("avx2")) return SiftVectors(keys, low, high, to);
 #endif
   return SiftSingly(keys, low, high, to);
+}
+
+void GreatestOfColumns(const uint64_t* keys, int64_t squares, uint64_t* to) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) return CompareRowsInWideVectors(keys, squares, to);
+  if (__builtin_cpu_supports("avx2")) return CompareRowsInVectors(keys, squares, to);
+#endif
+  CompareRows<16>(keys, squares, to);
 }
 
 template <typename Key>

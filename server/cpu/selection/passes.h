@@ -1,5 +1,5 @@
 // The passes over an array of keys that a selection is made of. They use AVX2 or AVX-512 where the
-// processor has that. Keys are int32_t or int64_t, and `to` must have room for all and not overlap
+// processor has that. A Key is int32_t or int64_t, and `to` must have room for all and not overlap
 // them.
 #pragma once
 
@@ -22,6 +22,10 @@ struct Sifted {
 // Copies to `to` the keys from `low` to `high`, and counts those and the lower ones.
 template <typename Key>
 Sifted Sift(std::span<const Key> keys, Key low, Key high, Key* to);
+
+// A square is 8 rows of 8 keys. For each of `squares`, writes the greatest key of each column.
+inline constexpr int64_t kSquareSide = 8;
+void GreatestOfColumns(const uint64_t* keys, int64_t squares, uint64_t* to);
 
 inline constexpr size_t kFewKeys = 32;
 template <typename Key>

@@ -31,8 +31,8 @@ bool IsRanked(const fold::Table& table) {
          (table.kind == fold::Table::kSelection && table.width > TableLayout::kMostShortlisted);
 }
 
-Sample QuantileSample(const fold::Fold& fold) {
-  const fold::Program take = WideSample(fold).program;
+fold::Sample QuantileSample(const fold::Fold& fold) {
+  const fold::Program take = fold::WideSample(fold).program;
   fold::Graph graph;
   fold::Rewriter copy(take.nodes, graph);
   const auto flag = [&](fold::QuantileField field) {

@@ -6,7 +6,7 @@
 
 #include "server/cuda/launch.h"
 #include "server/cuda/tables/layout.h"
-#include "server/cuda/tables/sample.h"
+#include "server/fold/sample.h"
 
 namespace warpfold::cuda {
 
@@ -14,7 +14,7 @@ namespace warpfold::cuda {
 bool IsRanked(const fold::Table& table);
 
 // A quantile's key. Bit 0 of its mark says that the element is kept, and bit 1 that it is NaN.
-Sample QuantileSample(const fold::Fold& fold);
+fold::Sample QuantileSample(const fold::Fold& fold);
 
 class RankingLayout {
  public:

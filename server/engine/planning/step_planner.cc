@@ -10,6 +10,7 @@
 #include "server/engine/planning/validation.h"
 #include "server/engine/resources/device_tensor.h"
 #include "server/engine/sketch/sketch.h"
+#include "server/fold/selection_fold.h"
 
 namespace warpfold {
 namespace {
@@ -125,7 +126,7 @@ void StepPlanner::Reduce(std::span<const PlannedInput> inputs, const Problem& bl
   const int64_t so_far = *ElementCount(shape);
   for (size_t k = 0; plan_.keeps_state && k < parts().size(); ++k) {
     const bool adds = parts()[k].table || (plan_.keys && (plan_.in_blocks() || block.length == 0));
-    if (!adds || !AllZero(origin.subspan(by_rows ? 1 : 0))) continue;
+    if (!adds || SelectsByFold(k, types) || !AllZero(origin.subspan(by_rows ? 1 : 0))) continue;
     Reset(k, by_rows ? so_far / shape[0] * origin[0] : 0, so_far);
   }
   if (plan_.keys)
@@ -135,6 +136,10 @@ void StepPlanner::Reduce(std::span<const PlannedInput> inputs, const Problem& bl
   const std::optional<size_t> shared = SharePass(types, ranges);
   for (size_t k = 0; k < parts().size(); ++k) {
     if (shared && (k == 0 || k == *shared)) continue;
+    if (SelectsByFold(k, types)) {
+      SelectByFold(k, types, ranges);
+      continue;
+    }
     const fold::Part& part = parts()[k];
     const Ranges fields = Fields(k, so_far);
     const bool joins = !part.table && !first_visit;
@@ -147,6 +152,36 @@ void StepPlanner::Reduce(std::span<const PlannedInput> inputs, const Problem& bl
     Launch("accumulate", std::move(task), ranges, into);
     if (joins) Join(k, {{block.outputs}, {}, first_output}, fields, into);
   }
+}
+
+// The fold writes whole tables, so it must see all of their elements at once.
+bool StepPlanner::SelectsByFold(size_t part, std::span<const TensorType> types) const {
+  const fold::Part& own = parts()[part];
+  const Problem& problem = plan_.problem;
+  if (!own.as_fold || plan_.in_blocks() || plan_.keys || request_.shard || problem.length == 0 ||
+      problem.length > fold::kSelectionFoldIndices) {
+    return false;
+  }
+  Task selection = TaskFor(own.accumulate, types, problem, {problem.result.shape});
+  selection.table = own.table;
+  return compiler_.PrefersFold(selection);
+}
+
+// Each output of the fold is one entry of every table, in the array of keys or in that of tags.
+void StepPlanner::SelectByFold(size_t part, std::span<const TensorType> types,
+                               const Ranges& inputs) {
+  const fold::Part& own = parts()[part];
+  Layout tables = {plan_.problem.result.shape, DenseStrides(plan_.problem.result.shape)};
+  for (int64_t& stride : tables.strides) stride *= own.width();
+  Ranges entries;
+  for (const BufferRange& field : Fields(part, outputs())) {
+    for (int64_t k = 0; k < own.width(); ++k) {
+      const int64_t skipped = k * SizeOf(DType::kU64);
+      entries.push_back({field.buffer, skipped, field.bytes - skipped});
+    }
+  }
+  Launch("accumulate", TaskFor(*own.as_fold, types, plan_.problem, std::move(tables)), inputs,
+         std::move(entries));
 }
 
 // Makes the plain part the companion of the first table that can have one, and gives that table's
@@ -163,7 +198,7 @@ std::optional<size_t> StepPlanner::SharePass(std::span<const TensorType> types,
   problem.result = {problem.result.shape};
   for (size_t k = 1; k < parts().size(); ++k) {
     const fold::Part& part = parts()[k];
-    if (!part.table->takes_companion()) continue;
+    if (!part.table->takes_companion() || SelectsByFold(k, types)) continue;
     const bool indexed = part.accumulate.uses_index() || plain.accumulate.uses_index();
     Task task = {.fold = part.accumulate,
                  .plan = MakePlan(types, problem, indexed),

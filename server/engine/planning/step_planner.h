@@ -75,6 +75,8 @@ class StepPlanner {
 
   void Reset(size_t part, int64_t first, int64_t end);
   void Join(size_t part, const Layout& ours, const Ranges& fields, const Ranges& others);
+  bool SelectsByFold(size_t part, std::span<const TensorType> types) const;
+  void SelectByFold(size_t part, std::span<const TensorType> types, const Ranges& inputs);
   std::optional<size_t> SharePass(std::span<const TensorType> types, const Ranges& inputs);
   void MergeReducedAxes(GroupedFold& fold, Ranges& inputs, std::vector<int64_t>& origin);
   void ReduceGroups(std::vector<TensorType> types, Ranges inputs, const Problem& block,

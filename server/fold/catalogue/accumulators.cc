@@ -157,7 +157,7 @@ constexpr Source kArgExtreme = {
 // `best_key` from a single rank, and whether an element `is_best`. The tag is higher for a lower
 // index, and its last bit keeps the sign of a zero, which has no say in the key.
 //
-// A tile of one gets the plain form, which is cheaper, and in which cuda/tables/sample.cc finds x.
+// A tile of one gets the plain form, which is cheaper, and in which fold/sample.cc finds x.
 constexpr Source kCandidate = {
     .identity = "key = 0; tag = 0",
     .take = R"(

@@ -52,6 +52,8 @@ struct Table {
   int64_t width = 0;
   FixedPoint sums;  // It has no words without weights. Only a Part knows their type, and sets this.
 
+  bool values_fit_f32 = false;  // Of a histogram. Only a Part sets this, too.
+
   // Of a sketch: the bits of its buckets, and a number that no other sketch of the request has.
   int fraction_bits = 0;
   size_t sketch = 0;

@@ -34,6 +34,7 @@ enum class Op : uint8_t {
   kFirst,     // args[0] of the first element whose args[1] is true, else 0.
   kChain,     // args[2], to which each element in turn adds args[0] * args[1] with one rounding.
   kBefore,    // That chain as the present element finds it.
+  kRanked,    // Number `slot` of all elements' args[0] in falling order; past their end, args[1].
 
   kCast,  // Integers wrap. A float is within the range of the integer it becomes. Never to bool.
   kBitcast,

@@ -92,7 +92,7 @@ absl::StatusOr<Row> Race(const Heat& heat, const Field& field, const Buffers& bu
 
   std::optional<Lane> baseline;
   if (field.baseline != nullptr) {
-    absl::StatusOr<Lane> lane = Enter(*field.baseline, c, buffers, &key, Accuracy::kLoose);
+    absl::StatusOr<Lane> lane = Enter(*field.baseline, c, buffers, &key, Accuracy::kDocumented);
     if (!absl::IsInvalidArgument(lane.status()) && !absl::IsUnimplemented(lane.status())) {
       WF_ASSIGN_OR_RETURN(baseline, Within("baseline", std::move(lane)));
     }

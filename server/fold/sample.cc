@@ -1,18 +1,14 @@
-#include "server/cuda/tables/sample.h"
+#include "server/fold/sample.h"
 
 #include <array>
 #include <optional>
 
 #include "server/fold/language/functions.h"
 
-namespace warpfold::cuda {
+namespace warpfold::fold {
 namespace {
 
 using enum DType;
-using fold::Graph;
-using fold::Node;
-using fold::NodeId;
-using fold::Op;
 
 constexpr int kNarrowBytes = 4;
 
@@ -25,7 +21,7 @@ bool IsConstant(const Node& node, uint64_t bits) {
 bool Filters(const Graph& graph, NodeId condition, NodeId mark) {
   Graph without;
   const NodeId never = without.Literal(kBool, 0);
-  fold::Rewriter copy(graph.nodes(), without, [&](NodeId id, const Node&) {
+  Rewriter copy(graph.nodes(), without, [&](NodeId id, const Node&) {
     return id == condition ? std::optional(never) : std::nullopt;
   });
   const NodeId result = copy(mark);
@@ -35,9 +31,9 @@ bool Filters(const Graph& graph, NodeId condition, NodeId mark) {
 // The narrow node whose rank is `key`. The graph shares equal nodes, so ranking the right one again
 // gives that very node.
 std::optional<NodeId> Unranked(Graph& graph, NodeId key) {
-  const fold::Function& rank = fold::CatalogueFunctions().at("rank");
+  const Function& rank = CatalogueFunctions().at("rank");
   for (NodeId id = 0; id < key; ++id) {
-    const std::array value = {fold::Value{graph.TypeOf(id), id}};
+    const std::array value = {Value{graph.TypeOf(id), id}};
     if (SizeOf(value[0].type) > kNarrowBytes || rank.apply(graph, value).node != key) continue;
     const DType type = value[0].type;
     return graph.Cast(IsFloat(type) ? kF32 : IsSigned(type) ? kI32 : kU32, id);
@@ -56,18 +52,18 @@ std::optional<NodeId> Unwidened(Graph& graph, NodeId value) {
 
 }  // namespace
 
-Sample WideSample(const fold::Fold& fold) {
+Sample WideSample(const Fold& fold) {
   Sample sample = {fold.Take(1, kNarrowBytes)};
   std::vector<NodeId>& results = sample.program.results;
   if (results.size() == 1) results.push_back(results.front());  // A sketch reads no mark.
   return sample;
 }
 
-Sample NarrowestSample(const fold::Fold& fold, fold::Table::Kind kind) {
+Sample NarrowestSample(const Fold& fold, Table::Kind kind) {
   // Narrowed arithmetic would hide the forms that this looks for.
-  const fold::Program take = fold.Take(1, /*narrowest_bytes=*/8);
+  const Program take = fold.Take(1, /*narrowest_bytes=*/8);
   Graph graph;
-  fold::Rewriter copy(take.nodes, graph);
+  Rewriter copy(take.nodes, graph);
   const auto node = [&](NodeId id) { return graph.nodes()[id]; };
 
   // Both fields are 0 for an element that is filtered out.
@@ -82,7 +78,7 @@ Sample NarrowestSample(const fold::Fold& fold, fold::Table::Kind kind) {
 
   Sample sample = {.narrow = true};
   std::optional<NodeId> value;
-  if (kind == fold::Table::kHistogram) {
+  if (kind == Table::kHistogram) {
     value = Unwidened(graph, field);
   } else {
     const Node top = node(field);
@@ -91,12 +87,12 @@ Sample NarrowestSample(const fold::Fold& fold, fold::Table::Kind kind) {
   }
   if (!value) return WideSample(fold);
 
-  const bool weighted = kind == fold::Table::kHistogram && graph.TypeOf(mark) == kU64;
+  const bool weighted = kind == Table::kHistogram && graph.TypeOf(mark) == kU64;
   Graph narrowed(kNarrowBytes);
-  fold::Rewriter narrow(graph.nodes(), narrowed);
+  Rewriter narrow(graph.nodes(), narrowed);
   const std::array results = {narrow(*value), narrow(weighted ? mark : kept)};
-  sample.program = fold::Extract(narrowed.nodes(), results);
+  sample.program = Extract(narrowed.nodes(), results);
   return sample;
 }
 
-}  // namespace warpfold::cuda
+}  // namespace warpfold::fold
