@@ -55,7 +55,7 @@ struct Frame {
   const std::byte* ids = nullptr;  // Of the block's first position on.
   int64_t group_states = 0;        // Scattered rows: from one group's first state to the next's.
 
-  // For a histogram. Where its values are f32, so is the arithmetic on the first four.
+  // For a histogram. If its values are f32, the nearest edge is found in f32 too.
   struct Grid {
     double low = 0;
     double high = 0;

@@ -181,7 +181,7 @@ Schedule TableSchedule(const Task& task) {
                .lanes = chooser.lanes(),
                .access = chooser.VariantOf(choice.form, s.across, s.along).access,
                .table = task.table->kind,
-               .f32_values = task.table->values_fit_f32};
+               .f32_values = task.table->fits_f32};
   if (counts && !task.fold.sprawling()) {
     // Counts do not depend on the order of the elements, so these vectors can be wider.
     const int64_t extent = columns ? inner.extent : std::min(s.length, s.along.extent);
@@ -363,14 +363,15 @@ bool CompanionGains(const Task& task) {
 }
 
 // The fold does more for each element, but a selection pays for each output, and more down columns.
-// Both give the same table, so the choice may depend on the processor.
+// Both give the same table, so the choice may depend on the processor. It must not if there is a
+// companion, which adds in another order when it has a pass of its own.
 bool FoldSelectsFaster(const Task& selection) {
-  constexpr int64_t kWorthAKernelForK = 1 << 17;
+  constexpr int64_t kFewestElements = 1 << 17;  // To repay compiling a kernel for each k.
   const Plan& plan = selection.plan;
-  if (plan.outputs * plan.length < kWorthAKernelForK || selection.fold.sprawling()) return false;
+  if (plan.outputs * plan.length < kFewestElements) return false;
   int64_t longest = 64 * selection.table->width;
   if (TableSchedule(selection).variant.form == Form::kColumns) longest *= 8;
-  if (HasWideVectors()) longest *= 4;
+  if (HasWideVectors() && !selection.companion) longest *= 4;
   return plan.length <= longest;
 }
 

@@ -70,6 +70,7 @@ class Compiler {
   virtual bool SharesPass(const Task& /*task*/) const { return false; }
 
   // Whether a selection's task is slower than the same work as an ordinary fold (Part::as_fold).
+  // Its companion, if it has one, would then take a pass of its own.
   virtual bool PrefersFold(const Task& /*selection*/) const { return false; }
 
   PlannedTask PlanTask(Task task) const;

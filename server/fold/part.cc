@@ -57,8 +57,8 @@ absl::StatusOr<Part> MakePart(const Fold& fold, const Reduction& first, size_t p
   part.table = table;
   part.table->sums = sums;
   WF_ASSIGN_OR_RETURN(const DType values, TypeOfExpression(first.map, first, inputs));
-  part.table->values_fit_f32 = values == DType::kF32 || SizeOf(values) <= 2;
   WF_ASSIGN_OR_RETURN(part.edges, EdgesOf(first, values));
+  part.table->fits_f32 = HistogramFitsF32(values, part.edges);
   return part;
 }
 

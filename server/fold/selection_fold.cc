@@ -75,7 +75,7 @@ std::optional<Fold> SelectionAsFold(const Fold& selection, int64_t k) {
   const Sample sample = NarrowestSample(selection, Table::kSelection);
   if (!sample.narrow) return std::nullopt;
 
-  return selection.Derive(sample.program, [&](Graph& g, std::span<const NodeId> element) {
+  Fold fold = selection.Derive(sample.program, [&](Graph& g, std::span<const NodeId> element) {
     const NodeId value = element[0];
     const NodeId none = g.Literal(kI64, kNoEntry);
     const NodeId word = g.Select(element[1], WordOf(g, value, sample.smallest), none);
@@ -100,6 +100,8 @@ std::optional<Fold> SelectionAsFold(const Fold& selection, int64_t k) {
     }
     return draft;
   });
+  if (fold.sprawling()) return std::nullopt;
+  return fold;
 }
 
 }  // namespace warpfold::fold

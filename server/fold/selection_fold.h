@@ -16,7 +16,7 @@ namespace warpfold::fold {
 inline constexpr int64_t kSelectionFoldIndices = (int64_t{1} << 31) - 1;
 
 // `selection` is the fold of a Table::kSelection of width `k`. The outputs are that table's k keys,
-// and then its k tags. There is none if k or the elements are too large.
+// and then its k tags. There is none if k, the elements or their map are too large.
 std::optional<Fold> SelectionAsFold(const Fold& selection, int64_t k);
 
 }  // namespace warpfold::fold

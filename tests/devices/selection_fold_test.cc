@@ -3,6 +3,7 @@
 #include <array>
 #include <tuple>
 
+#include "absl/strings/str_cat.h"
 #include "tests/devices/fixture.h"
 #include "tests/devices/random.h"
 #include "tests/support/status.h"
@@ -76,6 +77,23 @@ TEST_F(SelectionFold, LongSlicesWideElementsAndALargeKAreLeftToTheSelection) {
   const Tensor wide = Filled(kF64, rows.layout, Flavor::kSmooth);
   EXPECT_OK(Agrees(Best(wide, {1}, {.k = 2}, "selection")));
   EXPECT_OK(Agrees(Best(rows, {1}, {.k = 17}, "selection")));
+}
+
+// With AVX-512 this top-k alone is a fold, and without it a selection.
+TEST_F(SelectionFold, ASumBesideItTakesTheSamePassOnEveryProcessor) {
+  const ReduceSpec spec = {{{.op = "sum"}, {.op = "topk", .k = 2}}, {{1}}};
+  ASSERT_OK_AND_ASSIGN(const Explanation plan,
+                       SharedEngine().Explain({{{kF32, {{8192, 500}}}}, spec}));
+  EXPECT_EQ(plan.strategy, "selection");
+}
+
+TEST_F(SelectionFold, AHeavyMapThatWouldMakeTheFoldSprawlIsLeftToTheSelection) {
+  std::string map = "x";
+  for (int k = 1; k <= 180; ++k) map += absl::StrCat(" + x * ", k, ".5");
+  const ReduceSpec spec = {{{.op = "topk", .map = map, .k = 16}}, {{1}}};
+  ASSERT_OK_AND_ASSIGN(const Explanation plan,
+                       SharedEngine().Explain({{{kF32, {{8192, 64}}}}, spec}));
+  EXPECT_EQ(plan.strategy, "selection");
 }
 
 // A shard takes the selection's kernel.

@@ -96,43 +96,44 @@ class AccumulateStep : public TileReader {
     });
   }
 
-  // Adds `rows` rows, `apart` outputs from each other, down to `tiles_end`. A piece is one of those
-  // rows, or a part of the only one. No two pieces share a state, so their order changes nothing.
+  // Adds `rows` rows, `apart` outputs from each other, down to `tiles_end`. It reads at several
+  // places: one in each row, or one in each part of a single row. Each place has states of its own,
+  // so it changes no result whether they are read in step or one after another.
   void AddTiles(Value* first, Value* apart, Value* rows, Value* tiles_end) {
     const int span = variant_.tile * lanes_;
     const int parts = variant_.parts;
-    Value* pieces = parts > 1 ? Int(parts) : rows;
+    Value* places = parts > 1 ? Int(parts) : rows;
     Value* length = RoundDown(
         b_.CreateUDiv(b_.CreateAdd(tiles_end, Int(int64_t{parts - 1} * span)), Int(parts)), span);
-    const auto place_in = [&](Value* piece, Value* depth) {
-      return parts > 1 ? Place{first, b_.CreateAdd(depth, b_.CreateMul(piece, length))}
-                       : Place{b_.CreateAdd(first, b_.CreateMul(piece, apart)), depth};
+    const auto place_in = [&](Value* which, Value* depth) {
+      return parts > 1 ? Place{first, b_.CreateAdd(depth, b_.CreateMul(which, length))}
+                       : Place{b_.CreateAdd(first, b_.CreateMul(which, apart)), depth};
     };
-    const auto add = [&](Value* piece, const Place& place, const BeforeLoad& prefetch) {
+    const auto add = [&](Value* which, const Place& place, const BeforeLoad& prefetch) {
       If(b_.CreateICmpSLT(place.depth, tiles_end), [&] {
-        JoinInto(FirstSlot(place.output, parts > 1 ? piece : Int(0)),
+        JoinInto(FirstSlot(place.output, parts > 1 ? which : Int(0)),
                  Take(variant_.tile, place, prefetch));
       });
     };
     if (variant_.streams == 1) {
-      return For(Int(0), pieces, 1, [&](Value* piece) {
+      return For(Int(0), places, 1, [&](Value* which) {
         For(Int(0), length, span, [&](Value* depth) {
-          const Place place = place_in(piece, depth);
-          add(piece, place, [&](const Node& node) { PrefetchAhead(node, place); });
+          const Place place = place_in(which, depth);
+          add(which, place, [&](const Node& node) { PrefetchAhead(node, place); });
         });
       });
     }
     For(Int(0), length, span, [&](Value* depth) {
       std::vector<Place> streams(variant_.streams);
       for (int k = 0; k < variant_.streams; ++k) streams[k] = place_in(Int(k), depth);
-      For(Int(0), pieces, 1, [&](Value* piece) {
-        add(piece, place_in(piece, depth),
-            [&](const Node& node) { PrefetchInRotation(node, piece, streams); });
+      For(Int(0), places, 1, [&](Value* which) {
+        add(which, place_in(which, depth),
+            [&](const Node& node) { PrefetchInRotation(node, which, streams); });
       });
     });
   }
 
-  // Of the states of one part of a row.
+  // Where the states of one part of an output's row start.
   Value* FirstSlot(Value* output, Value* part) {
     return b_.CreateMul(b_.CreateAdd(b_.CreateMul(output, Int(variant_.parts)), part), Int(lanes_));
   }

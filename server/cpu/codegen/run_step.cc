@@ -52,7 +52,7 @@ class RunStep : public TileReader {
     Value* batches_end = RoundDown(depth_, batch);
     For(Int(0), batches_end, batch, [&](Value* depth) {
       Prefetch(Offset(ids, depth, SizeOf(variant_.id_type)), variant_.prefetch_bytes,
-               !variant_.spares_caches);
+               /*keep=*/!variant_.spares_caches || variant_.read_once.none());
       add(depth, [&](const Node& node) { PrefetchAhead(node, {Int(0), depth}); });
       for (int k = 1; k < batch; ++k) add(b_.CreateAdd(depth, Int(k)), nullptr);
     });

@@ -30,7 +30,7 @@ class TableStep : public TileReader {
   // The lanes of a row go round its sets, so that they seldom wait for the same count. Those of
   // columns have an output each.
   void Count() {
-    // Ranks have no guess, and weights are added by their driver.
+    // The driver does this itself for weights, and for 64-bit integers that f64 would round.
     if (fold_.fields()[0].type != DType::kF64 || fold_.fields()[1].type != DType::kU8) {
       return Return();
     }

@@ -52,7 +52,7 @@ class TileReader : public StepBuilder {
   // The rows of a tile of columns that lie together in each of its streams.
   int RunLength() const { return variant_.tile / variant_.streams; }
 
-  // It is called for each element of each input.
+  // Take calls this before it loads each element of each input, with that load's node.
   using BeforeLoad = std::function<void(const fold::Node&)>;
 
   // The state of the tile at `place`.

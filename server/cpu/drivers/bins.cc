@@ -88,7 +88,7 @@ double ComputedEdge(const Frame::Grid& grid, int64_t number) {
 Bins::Bins(const Task& task, Address edges)
     : bins_(task.table->bins()),
       ranked_(task.fold.fields()[0].type == DType::kU64),
-      f32_values_(task.table->values_fit_f32),
+      f32_values_(task.table->fits_f32),
       weighted_(task.table->weighted()),
       edges_(edges) {
   if (ranked_) return;

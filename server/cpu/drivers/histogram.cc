@@ -40,7 +40,9 @@ void Histogram::AddBlock(const Frame& block) {
   }
   Frame frame = block;
   frame.grid = bins_.grid();
-  if (!bins_.guesses_are_right()) {
+  // A short segment does not repay starting and ending the pending counts.
+  const bool few = block.count * block.depth < 2 * PendingCounts::kPlaces;
+  if (few || !bins_.guesses_are_right()) {
     return scanner_.ScanInPieces(
         frame, [&](int64_t output, const Words& samples) { Count(output, samples); });
   }

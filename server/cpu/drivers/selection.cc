@@ -18,8 +18,8 @@ constexpr int64_t kSlack = 16;  // So that a short list is not cut for every few
 int64_t Selection::ScratchBytes(const Schedule& s, int64_t width) {
   constexpr int64_t kUsualWidth = 1024;
   if (width <= kUsualWidth) return 0;
-  // Each tile and each entry has a copy of its key to rank, and a spare. A vector may double, and
-  // groups take 3 bytes for each tile.
+  // Each tile and each entry has a copy of its key to rank, and a spare. A vector may double.
+  // Each bundle of 8 tiles has a key and a Tile too, which is 3 bytes a tile.
   const int64_t tiles = std::min(s.block_depth, s.along.extent) / s.variant.tile;
   const int64_t entries = std::min(2 * width + kSlack, s.along.extent * s.steps);
   return tiles * int64_t{sizeof(Tile) + 3 * sizeof(uint64_t) + 3} +
@@ -61,27 +61,28 @@ uint64_t Selection::KthGreatest(std::span<Item> items, uint64_t Item::* key) {
 
 // These loops do not branch on a key, which would often be a toss-up.
 //
-// The many tiles of a long row are first taken in groups, whose best keys are found in vectors.
-// Those raise the bar just as tiles do, and only the groups that reach it are looked into.
+// The many tiles of a long row are first taken in bundles of 8, whose best keys are found in
+// vectors. Those raise the bar just as tiles do, and only the bundles that reach it are looked
+// into.
 std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, Entry& bar) {
   const auto* keys = words.Field<uint64_t>(0);
-  const bool grouped = words.stride == 1 && words.count >= 4 * kSquareSide * width_;
-  const int64_t squares = grouped ? words.count / (kSquareSide * kSquareSide) : 0;
-  std::span<const Tile> groups;
+  const bool bundled = words.stride == 1 && words.count >= 4 * kSquareSide * width_;
+  const int64_t squares = bundled ? words.count / (kSquareSide * kSquareSide) : 0;
+  std::span<const Tile> bundles;
   if (squares > 0) {
-    group_keys_.resize(squares * kSquareSide);
-    groups_.resize(group_keys_.size());
-    GreatestOfColumns(keys, squares, group_keys_.data());
+    bundle_keys_.resize(squares * kSquareSide);
+    bundles_.resize(bundle_keys_.size());
+    GreatestOfColumns(keys, squares, bundle_keys_.data());
     size_t count = 0;
-    for (int64_t number = 0; const uint64_t key : group_keys_) {
-      groups_[count] = {key, number++};
+    for (int64_t number = 0; const uint64_t key : bundle_keys_) {
+      bundles_[count] = {key, number++};
       count += key >= bar.first ? 1 : 0;
     }
-    groups = RaiseBar(std::span(groups_).first(count), bar);
+    bundles = RaiseBar(std::span(bundles_).first(count), bar);
   }
 
   const int64_t in_squares = squares * kSquareSide * kSquareSide;
-  const size_t offers = groups.size() * kSquareSide + (words.count - in_squares);
+  const size_t offers = bundles.size() * kSquareSide + (words.count - in_squares);
   if (tiles_.size() < offers) tiles_.resize(offers);
   Tile* end = tiles_.data();
   const auto offer = [&end, keys, lowest = bar.first, stride = words.stride](int64_t number) {
@@ -89,10 +90,10 @@ std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, Entry& b
     *end = {key, number};
     end += key >= lowest ? 1 : 0;
   };
-  for (const Tile& group : groups) {
-    const int64_t column = group.number % kSquareSide;
+  for (const Tile& bundle : bundles) {
+    const int64_t column = bundle.number % kSquareSide;
     for (int64_t row = 0; row < kSquareSide; ++row) {
-      offer((group.number - column + row) * kSquareSide + column);
+      offer((bundle.number - column + row) * kSquareSide + column);
     }
   }
   for (int64_t number = in_squares, count = words.count; number < count; ++number) offer(number);

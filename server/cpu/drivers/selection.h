@@ -67,8 +67,8 @@ class Selection {
 
   // Room for one output's work on one block.
   std::vector<Tile> tiles_;
-  std::vector<uint64_t> group_keys_;
-  std::vector<Tile> groups_;
+  std::vector<uint64_t> bundle_keys_;
+  std::vector<Tile> bundles_;
   std::vector<int64_t> ranked_;
   std::vector<int64_t> depths_;
 };

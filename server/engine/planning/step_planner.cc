@@ -164,6 +164,7 @@ bool StepPlanner::SelectsByFold(size_t part, std::span<const TensorType> types) 
   }
   Task selection = TaskFor(own.accumulate, types, problem, {problem.result.shape});
   selection.table = own.table;
+  if (!parts().front().table) selection.companion = parts().front().accumulate;
   return compiler_.PrefersFold(selection);
 }
 

@@ -132,4 +132,10 @@ absl::StatusOr<std::vector<uint64_t>> EdgesOf(const Reduction& histogram, DType 
   return ranked ? RankWords(edges, values) : RealWords(edges);
 }
 
+bool HistogramFitsF32(DType values, std::span<const uint64_t> edges) {
+  if (values != DType::kF32 && SizeOf(values) > 2) return false;
+  const double range = std::bit_cast<double>(edges.back()) - std::bit_cast<double>(edges.front());
+  return range > 0x1p-100 && range < 0x1p100;
+}
+
 }  // namespace warpfold::fold

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -52,7 +53,7 @@ struct Table {
   int64_t width = 0;
   FixedPoint sums;  // It has no words without weights. Only a Part knows their type, and sets this.
 
-  bool values_fit_f32 = false;  // Of a histogram. Only a Part sets this, too.
+  bool fits_f32 = false;  // Of a histogram: see HistogramFitsF32. A Part sets this too.
 
   // Of a sketch: the bits of its buckets, and a number that no other sketch of the request has.
   int fraction_bits = 0;
@@ -102,6 +103,9 @@ bool HasLargeEdges(const Reduction& histogram);
 // For ranks they are a count, and then that many starts: the least rank that is in or past each bin
 // in turn, and last the least that is above them all. Starts that no rank reaches are left out.
 absl::StatusOr<std::vector<uint64_t>> EdgesOf(const Reduction& histogram, DType values);
+
+// Whether f32 holds every value exactly, and has the range to scale them to these edges' bins.
+bool HistogramFitsF32(DType values, std::span<const uint64_t> edges);
 
 // These two are in weighted_counts.cc. The fold joins and finishes the entries of a weighted
 // histogram, whose position in its request is `reduction`.
