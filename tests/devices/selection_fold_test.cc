@@ -89,7 +89,7 @@ TEST_F(SelectionFold, ASumBesideItTakesTheSamePassOnEveryProcessor) {
 
 TEST_F(SelectionFold, AHeavyMapThatWouldMakeTheFoldSprawlIsLeftToTheSelection) {
   std::string map = "x";
-  for (int k = 1; k <= 180; ++k) map += absl::StrCat(" + x * ", k, ".5");
+  for (int k = 1; k <= 300; ++k) map += absl::StrCat(" + x * ", k, ".5");
   const ReduceSpec spec = {{{.op = "topk", .map = map, .k = 16}}, {{1}}};
   ASSERT_OK_AND_ASSIGN(const Explanation plan,
                        SharedEngine().Explain({{{kF32, {{8192, 64}}}}, spec}));

@@ -163,7 +163,7 @@ std::vector<Verdict> SearchVerdicts(const Report& report) {
   };
 }
 
-// A server that is raced against itself stays within this.
+// Noise alone moves a ratio by about a twentieth.
 Verdict BaselineVerdict(const Report& report) {
   constexpr double kWithinNoise = 0.95;
   Figures figures;
