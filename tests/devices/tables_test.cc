@@ -41,7 +41,7 @@ TEST(Selection, LongRowsAgreeInAnyOrder) {
   constexpr int64_t kLength = 140'001;
   Random random(Seed());
   const std::vector<std::function<Complex(int64_t)>> orders = {
-      [](int64_t k) { return k; }, [](int64_t) { return 7; },
+      [](int64_t k) { return k; }, [](int64_t) { return 7; }, [](int64_t) { return kNaN; },
       [&](int64_t) { return random.Between(0, 9999); }};
   for (const auto& order : orders) {
     const Tensor x = MakeTensor(kF32, {{OnSimulator() ? kLength / 8 : kLength}}, order);

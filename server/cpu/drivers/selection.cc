@@ -43,7 +43,11 @@ void Selection::StartOn(int64_t output, int64_t table) {
 
 void Selection::AddBlock(const Frame& block) {
   scanner_.Scan(block, [&](int64_t output, const Words& keys) {
-    ReadAgain(block, output, TilesAtTheBar(keys, lists_[output].bar));
+    // If the bar's element comes before the block, one that only ties with it loses.
+    Entry& bar = lists_[output].bar;
+    const bool ties_lose = bar.second > fold::HighestTag(block.origin[kIndexOperand]);
+    if (ties_lose && bar.first == UINT64_MAX) return;
+    ReadAgain(block, output, TilesAtTheBar(keys, bar.first + (ties_lose ? 1 : 0), bar));
   });
 }
 
@@ -64,7 +68,8 @@ uint64_t Selection::KthGreatest(std::span<Item> items, uint64_t Item::* key) {
 // The many tiles of a long row are first taken in bundles of 8, whose best keys are found in
 // vectors. Those raise the bar just as tiles do, and only the bundles that reach it are looked
 // into.
-std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, Entry& bar) {
+std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, uint64_t least,
+                                                    Entry& bar) {
   const auto* keys = words.Field<uint64_t>(0);
   const bool bundled = words.stride == 1 && words.count >= 4 * kSquareSide * width_;
   const int64_t squares = bundled ? words.count / (kSquareSide * kSquareSide) : 0;
@@ -76,7 +81,7 @@ std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, Entry& b
     size_t count = 0;
     for (int64_t number = 0; const uint64_t key : bundle_keys_) {
       bundles_[count] = {key, number++};
-      count += key >= bar.first ? 1 : 0;
+      count += key >= least ? 1 : 0;
     }
     bundles = RaiseBar(std::span(bundles_).first(count), bar);
   }
@@ -85,7 +90,8 @@ std::span<Selection::Tile> Selection::TilesAtTheBar(const Words& words, Entry& b
   const size_t offers = bundles.size() * kSquareSide + (words.count - in_squares);
   if (tiles_.size() < offers) tiles_.resize(offers);
   Tile* end = tiles_.data();
-  const auto offer = [&end, keys, lowest = bar.first, stride = words.stride](int64_t number) {
+  const auto offer = [&end, keys, lowest = std::max(least, bar.first),
+                      stride = words.stride](int64_t number) {
     const uint64_t key = keys[number * stride];
     *end = {key, number};
     end += key >= lowest ? 1 : 0;
@@ -121,6 +127,11 @@ std::span<Selection::Tile> Selection::RaiseBar(std::span<Tile> all, Entry& bar) 
       least = std::min(least, best);
     }
     raise_bar(least);
+    // If most of those tie with it, it is the exact one.
+    const auto above = [&](const Tile& tile) { return tile.key > least; };
+    if (count > 4 * width_ && std::count_if(tiles, tiles + count, above) < width_) {
+      return {tiles, static_cast<size_t>(count)};
+    }
   }
   if (count > width_ + 1) raise_bar(KthGreatest(std::span(tiles, count), &Tile::key));
   return {tiles, static_cast<size_t>(count)};

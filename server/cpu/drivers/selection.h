@@ -54,7 +54,9 @@ class Selection {
   uint64_t KthGreatest(std::span<Item> items, uint64_t Item::* key);
 
   void Cut(List& list);
-  std::span<Tile> TilesAtTheBar(const Words& words, Entry& bar);
+
+  // Raises the bar, and gives the tiles that reach both it and the key `least`.
+  std::span<Tile> TilesAtTheBar(const Words& words, uint64_t least, Entry& bar);
   std::span<Tile> RaiseBar(std::span<Tile> all, Entry& bar);
   void ReadAgain(const Frame& block, int64_t output, std::span<const Tile> tiles);
 
