@@ -191,7 +191,7 @@ TEST(Groups, ManyShortRunsOfRowsAgree) {
     const Request request =
         MakeRequest({Smooth(random, kF32, {{rows, width}})}, Ops({"mean", "max"}), Shape{0});
     std::vector<Real> offsets = {0};
-    while (offsets.back() < rows / 4) offsets.push_back(offsets.back() + random.Between(1, 6));
+    while (4 * offsets.back() < rows) offsets.push_back(offsets.back() + random.Between(1, 6));
     offsets.push_back(rows);  // A long one, so that all are cut into pieces.
     EXPECT_OK(Agrees(Segmented(request, offsets)));
     offsets.pop_back();

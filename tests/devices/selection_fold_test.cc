@@ -28,7 +28,7 @@ class SelectionFold : public testing::Test {
   Random random_{Seed()};
 };
 
-Request Best(Tensor x, Shape axes, Reduction options, const char* strategy) {
+Request Best(Tensor x, Shape axes, const Reduction& options, const char* strategy) {
   Request request = MakeRequest({std::move(x)}, {options, options}, std::move(axes));
   request.spec.reductions[0].op = "topk";
   request.spec.reductions[1].op = "argtopk";

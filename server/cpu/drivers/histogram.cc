@@ -41,7 +41,7 @@ void Histogram::AddBlock(const Frame& block) {
   Frame frame = block;
   frame.grid = bins_.grid();
   // A short segment does not repay starting and ending the pending counts.
-  const bool few = block.count * block.depth < 2 * PendingCounts::kPlaces;
+  const bool few = block.count * block.depth < int64_t{2} * PendingCounts::kPlaces;
   if (few || !bins_.guesses_are_right()) {
     return scanner_.ScanInPieces(
         frame, [&](int64_t output, const Words& samples) { Count(output, samples); });

@@ -33,7 +33,8 @@ std::vector<NodeId> Sorted(Graph& graph, std::vector<NodeId> values) {
 std::vector<NodeId> GreaterHalf(Graph& graph, std::span<const NodeId> a,
                                 std::span<const NodeId> b) {
   std::vector<NodeId> values(a.size());
-  for (size_t k = 0; k < a.size(); ++k) values[k] = graph.Binary(Op::kMax, a[k], b.rbegin()[k]);
+  for (size_t k = 0; k < a.size(); ++k)
+    values[k] = graph.Binary(Op::kMax, a[k], b[b.size() - 1 - k]);
   const size_t padded = std::bit_ceil(values.size());
   const size_t infinities = padded - values.size();
   for (size_t gap = padded / 2; gap >= 1; gap /= 2) {
