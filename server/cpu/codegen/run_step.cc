@@ -35,7 +35,7 @@ class RunStep : public TileReader {
 
   // Many groups' states miss the caches, so each is asked for well before its turn.
   void Scatter() {
-    constexpr int kAhead = 32;
+    constexpr int kAhead = 256;
     constexpr int kBatch = 8;  // A cache line of the widest ids.
     Value* ids = Pointer(offsetof(Frame, ids));
     const auto add = [&](Value* depth, const BeforeLoad& prefetch) {
