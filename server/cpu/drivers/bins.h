@@ -35,6 +35,11 @@ class Bins {
   int64_t slots() const { return bins_ + 4; }
   const Frame::Grid& grid() const { return grid_; }
 
+  // A table has the bins first, and then the entries for values below them, above them, and NaN.
+  int64_t EntryOf(int64_t slot) const {
+    return slot == 0 ? bins_ : slot <= bins_ ? slot - 1 : slot;
+  }
+
   // Whether the grid computes every edge exactly, so that the kernel's guess is always the slot.
   bool guesses_are_right() const { return guesses_are_right_; }
 

@@ -92,18 +92,16 @@ void Histogram::Count(int64_t output, const Words& samples) {
   bins_.Count(samples, CountsOf(output), sets_ >= kSets ? bins_.slots() : 0);
 }
 
-// A table has the bins first, and then the counts of values below them, above them, and NaN.
 void Histogram::MoveInto(int64_t output, int64_t table) {
   CountPending();
   const int64_t width = bins_.slots() - 1;
-  const int64_t bins = width - kOutsideBins;
   uint64_t* totals = totals_ + table * width;
   uint64_t* const counts = CountsOf(output);
   const int64_t end = sets_ * bins_.slots();
   for (int64_t slot = 0; slot < width; ++slot) {
     uint64_t total = 0;
-    for (int64_t k = slot; k < end; k += width + 1) total += counts[k];
-    totals[slot == 0 ? bins : slot <= bins ? slot - 1 : slot] += total;
+    for (int64_t k = slot; k < end; k += bins_.slots()) total += counts[k];
+    totals[bins_.EntryOf(slot)] += total;
   }
   std::fill_n(counts, end, 0);
 }

@@ -82,14 +82,10 @@ void WeightedHistogram::Add(int64_t output, const Words& samples) {
   }
 }
 
-// A table has the bins first, and then the sums for values below them, above them, and NaN.
 void WeightedHistogram::MoveInto(int64_t output, int64_t table) {
   const int words = table_.sums.words;
-  const int64_t bins = table_.bins();
   for (int64_t slot = 0; slot < table_.width; ++slot) {
-    const int64_t entry = table * table_.width + (slot == 0      ? bins
-                                                  : slot <= bins ? slot - 1
-                                                                 : slot);
+    const int64_t entry = table * table_.width + bins_.EntryOf(slot);
     uint64_t* const sum = SumOf(output, slot);
     TwoWords carry = 0;
     for (int k = 0; k < words; ++k, carry >>= 64) {

@@ -124,19 +124,21 @@ void StepPlanner::Reduce(std::span<const PlannedInput> inputs, const Problem& bl
   const bool by_rows = plan_.in_blocks() && !shape.empty() && !whole.reduced[0];
   if (by_rows) shape[0] = origin[0] + block.shape[0];
   const int64_t so_far = *ElementCount(shape);
+  std::vector<bool> by_fold(parts().size());
   for (size_t k = 0; plan_.keeps_state && k < parts().size(); ++k) {
+    by_fold[k] = SelectsByFold(k, types);
     const bool adds = parts()[k].table || (plan_.keys && (plan_.in_blocks() || block.length == 0));
-    if (!adds || SelectsByFold(k, types) || !AllZero(origin.subspan(by_rows ? 1 : 0))) continue;
+    if (!adds || by_fold[k] || !AllZero(origin.subspan(by_rows ? 1 : 0))) continue;
     Reset(k, by_rows ? so_far / shape[0] * origin[0] : 0, so_far);
   }
   if (plan_.keys)
     return ReduceGroups(std::move(types), std::move(ranges), block, {origin.begin(), origin.end()},
                         so_far);
 
-  const std::optional<size_t> shared = SharePass(types, ranges);
+  const std::optional<size_t> shared = SharePass(types, ranges, by_fold);
   for (size_t k = 0; k < parts().size(); ++k) {
     if (shared && (k == 0 || k == *shared)) continue;
-    if (SelectsByFold(k, types)) {
+    if (by_fold[k]) {
       SelectByFold(k, types, ranges);
       continue;
     }
@@ -188,7 +190,8 @@ void StepPlanner::SelectByFold(size_t part, std::span<const TensorType> types,
 // Makes the plain part the companion of the first table that can have one, and gives that table's
 // part. An input that the caches hold gains nothing, nor does one that arrives in blocks.
 std::optional<size_t> StepPlanner::SharePass(std::span<const TensorType> types,
-                                             const Ranges& inputs) {
+                                             const Ranges& inputs,
+                                             const std::vector<bool>& by_fold) {
   constexpr int64_t kCachedElements = 1 << 20;
   const fold::Part& plain = parts().front();
   if (parts().size() == 1 || plain.table || plan_.in_blocks() ||
@@ -199,7 +202,7 @@ std::optional<size_t> StepPlanner::SharePass(std::span<const TensorType> types,
   problem.result = {problem.result.shape};
   for (size_t k = 1; k < parts().size(); ++k) {
     const fold::Part& part = parts()[k];
-    if (!part.table->takes_companion() || SelectsByFold(k, types)) continue;
+    if (!part.table->takes_companion() || by_fold[k]) continue;
     const bool indexed = part.accumulate.uses_index() || plain.accumulate.uses_index();
     Task task = {.fold = part.accumulate,
                  .plan = MakePlan(types, problem, indexed),

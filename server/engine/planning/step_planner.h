@@ -77,7 +77,8 @@ class StepPlanner {
   void Join(size_t part, const Layout& ours, const Ranges& fields, const Ranges& others);
   bool SelectsByFold(size_t part, std::span<const TensorType> types) const;
   void SelectByFold(size_t part, std::span<const TensorType> types, const Ranges& inputs);
-  std::optional<size_t> SharePass(std::span<const TensorType> types, const Ranges& inputs);
+  std::optional<size_t> SharePass(std::span<const TensorType> types, const Ranges& inputs,
+                                  const std::vector<bool>& by_fold);
   void MergeReducedAxes(GroupedFold& fold, Ranges& inputs, std::vector<int64_t>& origin);
   void ReduceGroups(std::vector<TensorType> types, Ranges inputs, const Problem& block,
                     std::vector<int64_t> origin, int64_t outputs_so_far);
